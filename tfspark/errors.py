@@ -1,0 +1,37 @@
+"""The errors and the warning that tfspark raises."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class TFSparkError(Exception):
+    """The base of every error that tfspark raises about a graph, its data or a run."""
+
+
+class ShapeError(TFSparkError):
+    """The shape checker found a mistake in the graph. ``findings`` lists what it found."""
+
+    def __init__(self, findings: Sequence[Any]) -> None:
+        super().__init__(list(findings))
+        self.findings = list(findings)
+
+    def __str__(self) -> str:
+        return "\n\n".join(str(finding) for finding in self.findings)
+
+
+class DataError(TFSparkError):
+    """A record is bad, or there are no records."""
+
+
+class ClusterError(TFSparkError):
+    """The cluster cannot run the job: slots, network or executors."""
+
+
+class TrainingError(TFSparkError):
+    """A training step cannot be built, fails or diverges."""
+
+
+class TFSparkWarning(UserWarning):
+    """Training goes on, but probably not as intended."""
