@@ -9,7 +9,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from tfspark import slim_alias
+from tfspark import slim_support
 
 _MODULES = {
     "errors": "ClusterError DataError ShapeError TFSparkError TFSparkWarning TrainingError",
@@ -18,7 +18,7 @@ _MODULES = {
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)
 
-slim_alias.install()
+slim_support.install()
 
 
 def __getattr__(name: str) -> Any:

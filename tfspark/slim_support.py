@@ -1,0 +1,77 @@
+"""Makes tf-slim work on today's TensorFlow.
+
+Two things broke, and each is mended only where it is missing:
+
+- TensorFlow imports ``tf_keras.legacy_tf_layers`` for slim's ``batch_norm``, but tf-keras ships
+  that package as ``tf_keras.src.legacy_tf_layers``.
+- slim uses names that have since moved out of TensorFlow's private modules.
+
+Nothing is imported until slim or TensorFlow asks, so the order of the user's imports is free.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+_WANTED = "tf_keras.legacy_tf_layers"
+_SHIPPED = "tf_keras.src.legacy_tf_layers"
+
+# Where slim looks, under tensorflow.python -> the names it wants there, all in tf.compat.v1.
+_MOVED = {
+    "framework.ops": {"Tensor": "Tensor", "IndexedSlices": "IndexedSlices"},
+    "ops.array_ops": {"stack": "stack", "unstack": "unstack"},
+    "ops.control_flow_ops": {name: name for name in ("Assert", "case", "cond", "while_loop")},
+    "ops.variable_scope": {"variable": "Variable"},
+}
+
+
+def install() -> None:
+    sys.meta_path.append(_LegacyLayersAlias())
+    if "tf_slim" in sys.modules:
+        _restore_moved_names()
+    else:
+        sys.meta_path.insert(0, _SlimWatcher())
+
+
+def _restore_moved_names() -> None:
+    import tensorflow.compat.v1 as tf
+
+    for path, names in _MOVED.items():
+        module = importlib.import_module(f"tensorflow.python.{path}")
+        for old, public in names.items():
+            if not hasattr(module, old):
+                setattr(module, old, getattr(tf, public))
+
+
+class _SlimWatcher:
+    """Finds nothing; acts when slim is about to import its layers."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> None:
+        if name == "tf_slim.layers":
+            _restore_moved_names()
+
+
+class _LegacyLayersAlias:
+    """Asked last, so it does nothing where the real package exists."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != _WANTED and not name.startswith(_WANTED + "."):
+            return None
+        # The empty package sends its submodules here too, so that none is executed twice.
+        return ModuleSpec(name, self, is_package=name == _WANTED)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        shipped = importlib.import_module(module.__name__.replace(_WANTED, _SHIPPED))
+        if module.__name__ != _WANTED:
+            sys.modules[module.__name__] = shipped
