@@ -1,0 +1,39 @@
+"""Checks of numeric arguments, so that every constructor words its refusals alike."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+
+def whole(name: str, value: Any, *, least: int = 0) -> int:
+    """``value`` as an int. A float that is whole, such as ``1e4``, will do."""
+    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not is_whole or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def number(
+    name: str,
+    value: Any,
+    *,
+    least: float | None = None,
+    most: float | None = None,
+    above: float | None = None,
+    below: float | None = None,
+) -> float:
+    """``value`` as a float within the given bounds."""
+    bounds = {"at least": least, "at most": most, "above": above, "below": below}
+    result = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if (
+        math.isnan(result)
+        or (least is not None and result < least)
+        or (most is not None and result > most)
+        or (above is not None and result <= above)
+        or (below is not None and result >= below)
+    ):
+        limits = " and ".join(f"{word} {at:g}" for word, at in bounds.items() if at is not None)
+        raise ValueError(f"{name} must be a number {limits}".rstrip() + f", not {value!r}")
+    return result

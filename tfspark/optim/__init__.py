@@ -1,0 +1,1 @@
+"""Optim methods, schedules, clipping, triggers and validation methods. None knows of Spark."""

@@ -1,0 +1,50 @@
+"""Gradient clipping, applied to the gradient of the whole batch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+
+from tfspark.arguments import number
+
+
+@dataclass(frozen=True)
+class Clipping:
+    """Clips each element to ``bounds``, and then all gradients together to the L2 ``norm``."""
+
+    bounds: tuple[float, float] | None = None
+    norm: float | None = None
+
+    def by_value(self, clip_value: float | Sequence[float]) -> Clipping:
+        """A number ``c`` means ``(-c, c)``."""
+        if isinstance(clip_value, Real):
+            limit = number("clip_value", clip_value, above=0)
+            return replace(self, bounds=(-limit, limit))
+        if not isinstance(clip_value, Sequence) or len(clip_value) != 2:
+            raise ValueError(f"clip_value must be a number or (min, max), not {clip_value!r}")
+        low = number("the lower clipping bound", clip_value[0])
+        return replace(self, bounds=(low, number("the upper bound", clip_value[1], above=low)))
+
+    def by_norm(self, clip_norm: float) -> Clipping:
+        return replace(self, norm=number("clip_norm", clip_norm, above=0))
+
+    @property
+    def keeps_zeros(self) -> bool:
+        return self.bounds is None or self.bounds[0] <= 0 <= self.bounds[1]
+
+    def apply(self, gradients: Sequence[np.ndarray]) -> None:
+        """Clip ``gradients`` in place."""
+        if self.bounds is not None:
+            for gradient in gradients:
+                np.clip(gradient, *self.bounds, out=gradient)
+        if self.norm is not None:
+            # Summed in double precision: the gradients most in need of clipping overflow float32.
+            flat = [gradient.reshape(-1) for gradient in gradients]
+            norm = math.sqrt(sum(np.einsum("i,i", part, part, dtype=np.float64) for part in flat))
+            if norm > self.norm:
+                for gradient in gradients:
+                    gradient *= self.norm / norm

@@ -1,0 +1,40 @@
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import tensorflow.compat.v1 as tf
+
+from tfspark.arguments import number
+from tfspark.optim.methods.base import OptimMethod, State, Update
+from tfspark.optim.schedules import Schedule
+
+
+class Adagrad(OptimMethod):
+    """``g += weightdecay * w; a += g**2; w -= rate * g / (sqrt(a) + 1e-10)``."""
+
+    def __init__(
+        self,
+        learningrate: float = 1e-3,
+        learningrate_decay: float = 0.0,
+        weightdecay: float = 0.0,
+        *,
+        learningrate_schedule: Schedule | None = None,
+    ) -> None:
+        super().__init__(learningrate, learningrate_decay, learningrate_schedule)
+        self.weightdecay = number("weightdecay", weightdecay, least=0)
+
+    def initial_state(self) -> Mapping[str, float]:
+        return {"squares": 0.0}
+
+    def update(
+        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+    ) -> Update:
+        (rate,) = coefficients
+        if self.weightdecay:
+            gradient += self.weightdecay * weight
+        squares = state["squares"] + tf.square(gradient)
+        return weight - rate * gradient / (tf.sqrt(squares) + 1e-10), {"squares": squares}
+
+    @property
+    def skips_zero_gradients(self) -> bool:
+        return not self.weightdecay

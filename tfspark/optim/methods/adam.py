@@ -1,0 +1,95 @@
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from tfspark.arguments import number
+from tfspark.optim.methods.base import Kernel, OptimMethod, State, Update
+from tfspark.optim.schedules import Schedule
+
+
+class Adam(OptimMethod):
+    """Adam, with epsilon added to the uncorrected root, as in Keras::
+
+    m = beta1 * m + (1 - beta1) * g;  v = beta2 * v + (1 - beta2) * g**2
+    w -= rate * sqrt(1 - beta2**t) / (1 - beta1**t) * m / (sqrt(v) + epsilon)
+    """
+
+    def __init__(
+        self,
+        learningrate: float = 1e-3,
+        learningrate_decay: float = 0.0,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        *,
+        learningrate_schedule: Schedule | None = None,
+    ) -> None:
+        super().__init__(learningrate, learningrate_decay, learningrate_schedule)
+        self.beta1 = number("beta1", beta1, least=0, below=1)
+        self.beta2 = number("beta2", beta2, least=0, below=1)
+        self.epsilon = number("epsilon", epsilon, least=0)
+
+    @property
+    def _betas(self) -> tuple[float, float]:
+        # The fused kernel works out 1 - beta from a float32 beta. The bias correction must
+        # start from the same rounded number, or the first steps are off by 1e-5.
+        return float(np.float32(self.beta1)), float(np.float32(self.beta2))
+
+    def coefficients(self, rate: float, step: int) -> tuple[float, ...]:
+        beta1, beta2 = self._betas
+        return (rate * math.sqrt(1 - beta2**step) / (1 - beta1**step),)
+
+    def initial_state(self) -> Mapping[str, float]:
+        return {"mean": 0.0, "mean_square": 0.0}
+
+    def update(
+        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+    ) -> Update:
+        beta1, beta2 = self._betas
+        mean = beta1 * state["mean"] + (1 - beta1) * gradient
+        mean_square = beta2 * state["mean_square"] + (1 - beta2) * tf.square(gradient)
+        step = coefficients[0] * mean / (tf.sqrt(mean_square) + self.epsilon)
+        return weight - step, {"mean": mean, "mean_square": mean_square}
+
+    def kernel(self, gradient: tf.Tensor, coefficients: Sequence[tf.Tensor]) -> Kernel | None:
+        beta1, beta2 = self._betas
+        # Powers of zero switch off the kernel's own bias correction; the rate has it already.
+        arguments = {"beta1_power": 0.0, "beta2_power": 0.0, "beta1": beta1, "beta2": beta2}
+        arguments |= {"lr": coefficients[0], "epsilon": self.epsilon, "grad": gradient}
+        return Kernel("ApplyAdam", arguments, {"m": "mean", "v": "mean_square"})
+
+
+class AdamW(Adam):
+    """Adam with decoupled weight decay: ``w -= rate * weightdecay * w``, then Adam's step."""
+
+    def __init__(
+        self,
+        learningrate: float = 1e-3,
+        learningrate_decay: float = 0.0,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+        weightdecay: float = 0.01,
+        *,
+        learningrate_schedule: Schedule | None = None,
+    ) -> None:
+        schedule = learningrate_schedule
+        super().__init__(
+            learningrate, learningrate_decay, beta1, beta2, epsilon, learningrate_schedule=schedule
+        )
+        self.weightdecay = number("weightdecay", weightdecay, least=0)
+
+    def coefficients(self, rate: float, step: int) -> tuple[float, ...]:
+        return (*super().coefficients(rate, step), rate * self.weightdecay)
+
+    def update(
+        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+    ) -> Update:
+        return super().update(weight - coefficients[1] * weight, gradient, state, coefficients)
+
+    def kernel(self, gradient: tf.Tensor, coefficients: Sequence[tf.Tensor]) -> None:
+        return None

@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import tensorflow.compat.v1 as tf
+
+from tfspark.arguments import number
+from tfspark.optim.methods.base import OptimMethod, State, Update
+from tfspark.optim.schedules import Schedule
+
+
+class RMSprop(OptimMethod):
+    """Divides by the root mean square of recent gradients. Epsilon is outside the root::
+
+    v = decayrate * v + (1 - decayrate) * g**2;  w -= rate * g / (sqrt(v) + epsilon)
+    """
+
+    def __init__(
+        self,
+        learningrate: float = 1e-2,
+        learningrate_decay: float = 0.0,
+        decayrate: float = 0.99,
+        epsilon: float = 1e-8,
+        *,
+        learningrate_schedule: Schedule | None = None,
+    ) -> None:
+        super().__init__(learningrate, learningrate_decay, learningrate_schedule)
+        self.decayrate = number("decayrate", decayrate, least=0, most=1)
+        self.epsilon = number("epsilon", epsilon, least=0)
+
+    def initial_state(self) -> Mapping[str, float]:
+        return {"mean_square": 0.0}
+
+    def update(
+        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+    ) -> Update:
+        (rate,) = coefficients
+        keep = self.decayrate
+        mean_square = keep * state["mean_square"] + (1 - keep) * tf.square(gradient)
+        step = rate * gradient / (tf.sqrt(mean_square) + self.epsilon)
+        return weight - step, {"mean_square": mean_square}

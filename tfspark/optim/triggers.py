@@ -1,0 +1,215 @@
+"""Triggers say when to stop, validate, save or log.
+
+They keep no state: each worker asks its own copy about the same ``Position`` and gets the same
+answer, so no step waits for the driver.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+
+from tfspark.arguments import number, whole
+from tfspark.optim.position import SCORE, TRAINING_LOSS, Position, find_metric, require_metric
+
+
+class Trigger(ABC):
+    """The base of all triggers."""
+
+    @abstractmethod
+    def fires(self, position: Position) -> bool:
+        """Whether the trigger fires between two steps."""
+
+    def check(self, metrics: Collection[str]) -> None:  # noqa: B027
+        """Refuse to wait for a validation metric that is not among ``metrics``."""
+
+    def last_step(self, position: Position, steps_per_epoch: int) -> float:
+        """The step by which the trigger is sure to have fired; infinite if there is none."""
+        return math.inf
+
+    def members(self) -> Iterator[Trigger]:
+        yield self
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, vars(self).values()))})"
+
+
+def require_trigger(name: str, value: object) -> Trigger:
+    if not isinstance(value, Trigger):
+        raise TypeError(
+            f"{name} must be a trigger, such as MaxEpoch(5) or EveryEpoch(), not {value!r}"
+        )
+    return value
+
+
+class MaxEpoch(Trigger):
+    """Fires once ``max_epoch`` epochs are complete, counted over all ``optimize()`` calls."""
+
+    def __init__(self, max_epoch: int) -> None:
+        self.max_epoch = whole("max_epoch", max_epoch)
+
+    def fires(self, position: Position) -> bool:
+        return position.epochs >= self.max_epoch
+
+    def last_step(self, position: Position, steps_per_epoch: int) -> float:
+        epoch_start = position.steps - position.epoch_steps
+        return epoch_start + (self.max_epoch - position.epochs) * steps_per_epoch
+
+
+class MaxIteration(Trigger):
+    """Fires once ``max`` steps are complete, counted over all ``optimize()`` calls."""
+
+    def __init__(self, max: int) -> None:
+        self.max = whole("max", max)
+
+    def fires(self, position: Position) -> bool:
+        return position.steps >= self.max
+
+    def last_step(self, position: Position, steps_per_epoch: int) -> float:
+        return self.max
+
+
+class EveryEpoch(Trigger):
+    """Fires after the last step of each epoch."""
+
+    def fires(self, position: Position) -> bool:
+        return position.epoch_steps == 0 and position.steps > position.call_start
+
+
+class SeveralIteration(Trigger):
+    """Fires after steps n, 2n, 3n and so on."""
+
+    def __init__(self, interval: int) -> None:
+        self.interval = whole("interval", interval, least=1)
+
+    def fires(self, position: Position) -> bool:
+        return position.steps % self.interval == 0 and position.steps > position.call_start
+
+
+class MinLoss(Trigger):
+    """Fires when the last batch's training loss is below ``min``."""
+
+    def __init__(self, min: float) -> None:
+        self.min = number("min", min)
+
+    def fires(self, position: Position) -> bool:
+        return position.batch_loss < self.min
+
+
+class MaxScore(Trigger):
+    """Fires when the first validation metric's latest value is above ``max``."""
+
+    def __init__(self, max: float) -> None:
+        self.max = number("max", max)
+
+    def fires(self, position: Position) -> bool:
+        scores = (review.value(SCORE) for review in reversed(position.reviews))
+        return next((score > self.max for score in scores if score is not None), False)
+
+    def check(self, metrics: Collection[str]) -> None:
+        require_metric("MaxScore", SCORE, metrics)
+
+
+class EarlyStopping(Trigger):
+    """Fires when ``monitor`` has not improved for ``patience`` evaluations of this ``optimize()``.
+
+    ``monitor`` is ``"loss"`` (the epoch's training loss), a validation metric's name with or
+    without ``val_`` in front, or ``"score"`` (the first validation metric). ``mode`` says whether
+    ``"min"`` or ``"max"`` is better; ``"auto"`` tells from the name. An improvement must exceed
+    ``min_delta``. With ``restore_best_weights``, the run ends with the weights of the best
+    evaluation, whichever trigger ended it.
+    """
+
+    def __init__(
+        self,
+        monitor: str = "val_loss",
+        patience: int = 3,
+        *,
+        min_delta: float = 0.0,
+        mode: str = "auto",
+        restore_best_weights: bool = False,
+    ) -> None:
+        if mode not in ("auto", "min", "max"):
+            raise ValueError(f"mode must be 'auto', 'min' or 'max', not {mode!r}")
+        self.monitor = monitor
+        self.patience = whole("patience", patience)
+        self.min_delta = number("min_delta", min_delta, least=0)
+        self.mode = mode
+        self.restore_best_weights = restore_best_weights
+
+    def fires(self, position: Position) -> bool:
+        return self._judge(position)[1] >= max(self.patience, 1)
+
+    def best_step(self, position: Position) -> int | None:
+        return self._judge(position)[0]
+
+    def check(self, metrics: Collection[str]) -> None:
+        if self.monitor != TRAINING_LOSS:
+            self._sign(require_metric("EarlyStopping", self.monitor, metrics))
+
+    def _judge(self, position: Position) -> tuple[int | None, int]:
+        """The step of the best evaluation, and how many evaluations have come since."""
+        best, best_step, since = -math.inf, None, 0
+        for review in position.reviews:
+            value = review.value(self.monitor)
+            if value is None or review.step <= position.call_start:
+                continue
+            name = find_metric(self.monitor, dict(review.validation)) or self.monitor
+            merit = self._sign(name) * value
+            if merit > best + self.min_delta:
+                best, best_step, since = merit, review.step, 0
+            else:
+                since += 1
+        return best_step, since
+
+    def _sign(self, metric: str) -> int:
+        """1 where higher is better, -1 where lower is."""
+        if self.mode != "auto":
+            return 1 if self.mode == "max" else -1
+        if re.search("loss|err|mse|mae|perplexity", metric, re.IGNORECASE):
+            return -1
+        if re.search("acc|auc|precision|recall|f1", metric, re.IGNORECASE):
+            return 1
+        raise ValueError(
+            f"EarlyStopping cannot tell whether {metric!r} should rise or fall; "
+            "pass mode='max' or mode='min'"
+        )
+
+
+class _Combination(Trigger):
+    def __init__(self, first: Trigger, *other: Trigger) -> None:
+        name = f"each argument of {type(self).__name__}"
+        self.triggers = tuple(require_trigger(name, trigger) for trigger in (first, *other))
+
+    def check(self, metrics: Collection[str]) -> None:
+        for trigger in self.triggers:
+            trigger.check(metrics)
+
+    def members(self) -> Iterator[Trigger]:
+        for trigger in self.triggers:
+            yield from trigger.members()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.triggers))})"
+
+
+class TriggerAnd(_Combination):
+    """Fires when all of its members fire."""
+
+    def fires(self, position: Position) -> bool:
+        return all(trigger.fires(position) for trigger in self.triggers)
+
+    def last_step(self, position: Position, steps_per_epoch: int) -> float:
+        return max(trigger.last_step(position, steps_per_epoch) for trigger in self.triggers)
+
+
+class TriggerOr(_Combination):
+    """Fires when any of its members fires."""
+
+    def fires(self, position: Position) -> bool:
+        return any(trigger.fires(position) for trigger in self.triggers)
+
+    def last_step(self, position: Position, steps_per_epoch: int) -> float:
+        return min(trigger.last_step(position, steps_per_epoch) for trigger in self.triggers)

@@ -1,0 +1,1 @@
+"""What every Spark job of ours needs: a context, slots, settings, our code on the executors."""

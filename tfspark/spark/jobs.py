@@ -1,0 +1,127 @@
+"""Runs a Spark job so that it can be cancelled, and so that its failure reads as one line."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import threading
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from pyspark import RDD, InheritableThread, SparkContext
+
+from tfspark.errors import ClusterError, DataError, TFSparkError
+from tfspark.spark import jvm, shipping
+
+_CANCEL_SECONDS = 10
+
+
+def is_local(context: SparkContext) -> bool:
+    """Whether tasks run inside the driver's JVM."""
+    return re.fullmatch(r"local(\[.*\])?", context.master) is not None
+
+
+def task_attempts(context: SparkContext) -> int:
+    """How often Spark tries a task before it gives the job up."""
+    if is_local(context):
+        match = re.search(r",\s*(\d+)", context.master)
+        return int(match[1]) if match else 1
+    return int(context.getConf().get("spark.task.maxFailures", "4"))
+
+
+def use_own_python(context: SparkContext) -> None:
+    """On one machine, run tasks in this interpreter, not in whichever ``python3`` is on PATH."""
+    unset = "PYSPARK_PYTHON" not in os.environ and context.pythonExec == "python3"
+    if unset and context.master.startswith("local"):
+        context.pythonExec = sys.executable
+
+
+def require_usable(context: SparkContext) -> None:
+    if jvm.is_stopped(context):
+        raise ClusterError(
+            "the dataset's SparkContext has stopped; start another, and make the dataset again"
+        )
+    dynamic = context.getConf().get("spark.dynamicAllocation.enabled", "false").lower() == "true"
+    if dynamic and not is_local(context):
+        raise ClusterError(
+            "training needs all its executors at once, which dynamic allocation does not promise; "
+            "set spark.dynamicAllocation.enabled=false and spark.executor.instances"
+        )
+
+
+def prepare(context: SparkContext) -> None:
+    """Make the executors able to run our functions."""
+    if jvm.is_stopped(context):
+        require_usable(context)
+    use_own_python(context)
+    shipping.ship(context)
+
+
+class Job:
+    """Collects an RDD in the background. On the main thread, Ctrl-C would leave its tasks running."""
+
+    def __init__(self, rdd: RDD, doing: str, on_end: Callable[[], None] = lambda: None) -> None:
+        self._rdd, self._doing, self._on_end = rdd, doing, on_end
+        self._tag = f"tfspark-{uuid.uuid4().hex}"
+        self.ended = threading.Event()
+        self.result: list[Any] = []
+        self.error: TFSparkError | None = None
+        thread = InheritableThread(self._run)
+        thread.daemon = True
+        thread.start()
+
+    def running_tasks(self) -> int:
+        return jvm.running_tasks(self._rdd.context, self._tag)
+
+    def cancel(self) -> None:
+        # Repeated, because a cancel that arrives before the job is submitted is lost.
+        for _ in range(_CANCEL_SECONDS * 5):
+            if self.ended.is_set() or jvm.is_stopped(self._rdd.context):
+                return
+            self._rdd.context.cancelJobsWithTag(self._tag)
+            self.ended.wait(0.2)
+
+    def _run(self) -> None:
+        context = self._rdd.context
+        try:
+            context.addJobTag(self._tag)
+            context.setJobDescription(f"tfspark: {self._doing}")
+            self.result = self._rdd.collect()
+        except Exception as error:
+            self.error = explain(self._doing, str(error), context.pythonExec)
+        finally:
+            self.ended.set()
+            self._on_end()
+
+
+def collect(rdd: RDD, doing: str) -> list[Any]:
+    job = Job(rdd, doing)
+    try:
+        job.ended.wait()
+    finally:
+        job.cancel()
+    if job.error is not None:
+        raise job.error
+    return job.result
+
+
+def explain(doing: str, report: str, python: str) -> TFSparkError:
+    """One line from Spark's report of a failed job, which runs to hundreds."""
+    raised = re.findall(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(.+)", report, re.M)
+    if missing := re.search(r"ModuleNotFoundError: No module named '([\w.]+)'", report):
+        return ClusterError(
+            f"the executors' Python ({python}) has no module {missing[1]!r}; install it there, "
+            "or point PYSPARK_PYTHON at an environment that has it"
+        )
+    if raised:
+        module, _, message = raised[-1].partition(": ")
+        if module == "tfspark.errors.ClusterError":
+            return ClusterError(message)
+        kind = ClusterError if "PYTHON_VERSION_MISMATCH" in message else DataError
+        return kind(f"{doing} failed with {raised[-1]}")
+    lines = [line for line in report.splitlines() if line.strip()] or ["no reason given"]
+    cause = next((line for line in lines if line.startswith(": ")), lines[0])
+    cause = re.sub(r"^.*most recent failure: Lost task .*?\): |^: (org\.apache\.spark\.\w+: )?", "", cause)
+    return ClusterError(f"Spark failed while {doing}: {cause[:400]}")

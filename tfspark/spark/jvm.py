@@ -1,0 +1,34 @@
+"""Every question that we ask Spark's JVM directly, because PySpark does not pass it on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pyspark import SparkContext
+
+
+def _scala(context: SparkContext) -> Any:
+    return context._jsc.sc()
+
+
+def is_stopped(context: SparkContext) -> bool:
+    return context._jsc is None or _scala(context).isStopped()
+
+
+def task_slots(context: SparkContext) -> int:
+    """How many tasks can run at once. Unlike ``defaultParallelism``, it honours task resources."""
+    scala = _scala(context)
+    return scala.maxNumConcurrentTasks(scala.resourceProfileManager().defaultResourceProfile())
+
+
+def executors(context: SparkContext) -> int:
+    """How many executors have registered."""
+    return _scala(context).getExecutorIds().size()
+
+
+def running_tasks(context: SparkContext, tag: str) -> int:
+    """How many tasks of the jobs with this tag are running."""
+    tracker = context.statusTracker()
+    jobs = map(tracker.getJobInfo, _scala(context).statusTracker().getJobIdsForTag(tag))
+    stages = [tracker.getStageInfo(stage) for job in jobs if job for stage in job.stageIds]
+    return sum(stage.numActiveTasks for stage in stages if stage)

@@ -1,0 +1,36 @@
+"""Our own settings, read from the Spark configuration under ``spark.tfspark.``."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from pyspark import SparkContext
+
+SLOT_TIMEOUT = "spark.tfspark.slotTimeout"
+HEARTBEAT_TIMEOUT = "spark.tfspark.heartbeatTimeout"
+
+_UNITS = {"": 1.0, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+
+
+@dataclass(frozen=True)
+class Settings:
+    slot_timeout: float
+    heartbeat_timeout: float
+    task_cpus: int
+
+    @classmethod
+    def of(cls, context: SparkContext) -> Settings:
+        conf = dict(context.getConf().getAll())
+        return cls(
+            slot_timeout=_seconds(SLOT_TIMEOUT, conf.get(SLOT_TIMEOUT, "120s")),
+            heartbeat_timeout=_seconds(HEARTBEAT_TIMEOUT, conf.get(HEARTBEAT_TIMEOUT, "60s")),
+            task_cpus=max(1, int(float(conf.get("spark.task.cpus", "1")))),
+        )
+
+
+def _seconds(key: str, text: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]*)", text.strip().lower())
+    if not match or match[2] not in _UNITS or not float(match[1]):
+        raise ValueError(f"{key} must be a time, such as 90s or 5min, not {text!r}")
+    return float(match[1]) * _UNITS[match[2]]
