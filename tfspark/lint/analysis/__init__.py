@@ -1,0 +1,1 @@
+"""What the rules know about a graph: batch axes, origins, losses and failing sizes."""

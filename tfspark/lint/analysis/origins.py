@@ -1,0 +1,122 @@
+"""Which inputs and weights each tensor comes from, and which weights its gradient reaches.
+
+Sets of inputs and of weights are bit masks: a deep net has hundreds of weights behind each of
+thousands of tensors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tfspark.lint import op_kinds as kinds
+from tfspark.lint.analysis.axes import axis_map
+from tfspark.lint.analysis.layout import Layout
+from tfspark.lint.graph.nodes import Node
+from tfspark.lint.infer.values import Step, Trace, Value
+
+_FLAT = {"Ceil", "Floor", "FloorDiv", "PreventGradient", "Rint", "Round", "Sign", "StopGradient"}
+_DISCRETE = ("bool", "int", "string", "uint")
+
+
+class Origin(NamedTuple):
+    inputs: int = 0
+    per_record: int = 0  # the inputs that arrive without a reduction over the batch
+    learned: bool = False  # from any float variable, frozen or not
+    weights: int = 0  # trainable only
+    gradient: int = 0
+    pooled_by: Step | None = None  # what removed the batch axis, if nothing is per record
+
+    @property
+    def is_label(self) -> bool:
+        """Made from records alone. Features that no layer has touched count too."""
+        return bool(self.inputs) and not self.learned
+
+    @property
+    def is_prediction(self) -> bool:
+        return bool(self.inputs) and self.learned
+
+
+NOTHING = Origin()
+
+
+class Origins:
+    def __init__(
+        self,
+        trace: Trace,
+        inputs: Sequence[Node],
+        frozen: frozenset[str],
+        layouts: Mapping[Value, Layout],
+    ) -> None:
+        self._inputs = {node: 1 << bit for bit, node in enumerate(inputs)}
+        self._weights: dict[Node, int] = {}
+        self._frozen, self._layouts = frozen, layouts
+        self._origins: dict[Value, Origin] = {}
+        for step in trace.steps:
+            for output in step.outputs:
+                self._origins[output] = self._origin(step, output)
+
+    def __getitem__(self, value: Value) -> Origin:
+        return self._origins.get(value, NOTHING)
+
+    def inputs(self, mask: int) -> list[Node]:
+        return [node for node, bit in self._inputs.items() if bit & mask]
+
+    def weights(self, mask: int) -> list[Node]:
+        return [node for node, bit in self._weights.items() if bit & mask]
+
+    def _origin(self, step: Step, output: Value) -> Origin:
+        if step.node in self._inputs:
+            return Origin(self._inputs[step.node], self._inputs[step.node])
+        if step.op in kinds.VARIABLES or (not step.inputs and output.spec.dtype == "resource"):
+            return self._variable(step, output)
+        # The gradient of a custom_gradient reaches all that it was given.
+        custom = "_gradient_op_type" in step.node.attrs and step.op == step.node.op
+        sources = data_inputs(step)
+        if step.op == "IdentityN" and not custom:
+            sources = sources[output.index : output.index + 1]
+        inputs = per_record = weights = gradient = 0
+        learned, pooled_by = False, None
+        for origin in map(self.__getitem__, sources):
+            inputs |= origin.inputs
+            per_record |= origin.per_record
+            weights |= origin.weights
+            gradient |= origin.gradient
+            learned |= origin.learned
+            pooled_by = pooled_by or origin.pooled_by
+        if custom:
+            gradient = weights
+        elif step.op in _FLAT or (output.spec.dtype or "").startswith(_DISCRETE):
+            gradient = 0
+        if per_record and self._removes_batch(step, output):
+            per_record, pooled_by = 0, step
+        return Origin(
+            inputs, per_record, learned, weights, gradient, None if per_record else pooled_by
+        )
+
+    def _variable(self, step: Step, output: Value) -> Origin:
+        is_float = step.op not in kinds.VARIABLES or step.node.attr("dtype") in _FLOAT_ENUMS
+        if not is_float or step.op not in kinds.VARIABLES | kinds.PLACEHOLDERS:
+            return NOTHING  # a step counter, or a lookup table
+        if step.node.name in self._frozen:
+            return Origin(learned=True)
+        bit = self._weights.setdefault(step.node, 1 << len(self._weights))
+        return Origin(learned=True, weights=bit, gradient=bit)
+
+    def _removes_batch(self, step: Step, output: Value) -> bool:
+        if step.op not in kinds.REDUCTIONS and step.op != "StridedSlice":
+            return False
+        if step.op == "StridedSlice" and (step.scope or step.inputs[1].spec.const is None):
+            return False  # a loop over the records takes them one at a time
+        layout, kept = self._layouts.get(step.inputs[0]), axis_map(step, 0, output)
+        if not layout or kept is None or output.shape is None:
+            return False
+        return not layout.keys() & set(kept.values())
+
+
+_FLOAT_ENUMS = {1, 2, 8, 14, 18, 19}  # DataType: float, double, complex, bfloat16 and half
+
+
+def data_inputs(step: Step) -> Sequence[Value]:
+    """The inputs whose elements, and not just whose shapes, matter to the output."""
+    return () if step.op in kinds.SHAPE_READERS else step.inputs

@@ -1,0 +1,115 @@
+"""The checker's three entry points. They import TensorFlow when called, not before."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tfspark.errors import ShapeError, TFSparkWarning
+from tfspark.lint.findings import Finding
+
+
+def check_shapes(
+    loss: Any, *, batch_sizes: Iterable[int] | None = None, ignore: Iterable[str] = ()
+) -> list[Finding]:
+    """Finds mistakes in the graph behind ``loss``, without running or changing it.
+
+    Placeholders are taken to lead with the batch axis. The graph must suit each of
+    ``batch_sizes``; without them it must suit every size, 1 included. ``ignore`` lists codes that
+    are not to be reported. Errors come before warnings.
+    """
+    from tfspark.lint.analysis.feeds import guess_feeds
+    from tfspark.lint.checker import check, checked_codes
+
+    ignored = checked_codes(ignore)
+    sizes = None if batch_sizes is None else checked_sizes(batch_sizes)
+    graph = _read_loss(loss)
+    return check(graph, guess_feeds(graph), sizes, ignored)
+
+
+def preflight(
+    loss: Any,
+    *,
+    inputs: Sequence[Any],
+    constants: Mapping[Any, Any],
+    batch_sizes: Iterable[int],
+    ignore: Iterable[str] = (),
+) -> None:
+    """Raises ShapeError for the errors in a graph about to be trained, and warns of the rest."""
+    findings = training_findings(
+        loss, inputs=inputs, constants=constants, batch_sizes=batch_sizes, ignore=ignore
+    )
+    for finding in findings:
+        if finding.severity == "warning":
+            warnings.warn(str(finding), TFSparkWarning, stacklevel=3)
+    if errors := [finding for finding in findings if finding.severity == "error"]:
+        raise ShapeError(errors)
+
+
+def training_findings(
+    loss: Any,
+    *,
+    inputs: Sequence[Any],
+    constants: Mapping[Any, Any],
+    batch_sizes: Iterable[int],
+    ignore: Iterable[str] = (),
+) -> list[Finding]:
+    """The findings for a run that feeds ``inputs`` with records and ``constants`` with values.
+
+    ``batch_sizes`` are a worker's rows in a full batch. Any smaller size may occur too, but the
+    run fills a short batch that the graph cannot take, so failing on one is only a warning.
+    """
+    from tfspark.lint.analysis.feeds import given_feeds
+    from tfspark.lint.checker import check, checked_codes
+
+    ignored, sizes = checked_codes(ignore), checked_sizes(batch_sizes)
+    graph = _read_loss(loss)
+    return check(graph, given_feeds(graph, inputs, constants), sizes, ignored, fills_batches=True)
+
+
+def runs_at(
+    fetches: Any, rows: int, *, inputs: Sequence[Any], constants: Mapping[Any, Any]
+) -> bool:
+    """False only if evaluating these tensors or ops on ``rows`` records certainly fails."""
+    import tensorflow as tf
+
+    from tfspark.lint.analysis.feeds import given_feeds
+    from tfspark.lint.graph.live import read_live
+    from tfspark.lint.infer.interpreter import Interpreter
+
+    flat = [
+        fetch.op if isinstance(fetch, tf.Variable) else fetch
+        for fetch in tf.nest.flatten(fetches, expand_composites=True)
+        if fetch is not None
+    ]
+    if not flat:
+        return True
+    graph = read_live(flat)
+    feeds = given_feeds(graph, inputs, constants)
+    if feeds.fixed_rows not in (None, rows):
+        return False
+    return not Interpreter(graph).trace(rows, feeds.at(rows)).certain
+
+
+def checked_sizes(batch_sizes: Iterable[int]) -> list[int]:
+    sizes = list(batch_sizes) if isinstance(batch_sizes, Iterable) else []
+    if not sizes or not all(isinstance(size, numbers.Integral) and size > 0 for size in sizes):
+        raise ValueError(
+            f"batch_sizes must list positive whole numbers, such as [32], not {batch_sizes!r}"
+        )
+    return [int(size) for size in sizes]
+
+
+def _read_loss(loss: Any) -> Any:
+    import tensorflow as tf
+
+    from tfspark.lint.graph.live import read_live
+
+    if not tf.is_symbolic_tensor(loss):
+        raise TypeError(
+            f"the loss must be a tensor of a TensorFlow graph, not {type(loss).__name__}; "
+            "build it from placeholders, inside `with tf.Graph().as_default():`"
+        )
+    return read_live([loss])

@@ -1,0 +1,1 @@
+"""Reads a live or stored TensorFlow graph into plain nodes, without changing it."""

@@ -1,0 +1,115 @@
+"""The checker's own picture of a graph: nodes, and the functions that they call."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tfspark.source import SourceLine, user_line
+
+Shape = tuple[int | None, ...] | None  # None for an unknown size, or for an unknown rank
+Edge = tuple["Node", int]  # a node, and which of its outputs
+
+_LOSS_SCOPE = re.compile(r".*?(cross_?entropy|logistic_loss)[^/]*(?=/)", re.IGNORECASE)
+
+
+def shape_from_proto(proto: Any) -> Shape:
+    if proto.unknown_rank:
+        return None
+    return tuple(dim.size if dim.size >= 0 else None for dim in proto.dim)
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """One op. ``live`` is the ``tf.Operation`` behind it, where there is one."""
+
+    name: str
+    op: str
+    attrs: Mapping[str, Any]  # AttrValue protos
+    live: Any = None
+    inputs: list[Edge] = field(default_factory=list)
+    controls: list[Node] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.name!r}>"
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        """An attribute as a Python value. Stored graphs may leave out those at their default."""
+        if name not in self.attrs:
+            return default
+        proto = self.attrs[name]
+        match kind := proto.WhichOneof("value"):
+            case "list":
+                return list(proto.list.i) or [func.name for func in proto.list.func]
+            case "shape":
+                return shape_from_proto(proto.shape)
+            case "func":
+                return proto.func.name
+            case "s":
+                return proto.s.decode(errors="replace")
+        return getattr(proto, kind) if kind else default
+
+    @cached_property
+    def signature(self) -> tuple[Any, ...]:
+        """Equal for two nodes that do the same to the same inputs."""
+        public = sorted(name for name in self.attrs if not name.startswith("_"))
+        return (self.op, *((name, self.attrs[name].SerializeToString()) for name in public))
+
+    def declared_shape(self, index: int) -> Shape:
+        """The static shape that an output was given when the graph was built."""
+        if self.live is not None and index < len(self.live.outputs):
+            shape = self.live.outputs[index].shape
+            return None if shape.rank is None else tuple(shape.as_list())
+        stored = self.attrs["_output_shapes"].list.shape if "_output_shapes" in self.attrs else ()
+        return shape_from_proto(stored[index]) if index < len(stored) else None
+
+    @cached_property
+    def _frames(self) -> list[Any]:
+        return list(self.live.traceback or ()) if self.live is not None else []
+
+    @cached_property
+    def line(self) -> SourceLine | None:
+        return user_line(self._frames)
+
+    @cached_property
+    def call(self) -> object:
+        """Equal for the nodes that one call from the user's code into a library made.
+
+        A stored graph has no tracebacks, so there the name scope stands in.
+        """
+        if self.line is None:
+            scope = _LOSS_SCOPE.match(self.name)
+            return scope[0] if scope else os.path.dirname(self.name) or self.name
+        own = (self.line.filename, self.line.line)
+        places = [(frame.filename, frame.lineno) for frame in self._frames]
+        below = self._frames[len(places) - places[::-1].index(own) :]
+        entries = (frame for frame in below if frame.name not in _WRAPPERS)
+        return self.line, next((frame.name for frame in entries), self.name)
+
+
+# TensorFlow's decorators, which stand between the user's line and the function it called.
+_WRAPPERS = {"error_handler", "op_dispatch_handler", "new_func", "wrapper", "func_with_args"}
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """The body of a call, a branch or a loop."""
+
+    arguments: Sequence[Node]
+    results: Sequence[Edge]
+    effects: Sequence[Node]  # run for their side effects, such as asserts
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """What it takes to evaluate some tensors."""
+
+    results: Sequence[Edge]
+    nodes: Sequence[Node]  # those that the results need
+    function: Callable[[str], Function | None]
+    frozen: frozenset[str] = frozenset()  # names of the variables that are not trained
+    path: str | None = None  # the file that a stored graph came from

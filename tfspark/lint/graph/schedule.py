@@ -1,0 +1,106 @@
+"""Orders nodes for evaluation, and gathers each TF 1 ``while_loop`` into one unit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from tfspark.lint.graph.nodes import Node
+
+ENTER = {"Enter", "RefEnter"}
+EXIT = {"Exit", "RefExit"}
+MERGE = {"Merge", "RefMerge"}
+NEXT = {"NextIteration", "RefNextIteration"}
+SWITCH = {"Switch", "RefSwitch"}
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Loop:
+    """The nodes of one frame. A loop variable runs Enter, Merge, Switch, then Exit or the body."""
+
+    parent: Loop | None
+    enters: list[Node] = field(default_factory=list)
+    merges: list[Node] = field(default_factory=list)
+    exits: list[Node] = field(default_factory=list)
+    condition: Node | None = None
+    body: list[Node | Loop] = field(default_factory=list)
+
+
+def needed_by(roots: Iterable[Node]) -> list[Node]:
+    """The roots and all that they depend on, round loops too."""
+    return _in_order(roots, lambda node: [source for source, _ in node.inputs] + node.controls)
+
+
+def schedule(nodes: Sequence[Node]) -> list[Node | Loop]:
+    """The nodes outside loops and the outermost loops, each after what it depends on."""
+    ordered = _in_order(nodes, _earlier)
+    if not any(node.op in ENTER for node in ordered):
+        return list(ordered)
+
+    loops: dict[str, Loop] = {}
+    home: dict[Node, Loop | None] = {}  # the frame that evaluates a node
+    lands: dict[Node, Loop | None] = {}  # the frame that sees its outputs
+    members: dict[Loop | None, list[Node | Loop]] = {None: []}
+    for node in ordered:
+        frame = next((lands[other] for other in _earlier(node) if lands[other]), None)
+        home[node] = lands[node] = frame
+        if node.op in ENTER:
+            name = node.attr("frame_name")
+            if name not in loops:
+                loops[name] = Loop(frame)
+                members[loops[name]] = []
+                members[frame].append(loops[name])
+            lands[node] = loops[name]
+            loops[name].enters.append(node)
+        elif frame and node.op in EXIT:
+            lands[node] = frame.parent
+            frame.exits.append(node)
+            continue
+        elif frame and node.op in MERGE and any(other.op in NEXT for other, _ in node.inputs):
+            frame.merges.append(node)
+            continue
+        elif frame and node.op == "LoopCond":
+            frame.condition = node
+        members[frame].append(node)
+
+    def units(frame: Loop | None) -> list[Node | Loop]:
+        own = set(members[frame])
+
+        def before(unit: Node | Loop) -> list[Node | Loop]:
+            sources = unit.enters if isinstance(unit, Loop) else _earlier(unit)
+            found = (home[node] if node.op in EXIT else node for node in sources)
+            return [other for other in found if other is not None and other in own]
+
+        return _in_order(members[frame], before)
+
+    for loop in loops.values():
+        loop.body = units(loop)
+    return units(None)
+
+
+def _earlier(node: Node) -> list[Node]:
+    return [source for source, _ in node.inputs if source.op not in NEXT] + node.controls
+
+
+def _in_order(roots: Iterable[T], before: Callable[[T], list[T]]) -> list[T]:
+    """Depth-first post-order, with its own stack: graphs are deeper than Python's."""
+    order: list[T] = []
+    seen: set[T] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(before(root)))]
+        while stack:
+            item, rest = stack[-1]
+            following = next((other for other in rest if other not in seen), None)
+            if following is None:
+                order.append(item)
+                stack.pop()
+            else:
+                seen.add(following)
+                stack.append((following, iter(before(following))))
+    return order

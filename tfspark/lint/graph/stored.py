@@ -1,0 +1,79 @@
+"""Reads GraphDef and FunctionDef protos. Their ops need not be registered in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+from tfspark.lint.graph.nodes import Edge, Function, Graph, Node
+from tfspark.lint.graph.schedule import needed_by
+
+
+def read_graph_def(
+    graph_def: Any, tensor_name: str, path: str, frozen: frozenset[str] = frozenset()
+) -> Graph:
+    """The part of a GraphDef that computes one tensor. Raises KeyError for a missing node."""
+    nodes = {proto.name: Node(proto.name, proto.op, proto.attr) for proto in graph_def.node}
+
+    def edge(name: str) -> Edge:
+        node, _, index = name.partition(":")
+        return nodes[node], int(index or 0)
+
+    _connect(graph_def.node, nodes, edge)
+    library = {proto.signature.name: proto for proto in graph_def.library.function}
+
+    @cache
+    def function(name: str) -> Function | None:
+        return read_function(library[name]) if name in library else None
+
+    result = edge(tensor_name)
+    return Graph([result], needed_by([result[0]]), function, frozen, path)
+
+
+def read_function(proto: Any, live_op: Callable[[str], Any] = lambda name: None) -> Function:
+    """A FunctionDef. ``live_op`` finds, by name, the ``tf.Operation`` that a node came from."""
+    nodes = {n.name: Node(n.name, n.op, n.attr, live_op(n.name)) for n in proto.node_def}
+    arguments = {arg.name: Node(arg.name, "_Arg", {}) for arg in proto.signature.input_arg}
+
+    def edge(name: str) -> Edge:
+        if ":" not in name:
+            return arguments[name], 0
+        node, output, index = name.split(":")
+        return nodes[node], _first_index(nodes[node], output) + int(index)
+
+    _connect(proto.node_def, arguments | nodes, edge)
+    results = [edge(proto.ret[arg.name]) for arg in proto.signature.output_arg]
+    effects = [nodes[name] for name in sorted(proto.control_ret.values())]
+    return Function(list(arguments.values()), results, effects)
+
+
+def _connect(protos: Iterable[Any], nodes: dict[str, Node], edge: Callable[[str], Edge]) -> None:
+    for proto in protos:
+        node = nodes[proto.name]
+        node.inputs = [edge(name) for name in proto.input if not name.startswith("^")]
+        node.controls = [nodes[name[1:]] for name in proto.input if name.startswith("^")]
+
+
+def _first_index(node: Node, output: str) -> int:
+    """Where a named output starts: functions say ``node:output:i`` where graphs say ``node:i``."""
+    index = 0
+    for name, number_attr, types_attr in _outputs_of(node.op):
+        if name == output:
+            return index
+        if types_attr:
+            index += len(node.attrs[types_attr].list.type)
+        else:
+            index += node.attr(number_attr, 1)
+    return 0
+
+
+@cache
+def _outputs_of(op: str) -> list[tuple[str, str, str]]:
+    try:
+        op_def = tf.Graph().op_def_for_type(op)
+    except tf.errors.NotFoundError:
+        return []
+    return [(arg.name, arg.number_attr, arg.type_list_attr) for arg in op_def.output_arg]

@@ -1,0 +1,1 @@
+"""Follows shapes and small constants through a graph at one batch size, without running it."""

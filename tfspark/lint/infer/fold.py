@@ -1,0 +1,261 @@
+"""Computes small tensors, such as shapes and conditions, even where some elements are unknown.
+
+Arrays here hold Python objects, with None for an unknown element.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tfspark.lint.graph.nodes import Node
+from tfspark.lint.infer.values import MOST_ELEMENTS, Spec, element_count, known
+
+
+class _Unknown(Exception):
+    """An input that the result depends on is not known."""
+
+
+def fold(node: Node, inputs: Sequence[Spec], outputs: list[Spec]) -> list[Spec]:
+    """``outputs``, with whatever can be said of their elements."""
+    compute = _FOLDS.get(node.op)
+    if compute is None or any((element_count(out.shape) or 0) > MOST_ELEMENTS for out in outputs):
+        return outputs
+    try:
+        result = compute(node, *inputs)
+        arrays = result if isinstance(result, list) else [result]
+        return [_spec(array, out) for array, out in zip(arrays, outputs, strict=True)]
+    except (_Unknown, ArithmeticError, IndexError, ValueError):
+        return outputs
+
+
+def slice_index(node: Node, begin: Spec, end: Spec, strides: Spec) -> tuple[Any, ...] | None:
+    """What a StridedSlice puts between the brackets; None where a part of it is unknown."""
+    if known(strides.const) is None:
+        return None
+    assert strides.const is not None
+    unknown = (None,) * len(strides.const)
+    index: list[Any] = []
+    for i, (start, stop, stride) in enumerate(
+        zip(begin.const or unknown, end.const or unknown, strides.const, strict=True)
+    ):
+        masked = {name for name in _MASKS if node.attr(f"{name}_mask", 0) >> i & 1}
+        if "ellipsis" in masked:
+            index.append(...)
+        elif "new_axis" in masked:
+            index.append(None)
+        elif "shrink_axis" in masked and start is not None:
+            index.append(start)
+        elif (start is None and "begin" not in masked) or (stop is None and "end" not in masked):
+            return None
+        else:
+            start, stop = None if "begin" in masked else start, None if "end" in masked else stop
+            index.append(slice(start, stop, stride))
+    return tuple(index)
+
+
+_MASKS = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
+
+
+def _spec(result: Any, output: Spec) -> Spec:
+    array = np.asarray(result, object)
+    if array.size > MOST_ELEMENTS or output.dtype is None:
+        return output
+    const = tuple(_as_dtype(element, output.dtype) for element in array.flat)
+    if const and all(element is None for element in const):
+        return Spec(output.dtype, array.shape)
+    return Spec(output.dtype, array.shape, const)
+
+
+def _as_dtype(element: Any, dtype: str) -> Any:
+    if element is None or not math.isfinite(element):
+        return None
+    if dtype == "bool":
+        return bool(element)
+    if dtype in ("float32", "float64"):
+        return float(np.dtype(dtype).type(element)) if abs(element) < 1e38 else None
+    if dtype.startswith(("int", "uint")):
+        limits = np.iinfo(dtype)
+        return int(element) if limits.min <= element <= limits.max else None
+    return None
+
+
+def _array(spec: Spec) -> np.ndarray:
+    shape = known(spec.shape)
+    if shape is None or math.prod(shape) > MOST_ELEMENTS:
+        raise _Unknown
+    if spec.const is None:
+        return np.full(shape, None, object)
+    return np.array(spec.const, object).reshape(shape)
+
+
+def _ints(spec: Spec) -> list[int]:
+    elements = known(spec.const)
+    if elements is None:
+        raise _Unknown
+    return elements
+
+
+def _shape(spec: Spec) -> np.ndarray:
+    if spec.shape is None or spec.items is not None:
+        raise _Unknown
+    return np.array(spec.shape, object)
+
+
+def _strict(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *elements: None if None in elements else function(*elements)
+
+
+def _and(a: Any, b: Any) -> bool | None:
+    return False if a is False or b is False else a and b
+
+
+def _or(a: Any, b: Any) -> bool | None:
+    return True if a or b else None if None in (a, b) else False
+
+
+def _pick(condition: Any, a: Any, b: Any) -> Any:
+    return (a if a == b else None) if condition is None else a if condition else b
+
+
+def _each(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda node, *specs: np.frompyfunc(function, len(specs), 1)(*map(_array, specs))
+
+
+def _reduction(function: Callable[[Any, Any], Any], *start: Any) -> Callable[..., Any]:
+    def compute(node: Node, spec: Spec, axes: Spec) -> Any:
+        array = _array(spec)
+        gone = sorted({axis % array.ndim for axis in _ints(axes)})
+        kept = [size for axis, size in enumerate(array.shape) if axis not in gone]
+        rows = np.moveaxis(array, gone, range(len(kept), array.ndim))
+        rows = rows.reshape(math.prod(kept), math.prod(array.shape[axis] for axis in gone))
+        if not start and not rows.shape[1]:
+            raise _Unknown
+        result = np.array([reduce(function, row, *start) for row in rows], object).reshape(kept)
+        return np.expand_dims(result, gone) if node.attr("keep_dims") else result
+
+    return compute
+
+
+def _strided_slice(node: Node, spec: Spec, *bounds: Spec) -> Any:
+    index = slice_index(node, *bounds)
+    if index is None:
+        raise _Unknown
+    return _array(spec)[index]
+
+
+def _slice(node: Node, spec: Spec, begin: Spec, size: Spec) -> Any:
+    spans = zip(_ints(begin), _ints(size), strict=True)
+    return _array(spec)[tuple(slice(at, None if n < 0 else at + n) for at, n in spans)]
+
+
+def _gather(node: Node, spec: Spec, indices: Spec, axis: Spec | None = None) -> Any:
+    if node.attr("batch_dims"):
+        raise _Unknown
+    where = np.array(_ints(indices), int).reshape(_array(indices).shape)
+    return np.take(_array(spec), where, _ints(axis)[0] if axis else 0)
+
+
+def _select(node: Node, condition: Spec, *options: Spec) -> Any:
+    if node.op == "Select" and condition.shape not in ((), options[0].shape):
+        raise _Unknown  # a vector that chooses rows
+    return _each(_pick)(node, condition, *options)
+
+
+def _list_diff(node: Node, spec: Spec, other: Spec) -> Any:
+    kept = [(element, at) for at, element in enumerate(_ints(spec)) if element not in _ints(other)]
+    return [np.array([pair[side] for pair in kept], object) for side in (0, 1)]
+
+
+def _stitch(node: Node, *specs: Spec) -> Any:
+    merged: dict[int, Any] = {}
+    for indices, data in zip(specs[: len(specs) // 2], specs[len(specs) // 2 :], strict=True):
+        merged.update(zip(_ints(indices), _array(data).flat, strict=True))
+    return np.array([merged.get(at) for at in range(max(merged) + 1)], object)
+
+
+def _range(node: Node, *specs: Spec) -> Any:
+    start, stop, stride = (_ints(spec)[0] for spec in specs)
+    if abs((stop - start) / stride) > MOST_ELEMENTS or not isinstance(start, int):
+        raise _Unknown
+    return np.array(range(start, stop, stride), object)
+
+
+def _filled(shape: Sequence[int], element: Any) -> Any:
+    if math.prod(shape) > MOST_ELEMENTS:
+        raise _Unknown
+    return np.full(shape, element, object)
+
+
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "Abs": abs,
+    "Add": operator.add,
+    "AddV2": operator.add,
+    "Cast": lambda a: a,
+    "Ceil": math.ceil,
+    "Equal": operator.eq,
+    "Floor": math.floor,
+    "FloorDiv": operator.floordiv,
+    "FloorMod": operator.mod,
+    "Greater": operator.gt,
+    "GreaterEqual": operator.ge,
+    "Less": operator.lt,
+    "LessEqual": operator.le,
+    "LogicalNot": operator.not_,
+    "Maximum": max,
+    "Minimum": min,
+    "Mul": operator.mul,
+    "Neg": operator.neg,
+    "NotEqual": operator.ne,
+    "RealDiv": operator.truediv,
+    "Round": round,
+    "Sqrt": math.sqrt,
+    "Square": lambda a: a * a,
+    "Sub": operator.sub,
+}
+
+_FOLDS: dict[str, Callable[..., Any]] = {
+    **{op: _each(_strict(function)) for op, function in _ELEMENTWISE.items()},
+    "All": _reduction(_and, True),
+    "Any": _reduction(_or, False),
+    "BroadcastArgs": lambda node, a, b: np.array(np.broadcast_shapes(_ints(a), _ints(b)), object),
+    "BroadcastTo": lambda node, a, shape: np.broadcast_to(_array(a), _ints(shape)),
+    "ConcatV2": lambda node, *a: np.concatenate(list(map(_array, a[:-1])), _ints(a[-1])[0]),
+    "DynamicStitch": _stitch,
+    "ExpandDims": lambda node, a, axis: np.expand_dims(_array(a), _ints(axis)[0]),
+    "Fill": lambda node, shape, a: _filled(_ints(shape), _array(a).item()),
+    "Gather": _gather,
+    "GatherV2": _gather,
+    "InvertPermutation": lambda node, a: np.argsort(_ints(a)).astype(object),
+    "ListDiff": _list_diff,
+    "LogicalAnd": _each(_and),
+    "LogicalOr": _each(_or),
+    "Max": _reduction(_strict(max)),
+    "Min": _reduction(_strict(min)),
+    "OnesLike": lambda node, a: _filled(_array(a).shape, 1),
+    "Pack": lambda node, *a: np.stack(list(map(_array, a)), node.attr("axis", 0)),
+    "Prod": _reduction(_strict(operator.mul), 1),
+    "Range": _range,
+    "Rank": lambda node, a: len(_shape(a)),
+    "Reshape": lambda node, a, shape: _array(a).reshape(_ints(shape)),
+    "ReverseV2": lambda node, a, axes: np.flip(_array(a), _ints(axes)),
+    "Select": _select,
+    "SelectV2": _select,
+    "Shape": lambda node, a: _shape(a),
+    "ShapeN": lambda node, *a: list(map(_shape, a)),
+    "Size": lambda node, a: element_count(tuple(_shape(a))),
+    "Slice": _slice,
+    "Split": lambda node, axis, a: np.split(_array(a), node.attr("num_split"), _ints(axis)[0]),
+    "Squeeze": lambda node, a: _array(a).squeeze(tuple(node.attr("squeeze_dims", ())) or None),
+    "StridedSlice": _strided_slice,
+    "Sum": _reduction(_strict(operator.add), 0),
+    "Tile": lambda node, a, times: np.tile(_array(a), _ints(times)),
+    "Transpose": lambda node, a, order: _array(a).transpose(_ints(order)),
+    "Unpack": lambda node, a: list(np.moveaxis(_array(a), node.attr("axis", 0), 0)),
+    "ZerosLike": lambda node, a: _filled(_array(a).shape, 0),
+}

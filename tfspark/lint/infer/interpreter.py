@@ -1,0 +1,235 @@
+"""Walks a graph as TensorFlow would run it, with shapes in place of data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+from tfspark.lint.graph.nodes import Edge, Function, Graph, Node
+from tfspark.lint.graph.schedule import MERGE, SWITCH, Loop, needed_by, schedule
+from tfspark.lint.infer import loops
+from tfspark.lint.infer.ops import Ops, join
+from tfspark.lint.infer.tf_shapes import dtype_attr
+from tfspark.lint.infer.values import Guard, Spec, Step, Trace, Value
+from tfspark.lint.op_kinds import PLACEHOLDERS
+
+_CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
+_BRANCHES = {"Case", "If", "StatelessCase", "StatelessIf"}
+_LOOPS = {"StatelessWhile", "While"}
+
+
+@dataclass
+class Frame:
+    """The values within one call. A branch that is not taken leaves None, as TF 1 does."""
+
+    scope: tuple[Any, ...] = ()
+    waits_for: tuple[Step, ...] = ()
+    outputs: dict[Node, list[Value | None]] = field(default_factory=dict)
+    done: dict[Node, Step | None] = field(default_factory=dict)
+
+
+class Interpreter:
+    """Traces one graph any number of times."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.ops = Ops()
+        self._schedules: dict[Function | None, list[Node | Loop]] = {None: schedule(graph.nodes)}
+
+    def trace(self, rows: int, feeds: Mapping[Node, Spec]) -> Trace:
+        walk, frame = Walk(self, feeds), Frame()
+        walk.run(self._schedules[None], frame)
+        results = [value for edge in self.graph.results if (value := walk.read(edge, frame))]
+        reached = frozenset().union(*(value.step.failures for value in results))
+        certain, possible = [], []
+        for step in (step for step in walk.steps if step.error):
+            # TensorFlow prunes what a function computes and nobody reads.
+            in_function = any(isinstance(part, Function) for part in step.scope)
+            if step in reached or not (step.guards or in_function):
+                certain.append(step)
+            elif step.guards:
+                possible.append(step)
+        return Trace(rows, walk.steps, results, certain, possible)
+
+    def schedule(self, function: Function) -> list[Node | Loop]:
+        if function not in self._schedules:
+            roots = [node for node, _ in function.results] + list(function.effects)
+            self._schedules[function] = schedule(needed_by(roots))
+        return self._schedules[function]
+
+
+class Walk:
+    """The state of one trace."""
+
+    def __init__(self, interpreter: Interpreter, feeds: Mapping[Node, Spec]) -> None:
+        self._interpreter = interpreter
+        self._feeds = feeds
+        self.steps: list[Step] = []
+        self.unrolled = 0  # steps spent on repeating loop bodies
+
+    def run(self, units: Iterable[Node | Loop], frame: Frame) -> None:
+        for unit in units:
+            if isinstance(unit, Loop):
+                loops.run_frame(self, unit, frame)
+            elif unit.op != "_Arg":
+                self._evaluate(unit, frame)
+
+    def read(self, edge: Edge, frame: Frame) -> Value | None:
+        node, index = edge
+        step, outputs = frame.done.get(node), frame.outputs.get(node, [])
+        if step is None:
+            return None
+        while len(outputs) <= index:  # an unknown op has as many outputs as are read
+            spec = Spec(None, node.declared_shape(len(outputs)))
+            step.outputs.append(Value(spec, step, len(outputs)))
+            outputs.append(step.outputs[-1])
+        return outputs[index]
+
+    def add(
+        self,
+        node: Node,
+        op: str,
+        inputs: Sequence[Value],
+        specs: Sequence[Spec],
+        frame: Frame,
+        after: Sequence[Step] = (),
+        guard: Guard | None = None,
+    ) -> Step:
+        step = Step(node, op, inputs, frame.scope)
+        for earlier in (*(value.step for value in inputs), *after, *frame.waits_for):
+            if earlier.failures:
+                step.failures |= earlier.failures
+            if earlier.guards:
+                step.guards |= earlier.guards
+        if guard:
+            step.guards |= {guard}
+        step.outputs = [Value(spec, step, index) for index, spec in enumerate(specs)]
+        self.steps.append(step)
+        return step
+
+    def forward(self, node: Node, value: Value, frame: Frame, after: Sequence[Step] = ()) -> Value:
+        return self.add(node, "Identity", [value], [value.spec], frame, after).outputs[0]
+
+    def merge(self, node: Node, options: Sequence[Value], frame: Frame) -> Value:
+        """Whichever option arrives. It fails only if all of them do."""
+        sound = [value for value in options if not value.step.failures] or options
+        spec = reduce(join, (value.spec for value in sound))
+        step = self.add(node, "Merge" if len(sound) > 1 else "Identity", sound, [spec], frame)
+        step.guards = frozenset.intersection(*(value.step.guards for value in options))
+        return step.outputs[0]
+
+    def call(
+        self,
+        node: Node,
+        name: str,
+        arguments: Sequence[Value],
+        frame: Frame,
+        after: Sequence[Step] = (),
+        turn: int = 0,
+    ) -> list[Value] | None:
+        """A function's results and, last, a value that stands for its effects."""
+        function = self._interpreter.graph.function(name)
+        if function is None or len(function.arguments) != len(arguments):
+            return None
+        if function in frame.scope:  # recursion
+            return None
+        inner = Frame((*frame.scope, node, function, turn), (*frame.waits_for, *after))
+        for parameter, value in zip(function.arguments, arguments, strict=True):
+            inner.outputs[parameter], inner.done[parameter] = [value], value.step
+        self.run(self._interpreter.schedule(function), inner)
+        effects = [step for effect in function.effects if (step := inner.done[effect])]
+        done = self.add(node, "NoOp", [], [Spec()], inner, effects)
+        results = [self.read(edge, inner) or done.outputs[0] for edge in function.results]
+        return [self.forward(node, value, inner, [done]) for value in results] + done.outputs
+
+    def _evaluate(self, node: Node, frame: Frame) -> None:
+        maybe_inputs = [self.read(edge, frame) for edge in node.inputs]
+        inputs = [value for value in maybe_inputs if value]
+        after = [step for control in node.controls if (step := frame.done.get(control))]
+        if node.op in MERGE and inputs:
+            self.set(node, [self.merge(node, inputs, frame)], frame)
+        elif len(inputs) < len(maybe_inputs) or len(after) < len(node.controls):
+            frame.done[node] = None
+        elif node.op in SWITCH:
+            self._switch(node, inputs, after, frame)
+        elif (results := self._structured(node, inputs, after, frame)) is not None:
+            frame.outputs[node], frame.done[node] = list(results[:-1]), results[-1].step
+        else:
+            self._plain(node, inputs, after, frame)
+
+    def set(self, node: Node, values: Sequence[Value], frame: Frame) -> None:
+        frame.outputs[node], frame.done[node] = list(values), values[0].step
+
+    def _plain(self, node: Node, inputs: list[Value], after: list[Step], frame: Frame) -> None:
+        op, error = node.op, None
+        if node in self._feeds:
+            op, inputs, specs = "Placeholder", [], [self._feeds[node]]
+        elif op in PLACEHOLDERS:
+            specs = [Spec(dtype_attr(node, "dtype"), node.attr("shape"))]
+        else:
+            specs, error = self._interpreter.ops(node, [value.spec for value in inputs])
+        step = self.add(node, op, inputs, specs, frame, after)
+        if error and not step.failures:
+            step.error, step.failures = error, frozenset([step])
+        elif not step.failures:
+            for value in step.outputs:  # after py_func and the like, trust set_shape
+                if value.shape is None and value.spec.dtype not in ("resource", "variant"):
+                    value.spec = _with_declared_shape(value)
+        frame.outputs[node], frame.done[node] = list(step.outputs), step
+
+    def _switch(self, node: Node, inputs: list[Value], after: list[Step], frame: Frame) -> None:
+        data, condition = inputs
+        after = [*after, condition.step]
+        open_ended = condition.scalar is None and condition.op != "LoopCond"
+        outputs: list[Value | None] = [None, None]
+        for side in (0, 1) if condition.scalar is None else (int(condition.scalar),):
+            guard = (_undisguised(condition), side) if open_ended else None
+            step = self.add(node, "Identity", [data], [data.spec], frame, after, guard)
+            outputs[side] = step.outputs[0]
+        frame.outputs[node], frame.done[node] = outputs, step
+
+    def _structured(
+        self, node: Node, inputs: list[Value], after: list[Step], frame: Frame
+    ) -> list[Value] | None:
+        if node.op in _CALLS:
+            return self.call(node, node.attr("f"), inputs, frame, after)
+        if node.op in _BRANCHES:
+            return self._branch(node, inputs, after, frame)
+        if node.op in _LOOPS:
+            return loops.run_while(self, node, inputs, after, frame)
+        return None
+
+    def _branch(
+        self, node: Node, inputs: list[Value], after: list[Step], frame: Frame
+    ) -> list[Value] | None:
+        condition, *arguments = inputs
+        names = node.attr("branches") or [node.attr("else_branch"), node.attr("then_branch")]
+        sides: Sequence[int] = range(len(names))
+        if condition.scalar is not None and (condition.shape == () or "branches" in node.attrs):
+            side = int(condition.scalar if "branches" in node.attrs else bool(condition.scalar))
+            sides = [side if side in sides else sides[-1]]
+        options = []
+        for side in sides:
+            guard = (condition, side) if len(sides) > 1 else None
+            gate = self.add(node, "NoOp", [condition], [], frame, after, guard)
+            options.append(self.call(node, names[side], arguments, frame, [gate]))
+        taken = [results for results in options if results is not None]
+        if len(taken) < len(options):
+            return None
+        if len(taken) == 1:
+            return taken[0]
+        return [self.merge(node, values, frame) for values in zip(*taken, strict=True)]
+
+
+def _undisguised(condition: Value) -> Value:
+    while condition.op == "Identity":
+        condition = condition.step.inputs[0]
+    return condition
+
+
+def _with_declared_shape(value: Value) -> Spec:
+    if value.spec.items or any(other.spec.items for other in value.step.inputs):
+        return value.spec
+    return value.spec._replace(shape=value.step.node.declared_shape(value.index))

@@ -1,0 +1,121 @@
+"""Follows ``while_loop`` in both control-flow versions.
+
+A loop is unrolled while its condition is known and a budget lasts. After that, whatever changes
+from turn to turn becomes unknown, until nothing changes any more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from tfspark.lint.graph.nodes import Node
+from tfspark.lint.graph.schedule import NEXT, Loop
+from tfspark.lint.infer.values import Spec, Step, Value
+
+if TYPE_CHECKING:
+    from tfspark.lint.infer.interpreter import Frame, Walk
+
+_STEPS_PER_LOOP = 2_000
+_STEPS_PER_TRACE = 6_000
+
+# Given the loop variables, the turn's number and what it waits for: the condition and, unless
+# that is false, the next loop variables.
+Turn = Callable[[list[Value], int, Sequence[Step]], tuple[Value | None, list[Value] | None]]
+
+
+def run_while(
+    walk: Walk, node: Node, inputs: list[Value], after: list[Step], frame: Frame
+) -> list[Value] | None:
+    """A TF 2 loop: its results and, last, a value that stands for its effects."""
+
+    def turn(
+        state: list[Value], number: int, gates: Sequence[Step]
+    ) -> tuple[Value | None, list[Value] | None]:
+        gates = [*gates, state[-1].step]
+        tested = walk.call(node, node.attr("cond"), state[:-1], frame, gates, number)
+        if tested is None or tested[0].scalar is False:
+            return tested[0] if tested else None, None
+        gates = [*gates, tested[0].step]
+        return tested[0], walk.call(node, node.attr("body"), state[:-1], frame, gates, number)
+
+    start = walk.add(node, "NoOp", [], [Spec()], frame, after).outputs[0]
+    return _iterate(walk, node, [*inputs, start], turn, frame)
+
+
+def run_frame(walk: Walk, loop: Loop, frame: Frame) -> None:
+    """A TF 1 loop. Its Exit nodes get their values, or none in a branch that is not taken."""
+    for node in loop.exits:
+        frame.done[node] = None
+    # The back edge is each Merge's NextIteration input; the other input enters the loop.
+    edges = [sorted(node.inputs, key=lambda edge: edge[0].op in NEXT) for node in loop.merges]
+    start = [value for entry, _ in edges if (value := walk.read(entry, frame))]
+    condition = loop.condition
+    if condition is None or len(start) < len(edges):
+        return
+
+    def turn(
+        state: list[Value], number: int, gates: Sequence[Step]
+    ) -> tuple[Value | None, list[Value] | None]:
+        inner = replace(
+            frame, scope=(*frame.scope, loop, number), waits_for=(*frame.waits_for, *gates)
+        )
+        for merge, value in zip(loop.merges, state, strict=True):
+            walk.set(merge, [value], inner)
+        walk.run(loop.body, inner)
+        following = [value for _, back in edges if (value := walk.read(back, inner))]
+        return walk.read((condition, 0), inner), following if len(following) == len(state) else None
+
+    final = _iterate(walk, condition, start, turn, frame)
+    values = dict(zip(loop.merges, final or (), strict=False))
+    for node in loop.exits:
+        merge = node.inputs[0][0].inputs[0][0]
+        if merge in values:
+            walk.set(node, [walk.forward(node, values[merge], frame)], frame)
+        else:
+            walk.set(node, walk.add(node, "Unknown", start, [Spec()], frame).outputs, frame)
+
+
+def _iterate(
+    walk: Walk, node: Node, state: list[Value], turn: Turn, frame: Frame
+) -> list[Value] | None:
+    """The loop variables at the end; None if the loop cannot be followed."""
+    failed_before = any(value.step.failures for value in state)
+    began, number = len(walk.steps), 0
+    while True:
+        before = len(walk.steps)
+        condition, following = turn(state, number, ())
+        if following is None:
+            return state if condition is not None and condition.scalar is False else None
+        assert condition is not None
+        # A first turn counts as certain even under an unknown condition: loops are made to run.
+        sure = condition.scalar is True or number == 0
+        if not sure:
+            _make_conditional(walk.steps[before:], condition)
+        elif not failed_before and any(value.step.failures for value in following):
+            return following
+        number += 1
+        walk.unrolled += len(walk.steps) - before
+        spent = len(walk.steps) - began > _STEPS_PER_LOOP or walk.unrolled > _STEPS_PER_TRACE
+        if condition.scalar is None:
+            state = [walk.merge(node, pair, frame) for pair in zip(state, following, strict=True)]
+            break
+        state = following
+        if spent:
+            break
+
+    gate = walk.add(node, "NoOp", [], [], frame, guard=(condition, 1))
+    while True:  # ends, because each round but the last forgets something
+        condition, following = turn(state, number, [gate])
+        if following is None:
+            return state
+        merged = [walk.merge(node, pair, frame) for pair in zip(state, following, strict=True)]
+        if [value.spec for value in merged] == [value.spec for value in state]:
+            return merged
+        state, number = merged, number + 1
+
+
+def _make_conditional(steps: Sequence[Step], condition: Value) -> None:
+    for step in steps:
+        step.guards |= {(condition, 1)}

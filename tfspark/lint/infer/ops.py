@@ -1,0 +1,87 @@
+"""What one op makes of its inputs: TensorFlow's shape function, plus what that lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tfspark.lint.graph.nodes import Node
+from tfspark.lint.infer.fold import fold
+from tfspark.lint.infer.kernel_checks import check_kernel
+from tfspark.lint.infer.lists import LIST_OPS, holding, join_items
+from tfspark.lint.infer.tf_shapes import ShapeFunctions, const_spec, dtype_attr
+from tfspark.lint.infer.values import ShapeFailure, Spec, join_shapes
+from tfspark.lint.op_kinds import IDENTITIES, VARIABLES
+
+
+def join(first: Spec, second: Spec) -> Spec:
+    """What is known of a tensor that is one or the other."""
+    if first == second:
+        return first
+    dtype = first.dtype or second.dtype
+    if first.items and second.items:
+        return holding(dtype, join_items(first.items, second.items))
+    if first.items or second.items:
+        return Spec(dtype)
+    if first.shape == second.shape and first.const and second.const:
+        const = join_shapes(first.const, second.const)
+        if const and any(element is not None for element in const):
+            return Spec(dtype, first.shape, const)
+    return Spec(dtype, join_shapes(first.shape, second.shape))
+
+
+class Ops:
+    """Remembers its answers: a deep net repeats a few dozen ops on a few dozen shapes."""
+
+    def __init__(self) -> None:
+        self._shape_functions = ShapeFunctions()
+        self._answers: dict[Any, tuple[list[Spec], str | None]] = {}
+
+    def __call__(self, node: Node, inputs: Sequence[Spec]) -> tuple[list[Spec], str | None]:
+        """The outputs, and why the op fails if it does. An unknown op has no known outputs."""
+        if node.op in IDENTITIES and inputs:
+            return [inputs[0]], None
+        if node.op in VARIABLES:
+            dtype = "resource" if node.op == "VarHandleOp" else dtype_attr(node, "dtype")
+            return [Spec(dtype, node.attr("shape"))], None
+        if node.op == "Const" and "value" not in node.attrs:
+            return [const_spec(node)], None
+        key = (node.signature, *inputs)
+        if key not in self._answers:
+            self._answers[key] = self._answer(node, inputs)
+        return self._answers[key]
+
+    def _answer(self, node: Node, inputs: Sequence[Spec]) -> tuple[list[Spec], str | None]:
+        # An unknown op leaves its outputs' types open; the ops that read them name the type.
+        typed = [s if s.dtype else s._replace(dtype=dtype_attr(node, "T")) for s in inputs]
+        try:
+            check_kernel(node, typed, self._shape_functions)
+            return self._outputs(node, typed), None
+        except ShapeFailure as failure:
+            return self._outputs(node, [Spec(spec.dtype) for spec in typed]), str(failure)
+
+    def _outputs(self, node: Node, inputs: list[Spec]) -> list[Spec]:
+        match node.op:
+            case "Const":
+                return [const_spec(node)]
+            case "IdentityN":
+                return inputs
+            case "ReadVariableOp":
+                return [Spec(dtype_attr(node, "dtype"), inputs[0].shape)]
+            case "VariableShape":
+                shape = inputs[0].shape
+                rank = None if shape is None else len(shape)
+                return [Spec(dtype_attr(node, "out_type") or "int32", (rank,), shape)]
+            case "ResourceGather":
+                dtype, table, indices = dtype_attr(node, "dtype"), inputs[0].shape, inputs[1].shape
+                if table is None or indices is None or node.attr("batch_dims"):
+                    return [Spec(dtype)]
+                return [Spec(dtype, indices + table[1:])]
+            case op if op in LIST_OPS:
+                return LIST_OPS[op](node, *inputs)
+        outputs = self._shape_functions(node.op, node.attrs, inputs)
+        if outputs is None:
+            return []
+        if node.op == "EnsureShape":
+            return [inputs[0]._replace(shape=outputs[0].shape)]
+        return fold(node, inputs, outputs)

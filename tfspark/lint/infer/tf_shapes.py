@@ -1,0 +1,97 @@
+"""Asks TensorFlow's own shape functions, by building single ops in a scratch graph."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from tfspark.lint.graph.nodes import Node, shape_from_proto
+from tfspark.lint.infer.values import MOST_ELEMENTS, ShapeFailure, Spec, element_count
+
+_FOLLOWED = {"bool", "int8", "int16", "int32", "int64", "uint8", "float32", "float64"}
+_OPAQUE = {"resource", "variant"}
+
+
+def dtype_attr(node: Node, name: str) -> str | None:
+    enum = node.attr(name)
+    return tf.as_dtype(enum).base_dtype.name if enum else None
+
+
+def array_spec(value: Any, dtype: str | None) -> Spec:
+    array = np.asarray(value)
+    if dtype not in _FOLLOWED or array.size > MOST_ELEMENTS:
+        return Spec(dtype, array.shape)
+    return Spec(dtype, array.shape, tuple(array.astype(dtype).ravel().tolist()))
+
+
+def const_spec(node: Node) -> Spec:
+    dtype = dtype_attr(node, "dtype")
+    if "value" not in node.attrs:
+        return Spec(dtype, node.declared_shape(0))
+    proto = node.attrs["value"].tensor
+    shape = shape_from_proto(proto.tensor_shape)
+    if dtype not in _FOLLOWED or (element_count(shape) or 0) > MOST_ELEMENTS:
+        return Spec(dtype, shape)
+    return array_spec(tf.make_ndarray(proto), dtype)
+
+
+def first_sentence(message: str) -> str:
+    """TensorFlow's complaint, without the node and the shapes that it appends."""
+    return re.split(r" for '\{\{node| for '[^']*' \(op:|\n", message.strip())[0].rstrip(". ")
+
+
+class ShapeFunctions:
+    """The scratch graph holds only placeholders, small constants and the ops asked about."""
+
+    def __init__(self) -> None:
+        self._graph = tf.Graph()
+        self._tensors: dict[Spec, Any] = {}
+
+    def __call__(
+        self, op: str, attrs: Mapping[str, Any], inputs: Sequence[Spec]
+    ) -> list[Spec] | None:
+        """The outputs; None for an op that cannot be built here, whatever its inputs' shapes."""
+        try:
+            return self._build(op, attrs, inputs)
+        except (ValueError, TypeError, tf.errors.OpError) as error:
+            blind = [Spec(spec.dtype) for spec in inputs]
+            if blind == list(inputs) or self(op, attrs, blind) is None:
+                return None
+            raise ShapeFailure(first_sentence(str(error))) from None
+
+    def _build(self, op: str, attrs: Mapping[str, Any], inputs: Sequence[Spec]) -> list[Spec]:
+        public = {name: attrs[name] for name in attrs if not name.startswith("_")}
+        with self._graph.as_default():
+            tensors = [self._tensor(spec) for spec in inputs]
+            made = self._graph.create_op(op, tensors, attrs=public, name="op")
+        return [_spec_of(tensor) for tensor in made.outputs]
+
+    def _tensor(self, spec: Spec) -> Any:
+        if spec not in self._tensors:
+            self._tensors[spec] = self._make(spec)
+        return self._tensors[spec]
+
+    def _make(self, spec: Spec) -> Any:
+        dtype, shape, const, items = spec
+        if dtype is None:
+            raise TypeError("the input comes from an unknown op")
+        if dtype in _OPAQUE or items is not None:
+            return tf.placeholder(dtype)
+        if const is not None and None not in const:
+            return tf.constant(np.array(const, dtype).reshape(shape or ()))
+        if const is not None and shape is not None and len(shape) == 1:
+            # Shape functions read a partly known shape when it is packed from scalars.
+            parts = [Spec(dtype, (), None if part is None else (part,)) for part in const]
+            return tf.stack([self._tensor(part) for part in parts])
+        return tf.placeholder(dtype, shape)
+
+
+def _spec_of(tensor: Any) -> Spec:
+    dtype = tensor.dtype.base_dtype.name
+    if dtype in _OPAQUE or tensor.shape.rank is None:
+        return Spec(dtype)
+    return Spec(dtype, tuple(tensor.shape.as_list()))

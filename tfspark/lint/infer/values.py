@@ -1,0 +1,139 @@
+"""What is known of each tensor, and the record of one walk through a graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tfspark.lint.graph.nodes import Node, Shape
+
+MOST_ELEMENTS = 64  # larger constants are known by shape alone
+
+
+class Items(NamedTuple):
+    """The contents of a TensorArray or tensor list."""
+
+    length: int | None
+    element: Shape
+    written: bool = True  # False while ``element`` is only a hint
+
+
+class Spec(NamedTuple):
+    """What is known of a tensor. A variable's handle has the shape of the variable."""
+
+    dtype: str | None = None
+    shape: Shape = None
+    const: tuple[Any, ...] | None = None  # the elements in order, with None for an unknown one
+    items: Items | None = None
+
+
+class ShapeFailure(Exception):
+    """An op certainly fails on these inputs."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Value:
+    """One output of one step."""
+
+    spec: Spec
+    step: Step
+    index: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        return self.spec.shape
+
+    @property
+    def dims(self) -> tuple[int | None, ...]:
+        """The shape, or nothing where even the rank is unknown."""
+        return self.spec.shape or ()
+
+    @property
+    def op(self) -> str:
+        return self.step.op
+
+    @property
+    def scalar(self) -> Any:
+        """The value of a constant with one element, else None."""
+        const = self.spec.const
+        return const[0] if const is not None and len(const) == 1 else None
+
+    def __repr__(self) -> str:
+        return f"<{self.step.node.name}:{self.index} {self.shape}>"
+
+
+Guard = tuple[Value, int]  # a condition of unknown value, and the branch that it takes
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Step:
+    """One evaluation of a node. Calls are inlined and loops unrolled, so steps form a DAG.
+
+    Control flow appears as ``Identity`` steps, and as ``Merge`` steps where either of several
+    values may arrive.
+    """
+
+    node: Node
+    op: str
+    inputs: Sequence[Value]
+    scope: tuple[Any, ...]  # the calls and iterations that lead here
+    outputs: list[Value] = field(default_factory=list)
+    error: str | None = None  # why this step fails, unless an earlier one already has
+    failures: frozenset[Step] = frozenset()  # the failing steps that this one waits for
+    guards: frozenset[Guard] = frozenset()
+
+    @property
+    def maker(self) -> Node:
+        """The node, or the call that it is inside if that alone leads to the user's code."""
+        calls = (part for part in (self.node, *self.scope[::-1]) if isinstance(part, Node))
+        return next((node for node in calls if node.line), self.node)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.node.name!r}>"
+
+
+@dataclass(eq=False)
+class Trace:
+    """A walk through the graph with ``rows`` records."""
+
+    rows: int
+    steps: list[Step]
+    results: list[Value]
+    certain: list[Step]  # these fail
+    possible: list[Step]  # these fail if a condition on the data leads to them
+
+
+def known(dims: Iterable[Any] | None) -> list[int] | None:
+    """The sizes or elements as a list, if every one of them is known."""
+    if dims is None:
+        return None
+    sizes = list(dims)
+    return None if None in sizes else sizes
+
+
+def element_count(shape: Shape) -> int | None:
+    sizes = known(shape)
+    return None if sizes is None else math.prod(sizes)
+
+
+def join_shapes(first: Shape, second: Shape) -> Shape:
+    """What is known of a tensor that has one shape or the other."""
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+
+
+def upstream(
+    starts: Iterable[Step], follow: Callable[[Step], Iterable[Value]] = lambda step: step.inputs
+) -> Iterator[Step]:
+    """These steps and those that feed them, nearest first."""
+    queue = list(dict.fromkeys(starts))
+    seen = set(queue)
+    for step in queue:
+        yield step
+        for value in follow(step):
+            if value.step not in seen:
+                seen.add(value.step)
+                queue.append(value.step)

@@ -1,0 +1,56 @@
+"""TensorFlow's op types, grouped by what they do to shapes and values."""
+
+
+def _ops(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+VARIABLES = _ops("VarHandleOp Variable VariableV2")
+PLACEHOLDERS = _ops("Placeholder PlaceholderV2")
+PYTHON_CALLS = _ops("EagerPyFunc PyFunc PyFuncStateless")
+
+# The first input comes out as it went in.
+IDENTITIES = _ops(
+    "CheckNumerics CheckNumericsV2 DeepCopy Enter Exit Identity LoopCond NextIteration "
+    "PlaceholderWithDefault PreventGradient Print RefEnter RefExit RefIdentity RefNextIteration "
+    "Snapshot StopGradient"
+)
+# The same elements in the same order, under another shape.
+RESHAPES = _ops("ExpandDims Reshape Squeeze")
+# The same elements, perhaps in another order or type.
+REARRANGEMENTS = IDENTITIES | RESHAPES | _ops("Cast EnsureShape Merge Transpose")
+# Only the shape of the input matters.
+SHAPE_READERS = _ops(
+    "OnesLike Rank Shape ShapeN Size TensorArraySizeV3 TensorListLength VariableShape ZerosLike"
+)
+
+ADDITIONS = _ops("Add AddV2")
+DIFFERENCES = _ops("SquaredDifference Sub")
+DIVISIONS = _ops("Div DivNoNan RealDiv")
+PRODUCTS = _ops("Mul MulNoNan Xlogy")
+COMPARISONS = _ops("Equal Greater GreaterEqual Less LessEqual NotEqual")
+BROADCASTS = (
+    ADDITIONS
+    | DIFFERENCES
+    | DIVISIONS
+    | PRODUCTS
+    | COMPARISONS
+    | _ops(
+        "Atan2 FloorDiv FloorMod LogicalAnd LogicalOr Maximum Minimum Pow SelectV2 Xdivy Xlog1py"
+    )
+)
+# Each element of the output comes from the same place in the first input.
+POINTWISE = IDENTITIES | _ops(
+    "Abs BiasAdd Cast Ceil ClipByValue Cos Elu EnsureShape Erf Exp Expm1 Floor IsFinite IsNan "
+    "LeakyRelu Log Log1p LogicalNot Neg Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign "
+    "Sin Softplus Softsign Sqrt Square Tanh"
+)
+
+AVERAGES = _ops("Mean Sum")
+ARG_EXTREMES = _ops("ArgMax ArgMin")
+REDUCTIONS = AVERAGES | ARG_EXTREMES | _ops("All Any EuclideanNorm Max Min Prod")
+MATMULS = _ops("BatchMatMul BatchMatMulV2 BatchMatMulV3 MatMul")
+SOFTMAXES = _ops("LogSoftmax Softmax")
+SPARSE_CROSS_ENTROPY = "SparseSoftmaxCrossEntropyWithLogits"
+DENSE_CROSS_ENTROPY = "SoftmaxCrossEntropyWithLogits"
+CROSS_ENTROPIES = frozenset({SPARSE_CROSS_ENTROPY, DENSE_CROSS_ENTROPY})

@@ -1,0 +1,34 @@
+"""Code that rules suggest, worked out from the shapes at hand."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from tfspark.lint import op_kinds as kinds
+from tfspark.lint.infer.values import Step, Value, upstream
+
+
+def unit_axes(value: Value) -> list[int]:
+    return [axis for axis, size in enumerate(value.dims) if size == 1]
+
+
+def squeeze(name: str, axes: Sequence[int]) -> str:
+    return f"tf.squeeze({name}, axis={axes[0] if len(axes) == 1 else list(axes)})"
+
+
+def is_bare_squeeze(step: Step) -> bool:
+    return step.op == "Squeeze" and not step.node.attr("squeeze_dims")
+
+
+def bare_squeeze_behind(value: Value) -> Step | None:
+    """The ``tf.squeeze`` with no axis that gave a value its shape, if one did."""
+    same_shape = upstream([value.step], lambda s: s.inputs[:1] if s.op in kinds.POINTWISE else ())
+    return next(filter(is_bare_squeeze, same_shape), None)
+
+
+def squeezed_name(step: Step, default: str) -> str:
+    """What the user's line calls the argument of its one bare squeeze."""
+    line = step.maker.line
+    names = re.findall(r"squeeze\(([\w.]+)\)", line.text) if line else []
+    return names[0] if len(names) == 1 else default

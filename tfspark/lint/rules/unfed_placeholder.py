@@ -1,0 +1,34 @@
+"""The loss needs a placeholder that nothing feeds.
+
+Workers feed the dataset's tensors and the values in `tensor_with_value`, and nothing else. Only
+`TFOptimizer` knows what those are, so `check_shapes` does not report this.
+
+Bad:
+    keep = tf.placeholder(tf.float32, [])
+    TFOptimizer.from_loss(loss, Adam())
+
+Good:
+    TFOptimizer.from_loss(loss, Adam(), tensor_with_value={keep: (0.5, 1.0)})
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfspark.lint.analysis.view import View
+from tfspark.lint.rules.problem import Problem
+
+CODE = "unfed-placeholder"
+
+
+def check(view: View) -> Iterator[Problem]:
+    for step in view.trace.steps:
+        if step.node in view.feeds.unfed:
+            yield Problem(
+                step,
+                f"the loss needs placeholder {step.node.name!r}, which nothing feeds",
+                "make it an input of the dataset, pass "
+                "tensor_with_value={placeholder: (training value, validation value)}, "
+                "or use tf.placeholder_with_default",
+                severity="error",
+            )
