@@ -14,6 +14,16 @@ from tfspark import slim_support
 _MODULES = {
     "errors": "ClusterError DataError ShapeError TFSparkError TFSparkWarning TrainingError",
     "lint": "Finding check_shapes",
+    "data.dataset": "TFDataset",
+    "optim.methods": "Adadelta Adagrad Adam Adamax AdamW Ftrl RMSprop SGD",
+    "optim.schedules": "Default Exponential MultiStep Plateau Poly SequentialSchedule Step Warmup",
+    "optim.triggers": "EarlyStopping EveryEpoch MaxEpoch MaxIteration MaxScore MinLoss "
+    "SeveralIteration TriggerAnd TriggerOr",
+    "optim.validation": "Accuracy AUC Loss MAE MSE Top1Accuracy Top5Accuracy",
+    "spark.context": "init_nncontext",
+    "train.history": "History",
+    "train.optimizer": "TFOptimizer",
+    "train.summary": "TrainSummary ValidationSummary",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)

@@ -79,7 +79,9 @@ def _checked_objects(spec: InputSpec, array: np.ndarray) -> np.ndarray:
         if item is None:
             raise BadValue(spec, "it holds a null", "fill the nulls, or filter those records out")
         if spec.dtype == STRING and isinstance(item, str | bytes | bytearray):
-            checked[index] = item.encode(errors="surrogateescape") if isinstance(item, str) else bytes(item)
+            checked[index] = (
+                item.encode(errors="surrogateescape") if isinstance(item, str) else bytes(item)
+            )
         elif spec.dtype != STRING and isinstance(item, Number):
             checked[index] = item
         else:
@@ -113,7 +115,9 @@ def _cast_objects(elements: np.ndarray, target: np.dtype) -> tuple[np.ndarray, n
     for index, item in enumerate(elements):
         try:
             with np.errstate(over="raise"):
-                cast[index] = float(item) if isinstance(item, Decimal) and target.kind in "fc" else item
+                cast[index] = (
+                    float(item) if isinstance(item, Decimal) and target.kind in "fc" else item
+                )
             may_round = target.kind in "fc" and not isinstance(item, Integral)
             lost[index] = not may_round and cast[index].item() != item
         except (ArithmeticError, TypeError, ValueError):

@@ -54,7 +54,7 @@ class Column:
         """These records as one new array. Lengths that vary are padded to the longest."""
         elements = self._elements(rows)
         if not self.spec.varies:
-            return elements.reshape(len(rows), *self.spec.shape)  # type: ignore[arg-type]
+            return elements.reshape(len(rows), *self.spec.shape)
         shapes = self._shapes_of(rows)
         padded = (len(rows), *shapes.max(axis=0, initial=0))
         real = np.ones(padded, bool)

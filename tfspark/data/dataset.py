@@ -14,7 +14,8 @@ from tfspark.arguments import whole
 from tfspark.data.declare import flat_layout, nested_layout
 from tfspark.data.plan import BatchPlan
 from tfspark.data.spec import InputSpec, Layout
-from tfspark.data.split import TRAINING, VALIDATION, Split
+from tfspark.data.split import Split
+from tfspark.data.spool import TRAINING, VALIDATION
 from tfspark.errors import DataError
 from tfspark.log import logger
 from tfspark.spark import slots
@@ -26,6 +27,8 @@ _PLACEHOLDERS = ("tfspark", "placeholders")
 
 class TFDataset:
     """Records held by Spark, to be fed to a TensorFlow graph. Make one with ``from_rdd``."""
+
+    has_batch = True  # ``tensors`` always keeps the batch axis
 
     def __init__(
         self,
@@ -99,7 +102,9 @@ class TFDataset:
         if features is None and labels is not None:
             raise ValueError("labels= goes with features=; or use names=, shapes= and types=")
         return cls(
-            flat_layout(names, shapes, types) if features is None else nested_layout(features, labels),
+            flat_layout(names, shapes, types)
+            if features is None
+            else nested_layout(features, labels),
             rdd,
             val_rdd,
             batch_size=batch_size,
@@ -146,6 +151,11 @@ class TFDataset:
         rows = self._fixed_rows()
         return self._layout.map(lambda spec: [rows, *spec.shape])
 
+    @property
+    def tensor_structure(self) -> Any:
+        """A ``tf.TensorSpec`` for each input of one record, in the structure of ``tensors``."""
+        return self._layout.map(lambda spec: tf.TensorSpec(spec.shape, spec.dtype, spec.name))
+
     def get_num_partitions(self) -> int:
         return self.rdd.getNumPartitions()
 
@@ -180,9 +190,22 @@ class TFDataset:
             )
         return records
 
-    def _plan(self, split: str, workers: int) -> BatchPlan:
-        seed = self.seed if self.shuffle and split == TRAINING else None
-        return BatchPlan(self._count(split), self.batch_size, workers, seed)
+    def _holding_out(self, fraction: float) -> TFDataset:
+        """The same records, with about this share of them set aside for validation."""
+        if self.val_rdd is not None:
+            raise ValueError("the dataset has a val_rdd already; leave out that or val_split")
+        # A fixed seed, so that a resumed run validates on records that it has never trained on.
+        kept, held = self.rdd.randomSplit([1 - fraction, fraction], seed=0)
+        return TFDataset(
+            self._layout,
+            kept,
+            held,
+            batch_size=self.batch_size,
+            batch_per_thread=None,
+            hard_code_batch_size=self.hard_code_batch_size,
+            shuffle=self.shuffle,
+            seed=self.seed,
+        )
 
     def _deal(self, plans: dict[str, BatchPlan]) -> RDD:
         """One partition of pieces for each worker. Spark reuses the shuffle while we keep it."""

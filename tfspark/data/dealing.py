@@ -38,7 +38,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Piece:
-    """Records of the ``split`` on their way to a worker. ``block`` is None if the count is stale."""
+    """Records on their way to a worker. ``block`` is None if their count is stale."""
 
     split: str
     slots: np.ndarray

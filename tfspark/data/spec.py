@@ -65,6 +65,10 @@ class Layout:
     def specs(self) -> list[InputSpec]:
         return _leaves(self.tree)
 
+    @property
+    def has_dicts(self) -> bool:
+        return _has_dicts(self.tree)
+
     def map(self, convert: Callable[[InputSpec], Any]) -> Any:
         """The tree with each spec converted."""
         return _map(self.tree, convert)
@@ -92,6 +96,10 @@ def _leaves(tree: Any) -> list[InputSpec]:
         return [tree]
     parts = tree.values() if isinstance(tree, dict) else tree
     return [spec for part in parts for spec in _leaves(part)]
+
+
+def _has_dicts(tree: Any) -> bool:
+    return isinstance(tree, dict) or (isinstance(tree, list | tuple) and any(map(_has_dicts, tree)))
 
 
 def _map(tree: Any, convert: Callable[[InputSpec], Any]) -> Any:

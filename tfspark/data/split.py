@@ -15,8 +15,6 @@ from tfspark.data.spec import Layout
 from tfspark.errors import DataError
 from tfspark.spark import jobs
 
-TRAINING, VALIDATION = "training", "validation"
-
 
 class Split:
     """Evaluates its RDD once, on first use, and keeps the blocks on the executors' disks."""

@@ -12,6 +12,8 @@ from tfspark.data.column import Column
 from tfspark.data.plan import BatchPlan
 from tfspark.data.spec import InputSpec
 
+TRAINING, VALIDATION = "training", "validation"
+
 
 def append(folder: Path, split: str, slots: np.ndarray, block: Block) -> None:
     planes = {"slots": slots.astype(np.int64, copy=False)}

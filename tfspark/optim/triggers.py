@@ -178,6 +178,12 @@ class EarlyStopping(Trigger):
         )
 
 
+def keeper_of_best(end_trigger: Trigger) -> EarlyStopping | None:
+    """The member that wants the best weights back at the end, if there is one."""
+    stoppers = (member for member in end_trigger.members() if isinstance(member, EarlyStopping))
+    return next((stopper for stopper in stoppers if stopper.restore_best_weights), None)
+
+
 class _Combination(Trigger):
     def __init__(self, first: Trigger, *other: Trigger) -> None:
         name = f"each argument of {type(self).__name__}"

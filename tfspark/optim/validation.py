@@ -57,6 +57,11 @@ class OutputMethod(ValidationMethod, ABC):
         )
 
 
+# Every metric of a run by name: a method with the number of the output that it judges, or None
+# for a tensor that is averaged.
+Metrics = dict[str, tuple[OutputMethod, int] | None]
+
+
 def _sum_and_count(values: np.ndarray) -> np.ndarray:
     return np.array([[values.sum(dtype=np.float64), values.size]])
 

@@ -1,1 +1,1 @@
-"""What every Spark job of ours needs: a context, slots, settings, our code on the executors."""
+"""What every Spark job of ours needs: a context, slots, and our code on the executors."""

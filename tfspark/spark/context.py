@@ -41,7 +41,9 @@ def init_nncontext(
         settings = {"spark.app.name": conf}
     else:
         settings = dict(conf.getAll() if isinstance(conf, SparkConf) else conf or {})
-    if not any(map(os.environ.get, ("PYSPARK_GATEWAY_PORT", "JAVA_HOME"))) and not shutil.which("java"):
+    if not any(map(os.environ.get, ("PYSPARK_GATEWAY_PORT", "JAVA_HOME"))) and not shutil.which(
+        "java"
+    ):
         raise ClusterError(f"there is no java on PATH. {_JAVA_HELP}")
     # Spark's own bar for the one long stage would overwrite ours.
     settings.setdefault("spark.ui.showConsoleProgress", "false")

@@ -20,13 +20,13 @@ _CANCEL_SECONDS = 10
 
 def is_local(context: SparkContext) -> bool:
     """Whether tasks run inside the driver's JVM."""
-    return re.fullmatch(r"local(\[.*\])?", context.master) is not None
+    return re.fullmatch(r"local(\[.*\])?", str(context.master)) is not None
 
 
 def task_attempts(context: SparkContext) -> int:
     """How often Spark tries a task before it gives the job up."""
     if is_local(context):
-        match = re.search(r",\s*(\d+)", context.master)
+        match = re.search(r",\s*(\d+)", str(context.master))
         return int(match[1]) if match else 1
     return int(context.getConf().get("spark.task.maxFailures", "4"))
 
@@ -34,7 +34,7 @@ def task_attempts(context: SparkContext) -> int:
 def use_own_python(context: SparkContext) -> None:
     """On one machine, run tasks in this interpreter, not in whichever ``python3`` is on PATH."""
     unset = "PYSPARK_PYTHON" not in os.environ and context.pythonExec == "python3"
-    if unset and context.master.startswith("local"):
+    if unset and str(context.master).startswith("local"):
         context.pythonExec = sys.executable
 
 
@@ -60,7 +60,7 @@ def prepare(context: SparkContext) -> None:
 
 
 class Job:
-    """Collects an RDD in the background. On the main thread, Ctrl-C would leave its tasks running."""
+    """Collects an RDD in the background. In the foreground, Ctrl-C would leave tasks running."""
 
     def __init__(self, rdd: RDD, doing: str, on_end: Callable[[], None] = lambda: None) -> None:
         self._rdd, self._doing, self._on_end = rdd, doing, on_end
@@ -123,5 +123,7 @@ def explain(doing: str, report: str, python: str) -> TFSparkError:
         return kind(f"{doing} failed with {raised[-1]}")
     lines = [line for line in report.splitlines() if line.strip()] or ["no reason given"]
     cause = next((line for line in lines if line.startswith(": ")), lines[0])
-    cause = re.sub(r"^.*most recent failure: Lost task .*?\): |^: (org\.apache\.spark\.\w+: )?", "", cause)
+    cause = re.sub(
+        r"^.*most recent failure: Lost task .*?\): |^: (org\.apache\.spark\.\w+: )?", "", cause
+    )
     return ClusterError(f"Spark failed while {doing}: {cause[:400]}")

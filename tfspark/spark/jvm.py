@@ -26,6 +26,11 @@ def executors(context: SparkContext) -> int:
     return _scala(context).getExecutorIds().size()
 
 
+def executor_hosts(context: SparkContext) -> set[str]:
+    """The hosts of the executors, and of the driver."""
+    return {info.host() for info in _scala(context).statusTracker().getExecutorInfos()}
+
+
 def running_tasks(context: SparkContext, tag: str) -> int:
     """How many tasks of the jobs with this tag are running."""
     tracker = context.statusTracker()

@@ -31,7 +31,7 @@ def ship(context: SparkContext) -> None:
 
 
 def _sources(folder: Traversable, prefix: str) -> dict[str, bytes]:
-    found = {}
+    found: dict[str, bytes] = {}
     for entry in folder.iterdir():
         if entry.is_dir():
             found |= _sources(entry, f"{prefix}/{entry.name}")

@@ -8,9 +8,9 @@ import time
 from pyspark import SparkContext
 
 from tfspark.errors import ClusterError
+from tfspark.settings import SLOT_TIMEOUT, Settings
 from tfspark.spark import jvm
 from tfspark.spark.jobs import is_local, require_usable
-from tfspark.spark.settings import SLOT_TIMEOUT, Settings
 
 # Where the configuration does not say how many executors to expect, a young application is
 # taken to have them all once none has registered for this long.
@@ -20,13 +20,38 @@ _YOUNG_SECONDS = 60.0
 _STRAGGLER_SECONDS = 20.0
 
 
+def guess(context: SparkContext) -> int:
+    """The slots that training will probably find. It leaves complaints to ``wait``."""
+    if jvm.is_stopped(context):
+        return 1
+    return _watch(context, None, min(_timeout(context), _STRAGGLER_SECONDS)) or 1
+
+
 def wait(context: SparkContext, needed: int | None = None) -> int:
     """The task slots, once executors have registered or ``needed`` slots are there.
 
     Too few is an error at once where no more can come. Spark itself would retry for ten minutes.
     """
     require_usable(context)
-    timeout = Settings.of(context).slot_timeout
+    slots = _watch(context, needed, _timeout(context))
+    if not slots:
+        raise ClusterError(
+            "Spark has no task slot; check that the cluster can grant the executors' cores and "
+            f"memory, or raise {SLOT_TIMEOUT}"
+        )
+    if needed and needed > slots:
+        raise ClusterError(
+            f"num_workers={needed}, but Spark can run only {slots} task{'s' * (slots > 1)} at "
+            "once; lower num_workers or spark.task.cpus, or give Spark more cores"
+        )
+    return slots
+
+
+def _timeout(context: SparkContext) -> float:
+    return Settings.of(context.getConf().getAll()).slot_timeout
+
+
+def _watch(context: SparkContext, needed: int | None, timeout: float) -> int:
     expected = _expected_executors(context)
     is_young = time.time() - context.startTime / 1000 < _YOUNG_SECONDS
     settle = _STRAGGLER_SECONDS if expected else _SETTLE_SECONDS if is_young else 0.0
@@ -41,24 +66,14 @@ def wait(context: SparkContext, needed: int | None = None) -> int:
         time.sleep(0.1)
         if (found := jvm.task_slots(context)) != slots:
             slots, changed = found, time.monotonic()
-    if not slots:
-        raise ClusterError(
-            f"Spark has no task slot after {time.monotonic() - started:.0f} s; check that the "
-            f"cluster can grant the executors' cores and memory, or raise {SLOT_TIMEOUT}"
-        )
-    if needed and needed > slots:
-        raise ClusterError(
-            f"num_workers={needed}, but Spark can run only {slots} task{'s' * (slots > 1)} at "
-            f"once; lower num_workers or spark.task.cpus, or give Spark more cores"
-        )
     return slots
 
 
 def _expected_executors(context: SparkContext) -> int | None:
     conf = dict(context.getConf().getAll())
-    if match := re.match(r"local-cluster\[\s*(\d+)", context.master):
+    if match := re.match(r"local-cluster\[\s*(\d+)", str(context.master)):
         return int(match[1])
-    if not context.master.startswith("spark://"):
+    if not str(context.master).startswith("spark://"):
         return int(conf.get("spark.executor.instances", 0)) or None
     if "spark.cores.max" in conf and "spark.executor.cores" in conf:
         return int(conf["spark.cores.max"]) // int(conf["spark.executor.cores"])

@@ -27,7 +27,11 @@ class Adadelta(OptimMethod):
         return {"mean_square": 0.0, "mean_square_step": 0.0}
 
     def update(
-        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+        self,
+        weight: tf.Tensor,
+        gradient: tf.Tensor,
+        state: State,
+        coefficients: Sequence[tf.Tensor],
     ) -> Update:
         keep = self.decayrate
         mean_square = keep * state["mean_square"] + (1 - keep) * tf.square(gradient)

@@ -27,7 +27,11 @@ class Adagrad(OptimMethod):
         return {"squares": 0.0}
 
     def update(
-        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+        self,
+        weight: tf.Tensor,
+        gradient: tf.Tensor,
+        state: State,
+        coefficients: Sequence[tf.Tensor],
     ) -> Update:
         (rate,) = coefficients
         if self.weightdecay:

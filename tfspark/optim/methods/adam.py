@@ -47,7 +47,11 @@ class Adam(OptimMethod):
         return {"mean": 0.0, "mean_square": 0.0}
 
     def update(
-        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+        self,
+        weight: tf.Tensor,
+        gradient: tf.Tensor,
+        state: State,
+        coefficients: Sequence[tf.Tensor],
     ) -> Update:
         beta1, beta2 = self._betas
         mean = beta1 * state["mean"] + (1 - beta1) * gradient
@@ -87,7 +91,11 @@ class AdamW(Adam):
         return (*super().coefficients(rate, step), rate * self.weightdecay)
 
     def update(
-        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+        self,
+        weight: tf.Tensor,
+        gradient: tf.Tensor,
+        state: State,
+        coefficients: Sequence[tf.Tensor],
     ) -> Update:
         return super().update(weight - coefficients[1] * weight, gradient, state, coefficients)
 

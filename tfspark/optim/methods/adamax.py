@@ -37,7 +37,11 @@ class Adamax(OptimMethod):
         return {"mean": 0.0, "peak": 0.0}
 
     def update(
-        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+        self,
+        weight: tf.Tensor,
+        gradient: tf.Tensor,
+        state: State,
+        coefficients: Sequence[tf.Tensor],
     ) -> Update:
         (rate,) = coefficients
         mean = self.beta1 * state["mean"] + (1 - self.beta1) * gradient

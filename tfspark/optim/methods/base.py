@@ -53,7 +53,11 @@ class OptimMethod(ABC):
 
     @abstractmethod
     def update(
-        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+        self,
+        weight: tf.Tensor,
+        gradient: tf.Tensor,
+        state: State,
+        coefficients: Sequence[tf.Tensor],
     ) -> Update:
         """The new weight, and those states that change."""
 
@@ -67,5 +71,7 @@ class OptimMethod(ABC):
         return False
 
     def __repr__(self) -> str:
-        numbers = (f"{key}={value}" for key, value in vars(self).items() if isinstance(value, float))
+        numbers = (
+            f"{key}={value}" for key, value in vars(self).items() if isinstance(value, float)
+        )
         return f"{type(self).__name__}({', '.join(numbers)})"

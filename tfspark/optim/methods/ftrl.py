@@ -51,7 +51,11 @@ class Ftrl(OptimMethod):
         return {"squares": self.initial_accumulator_value, "linear": 0.0}
 
     def update(
-        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+        self,
+        weight: tf.Tensor,
+        gradient: tf.Tensor,
+        state: State,
+        coefficients: Sequence[tf.Tensor],
     ) -> Update:
         (rate,) = coefficients
         power, l1 = -self.learningrate_power, self.l1_regularization_strength
@@ -60,7 +64,9 @@ class Ftrl(OptimMethod):
         growth = squares**power - state["squares"] ** power
         linear = state["linear"] + shrunk - growth / rate * weight
         quadratic = squares**power / rate + 2 * self.l2_regularization_strength
-        leader = tf.where_v2(tf.abs(linear) > l1, (tf.sign(linear) * l1 - linear) / quadratic, tf.zeros_like(weight))
+        leader = tf.where_v2(
+            tf.abs(linear) > l1, (tf.sign(linear) * l1 - linear) / quadratic, tf.zeros_like(weight)
+        )
         moves = rate > 0
         return tf.where_v2(moves, leader, weight), {
             "squares": tf.where_v2(moves, squares, state["squares"]),

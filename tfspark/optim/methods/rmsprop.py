@@ -32,7 +32,11 @@ class RMSprop(OptimMethod):
         return {"mean_square": 0.0}
 
     def update(
-        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+        self,
+        weight: tf.Tensor,
+        gradient: tf.Tensor,
+        state: State,
+        coefficients: Sequence[tf.Tensor],
     ) -> Update:
         (rate,) = coefficients
         keep = self.decayrate

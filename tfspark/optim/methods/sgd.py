@@ -63,7 +63,11 @@ class SGD(OptimMethod):
         return {**self._per_element, **({"velocity": 0.0} if self.momentum else {})}
 
     def update(
-        self, weight: tf.Tensor, gradient: tf.Tensor, state: State, coefficients: Sequence[tf.Tensor]
+        self,
+        weight: tf.Tensor,
+        gradient: tf.Tensor,
+        state: State,
+        coefficients: Sequence[tf.Tensor],
     ) -> Update:
         rate, intake = coefficients
         changed = {}

@@ -1,0 +1,1 @@
+"""Starting and supervising workers: the barrier stage and the control channel."""

@@ -1,0 +1,115 @@
+"""A process that has imported TensorFlow, and forks a worker for each connection.
+
+Importing TensorFlow takes seconds and a fork milliseconds. MPI starts only once in a process, and
+a fork hangs once any session has been opened, so neither a Spark Python worker nor this server
+may do either. The server kills a worker whose supervisor hangs up, tells the supervisor how its
+worker ended, and exits when idle or when its executor has gone.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import select
+import signal
+import socket
+import struct
+import sys
+import time
+import traceback
+from typing import NoReturn
+
+import psutil
+
+from tfspark.worker import process
+from tfspark.worker.group import unlink_shared_memory
+
+NUMBER = struct.Struct("!q")  # the server sends the worker's pid, and later its exit code
+_IDLE_SECONDS = 300
+
+
+def is_own_user(connection: socket.socket) -> bool:
+    """Anyone on the host can bind or call an abstract socket, so each end checks the other."""
+    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return struct.unpack("3i", credentials)[1] == os.geteuid()
+
+
+def main(listener_fd: int, owner_pid: int) -> None:
+    owner = psutil.Process(owner_pid)
+    listener = socket.socket(fileno=listener_fd)
+    with contextlib.suppress(Exception):  # the worker will meet the same error, and report it
+        import tfspark.optim.methods
+        import tfspark.worker.loop  # noqa: F401
+
+    supervisors: dict[int, socket.socket] = {}  # by the worker's pid
+    last_busy = time.monotonic()
+    while _is_alive(owner) and time.monotonic() - last_busy < _IDLE_SECONDS:
+        poll = select.poll()
+        poll.register(listener, select.POLLIN)
+        for connection in supervisors.values():
+            poll.register(connection, 0)  # only a hang-up
+        ready = dict(poll.poll(50 if supervisors else 250))
+        for pid, connection in list(supervisors.items()):
+            last_busy = time.monotonic()
+            if _reap(pid, connection, kill=connection.fileno() in ready):
+                del supervisors[pid]
+        if listener.fileno() in ready:
+            connection, _ = listener.accept()
+            if not is_own_user(connection):
+                connection.close()
+            elif pid := os.fork():
+                supervisors[pid] = connection
+                _tell(connection, pid)
+            else:
+                _become_worker(connection, [listener, *supervisors.values()])
+    for pid, connection in supervisors.items():
+        _reap(pid, connection, kill=True)
+    os._exit(0)
+
+
+def _is_alive(owner: psutil.Process) -> bool:
+    try:
+        return owner.is_running() and owner.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _reap(pid: int, connection: socket.socket, kill: bool) -> bool:
+    if kill:
+        unlink_shared_memory(pid)
+        os.kill(pid, signal.SIGKILL)
+    ended, status = os.waitpid(pid, 0 if kill else os.WNOHANG)
+    if ended:
+        _tell(connection, os.waitstatus_to_exitcode(status))
+        connection.close()
+    return bool(ended)
+
+
+def _tell(connection: socket.socket, number: int) -> None:
+    with contextlib.suppress(OSError):
+        connection.sendall(NUMBER.pack(number))
+
+
+def _become_worker(connection: socket.socket, inherited: list[socket.socket]) -> NoReturn:
+    try:
+        for other in inherited:
+            other.close()
+        _, (log,), _, _ = socket.recv_fds(connection, 1, 1)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        with connection, connection.makefile("rb") as stream:
+            environment, sys.path[:], folder, arguments = pickle.load(stream)
+        os.environ.clear()
+        os.environ.update(environment)
+        os.chdir(folder)
+        process.main(*arguments)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stderr.flush()
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), int(sys.argv[2]))

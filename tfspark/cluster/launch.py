@@ -1,0 +1,241 @@
+"""One launch: a barrier stage of workers, from their start until they finish or one fails."""
+
+from __future__ import annotations
+
+import queue
+import time
+from collections.abc import Callable
+from functools import partial
+
+import tensorflow as tf
+from pyspark import RDD, SparkContext, cloudpickle
+
+from tfspark import errors
+from tfspark.cluster.server import ControlServer, Event
+from tfspark.cluster.task import supervise
+from tfspark.errors import ClusterError, TFSparkError
+from tfspark.settings import HEARTBEAT_TIMEOUT, SLOT_TIMEOUT, Settings
+from tfspark.spark import jvm
+from tfspark.spark.jobs import Job
+from tfspark.worker.assignment import Assignment, Cargo
+from tfspark.worker.channel import Role
+from tfspark.worker.process import Orders
+from tfspark.worker.wire import Message
+
+_TICK_SECONDS = 0.2
+_CAUSE_SECONDS = 3.0  # after the first sign of a loss, how long to wait for its cause
+_LEAVE_SECONDS = 5.0  # how long dismissed tasks get to end before Spark is told to kill them
+
+
+class WorkerLost(ClusterError):
+    """A worker or its executor went away. Another launch may well succeed."""
+
+
+class StaleRecords(Exception):
+    """Spark computed some records again, and they came out different."""
+
+
+class WorkerError(Exception):
+    """A worker reported ``error``; ``detail`` may name the op that failed."""
+
+    def __init__(self, error: TFSparkError, detail: str) -> None:
+        self.error, self.detail = error, detail
+
+
+class Launch:
+    def __init__(
+        self,
+        pieces: RDD,
+        assignment: Assignment,
+        cargo: Cargo,
+        on_report: Callable[[Message], None],
+        wants_stop: Callable[[], bool],
+    ) -> None:
+        self._pieces, self._assignment, self._cargo = pieces, assignment, cargo
+        self._on_report, self._wants_stop = on_report, wants_stop
+        self._settings = Settings.of(pieces.context.getConf().getAll())
+        self._ranks = range(pieces.getNumPartitions())
+        self._spark_hosts: dict[int, str] = {}
+        self._hosts: dict[int, str] = {}
+        self._listeners: dict[int, tuple[int, str, int]] = {}
+        self._hello_due: dict[int, float] = {}
+        self._done: set[int] = set()
+        self._is_training = False
+
+    def run(self) -> None:
+        """Returns when the workers have finished, or have stopped as ``wants_stop`` asked."""
+        settings, workers = self._settings, len(self._ranks)
+        bind, advertise = _driver_addresses(self._pieces.context)
+        self._server = server = ControlServer(
+            bind, advertise, settings.ports, workers, settings.heartbeat_timeout
+        )
+        try:
+            pickled = cloudpickle.dumps(self._assignment)
+            orders = Orders(
+                server.contact, workers, settings.interface, settings.ports, tf.__version__, pickled
+            )
+            stage = self._pieces.barrier().mapPartitions(partial(supervise, orders))
+            self._job = Job(stage, "training", on_end=lambda: server.events.put(None))
+        except BaseException:
+            server.close()
+            raise
+        try:
+            self._follow()
+        finally:
+            server.close()
+            if len(self._spark_hosts) == workers:
+                self._job.ended.wait(_LEAVE_SECONDS)
+            self._job.cancel()
+
+    def _follow(self) -> None:
+        self._waiting_since = next_tick = time.monotonic()
+        was_told = False
+        while len(self._done) < len(self._ranks):
+            if self._wants_stop() and not was_told:
+                if not self._is_training:
+                    return
+                self._server.send(0, Message("stop"))
+                was_told = True
+            try:
+                event = self._server.events.get(timeout=_TICK_SECONDS)
+            except queue.Empty:
+                pass
+            else:
+                if event is None or event.message.kind in ("closed", "silent", "exited", "lost"):
+                    raise self._first_cause(event)
+                self._handle(event)
+            if not self._is_training and time.monotonic() >= next_tick:
+                self._check_start()
+                next_tick = time.monotonic() + 1
+
+    def _handle(self, event: Event) -> None:
+        rank, message, body = event.rank, event.message, event.message.body
+        match message.kind:
+            case "heartbeat":
+                pass
+            case "arrived":
+                self._spark_hosts[rank] = body["host"]
+                self._waiting_since = time.monotonic()
+            case "started":
+                self._hello_due[rank] = time.monotonic() + self._settings.heartbeat_timeout
+            case "hello":
+                self._hosts[rank] = body["host"]
+                if len(self._hosts) == len(self._ranks):
+                    self._introduce()
+            case "listening":
+                self._listeners[rank] = rank, body["address"], body["port"]
+                if len(self._listeners) == len(self._ranks):
+                    self._exchange_addresses()
+            case "stale":
+                raise StaleRecords
+            case "error":
+                raise WorkerError(getattr(errors, body["type"])(body["text"]), body["detail"])
+            case "done":
+                self._done.add(rank)
+            case _:
+                self._is_training = True
+                self._on_report(message)
+                if message.kind == "snapshot":
+                    self._server.send(0, Message("snapshot taken"))
+
+    def _introduce(self) -> None:
+        hosts = [self._hosts[rank] for rank in self._ranks]
+        self._server.rendezvous.place(hosts)
+        for rank in self._ranks:
+            self._server.send(rank, Message("layout", {"hosts": len(set(hosts))}))
+        if len(set(hosts)) == 1:
+            self._server.send(0, self._cargo.to_message())
+
+    def _exchange_addresses(self) -> None:
+        one_each = {self._hosts[rank]: self._listeners[rank] for rank in reversed(self._ranks)}
+        for rank in self._ranks:
+            peers = [peer for host, peer in one_each.items() if host != self._hosts[rank]]
+            self._server.send(rank, Message("peers", {"peers": peers}))
+        self._server.send(0, self._cargo.to_message())
+
+    def _check_start(self) -> None:
+        """Spark waits for ever for busy slots, and a process may freeze before its first word."""
+        now = time.monotonic()
+        for rank, due in self._hello_due.items():
+            if rank not in self._hosts and now > due:
+                raise WorkerLost(f"{self._name(rank)} never called the driver")
+        if not self._spark_hosts:
+            if self._job.running_tasks():
+                self._waiting_since = now
+            elif now - self._waiting_since > self._settings.slot_timeout:
+                raise ClusterError(
+                    f"Spark has not had {len(self._ranks)} free task slots for "
+                    f"{self._settings.slot_timeout:g} s; let other jobs finish, lower "
+                    f"num_workers, or raise {SLOT_TIMEOUT}"
+                )
+        elif now - self._waiting_since > max(self._settings.heartbeat_timeout, 30):
+            missing = [rank for rank in self._ranks if rank not in self._spark_hosts]
+            if missing:
+                raise WorkerLost(f"the Spark task of worker {missing[0]} never called the driver")
+
+    def _first_cause(self, first: Event | None) -> Exception:
+        """When one process goes, the others fail too. Hear them out, and pick the origin."""
+        signs = [first]
+        deadline = time.monotonic() + _CAUSE_SECONDS
+        while _strength(signs[-1]) < _CONCLUSIVE and (left := deadline - time.monotonic()) > 0:
+            try:
+                event = self._server.events.get(timeout=left)
+            except queue.Empty:
+                break
+            if event is None or _strength(event):
+                signs.append(event)
+            elif event.message.kind in ("error", "stale", "steps", "review", "snapshot"):
+                self._handle(event)
+        cause = max(signs, key=_strength)
+        if cause is None:
+            return self._job_failure()
+        if cause.message.kind == "silent":
+            return WorkerLost(
+                f"{self._name(cause.rank)} sent no heartbeat for "
+                f"{self._settings.heartbeat_timeout:g} s ({HEARTBEAT_TIMEOUT})"
+            )
+        if cause.message.kind == "closed":
+            if self._job.ended.wait(_CAUSE_SECONDS) and self._was_cancelled():
+                return self._job_failure()
+            whose = "the executor of " if cause.role is Role.SUPERVISOR else ""
+            return WorkerLost(f"{whose}{self._name(cause.rank)} went away")
+        return WorkerLost(cause.message.body["text"])
+
+    def _was_cancelled(self) -> bool:
+        return jvm.is_stopped(self._pieces.context) or "cancelled" in str(self._job.error)
+
+    def _job_failure(self) -> Exception:
+        error = self._job.error or ClusterError("Spark ended the training job early")
+        is_sparks = str(error).startswith("Spark ") and not self._was_cancelled()
+        return WorkerLost(str(error)) if is_sparks else error
+
+    def _name(self, rank: int) -> str:
+        return f"worker {rank} on {self._spark_hosts.get(rank, 'an unknown host')}"
+
+
+_CONCLUSIVE = 5
+
+
+def _strength(event: Event | None) -> int:
+    """How surely an event is the origin of a loss, and not its echo; 0 if it is no sign of one."""
+    if event is None:  # the Spark job has ended
+        return 3
+    match event.message.kind:
+        case "silent":
+            return _CONCLUSIVE
+        case "exited":
+            return _CONCLUSIVE if "SIGKILL" in event.message.body["text"] else 2
+        case "closed":
+            return _CONCLUSIVE if event.role is Role.SUPERVISOR else 1
+        case "lost":
+            return 2
+    return 0
+
+
+def _driver_addresses(context: SparkContext) -> tuple[str, str]:
+    """Where to listen, and where workers should call. On one host both are loopback."""
+    conf = context.getConf()
+    host = conf.get("spark.driver.host", "localhost").strip("[]")
+    if str(context.master).startswith("local") or jvm.executor_hosts(context) <= {host}:
+        return "127.0.0.1", "127.0.0.1"
+    return conf.get("spark.driver.bindAddress", host).strip("[]"), host

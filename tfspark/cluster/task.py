@@ -1,0 +1,126 @@
+"""The barrier task: it spools one worker's records, starts the worker and watches over it.
+
+It tells the driver of a failure and then returns as usual. Raising would make Spark log a Java
+trace, so that is kept for when the driver cannot be told.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pyspark import BarrierTaskContext
+
+from tfspark.cluster.child import Child
+from tfspark.data import spool
+from tfspark.data.dealing import Piece
+from tfspark.errors import ClusterError
+from tfspark.settings import PORT_RANGE
+from tfspark.worker.channel import Channel, Role, connect
+from tfspark.worker.process import MEMORY_REMEDY, Orders, Placement, error_message
+from tfspark.worker.wire import Message
+
+
+def supervise(orders: Orders, pieces: Iterable[tuple[int, Piece]]) -> list[None]:
+    context = BarrierTaskContext.get()
+    rank = context.partitionId()
+    host = context.getTaskInfos()[rank].address.rpartition(":")[0].strip("[]")
+    if sys.platform != "linux":
+        raise ClusterError(f"workers need Linux, but {host} runs {sys.platform}")
+    try:
+        driver = Channel(connect(orders.contact, Role.SUPERVISOR, rank))
+    except OSError as error:
+        raise ClusterError(
+            f"the executor on {host} ({socket.gethostname()}) cannot reach the driver at "
+            f"{orders.contact.host}:{orders.contact.port} ({error.strerror or error}); check "
+            f"spark.driver.host, or open some ports to it and name them in {PORT_RANGE}"
+        ) from None
+    dismissed = threading.Event()
+    with contextlib.closing(driver):
+        driver.keep_alive(orders.contact.heartbeat_seconds)
+        threading.Thread(target=_await_hang_up, args=[driver, dismissed], daemon=True).start()
+        _say(driver, Message("arrived", {"host": host}))
+        settings = {"CUDA_VISIBLE_DEVICES": visible_gpus(context.resources(), os.environ)}
+        disk = _local_disk(rank)
+        try:
+            with (
+                tempfile.TemporaryDirectory(prefix="tfspark-", dir=disk) as folder,
+                contextlib.closing(Child(disk)) as child,
+            ):
+                placement = Placement(rank, host, Path(folder))
+                if not _spool(pieces, placement.spool, dismissed):
+                    _say(driver, Message("stale"))
+                elif not dismissed.is_set():
+                    child.start(orders, placement, settings)
+                    _say(driver, Message("started"))
+                    _watch(child, driver, dismissed, f"worker {rank} on {host}")
+        except ClusterError as error:
+            _say(driver, error_message(ClusterError, str(error)))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            text = (
+                f"the disk under {disk} on {host} is too full for worker {rank}'s records; free "
+                "some space, point spark.local.dir at a larger disk, or use more hosts"
+            )
+            _say(driver, error_message(ClusterError, text))
+        dismissed.wait()
+    return []
+
+
+def visible_gpus(resources: Mapping[str, Any], environment: Mapping[str, str]) -> str:
+    """The task's GPUs for CUDA_VISIBLE_DEVICES, which Spark leaves alone.
+
+    Where the executor is itself confined to some GPUs, Spark's numbers count within those.
+    """
+    given = resources["gpu"].addresses if "gpu" in resources else []
+    confined = [name for name in environment.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
+    if all(name.isdigit() and int(name) < len(confined) for name in given):
+        given = [confined[int(name)] for name in given]
+    return ",".join(given)
+
+
+def _local_disk(rank: int) -> Path:
+    """One of Spark's scratch folders, which it removes when the executor stops."""
+    folders = os.environ.get("SPARK_LOCAL_DIRS", tempfile.gettempdir()).split(",")
+    return Path(folders[rank % len(folders)])
+
+
+def _spool(pieces: Iterable[tuple[int, Piece]], folder: Path, dismissed: threading.Event) -> bool:
+    """False if the records are not those that were counted."""
+    for _, piece in pieces:
+        if piece.block is None:
+            return False
+        if dismissed.is_set():
+            break
+        spool.append(folder, piece.split, piece.slots, piece.block)
+    return True
+
+
+def _watch(child: Child, driver: Channel, dismissed: threading.Event, worker: str) -> None:
+    while not dismissed.is_set():
+        if ending := child.wait(0.1):
+            how, for_memory = ending
+            if for_memory:
+                text = f"{worker} was killed for using too much memory; {MEMORY_REMEDY}"
+                return _say(driver, error_message(ClusterError, text))
+            return _say(driver, Message("exited", {"text": f"{worker} {how}"}))
+
+
+def _await_hang_up(driver: Channel, dismissed: threading.Event) -> None:
+    with contextlib.suppress(OSError):
+        driver.receive()
+    dismissed.set()
+
+
+def _say(driver: Channel, message: Message) -> None:
+    with contextlib.suppress(OSError):
+        driver.send(message)

@@ -1,0 +1,76 @@
+"""Questions about what some tensors depend on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Iterable
+
+import tensorflow.compat.v1 as tf
+
+VARIABLE_OPS = frozenset({"VarHandleOp", "VariableV2", "Variable"})
+PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
+
+_SHAPE_ONLY = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
+_PASSES_HANDLE = frozenset({"Identity", "IdentityN", "Switch", "Enter", "Merge", "Exit"})
+_PASSES_REF = frozenset({"RefSwitch", "RefEnter", "RefIdentity", "RefMerge", "RefExit"})
+_WRITES = re.compile(r"Assign|Scatter|Apply|CountUpTo")
+
+
+def ancestors(
+    roots: Iterable[tf.Tensor | tf.Operation],
+    fed: Collection[tf.Tensor] = (),
+    follow: Callable[[tf.Operation], Iterable[tf.Tensor | tf.Operation]] | None = None,
+) -> set[tf.Operation]:
+    """The ops that must run for ``roots``, with those of the ``fed`` tensors where that stops."""
+    stops = {tensor.op for tensor in fed if len(tensor.op.outputs) == 1}
+    found: set[tf.Operation] = set()
+    waiting = list(roots)
+    while waiting:
+        element = waiting.pop()
+        op = element if isinstance(element, tf.Operation) else element.op
+        if op not in found:
+            found.add(op)
+            if op not in stops:
+                waiting.extend(follow(op) if follow else (*op.inputs, *op.control_inputs))
+    return found
+
+
+def value_ancestors(tensor: tf.Tensor) -> set[tf.Operation]:
+    """The ops whose values, and not merely whose shapes, flow into ``tensor``."""
+    return ancestors([tensor], follow=lambda op: () if op.type in _SHAPE_ONLY else op.inputs)
+
+
+def unfed(ops: Iterable[tf.Operation], fed: Collection[tf.Tensor]) -> list[tf.Operation]:
+    """The placeholders among ``ops`` that have no value."""
+    have = {tensor.op for tensor in fed}
+    missing = (op for op in ops if op.type in PLACEHOLDER_OPS and op not in have)
+    return sorted(missing, key=lambda op: op.name)
+
+
+def is_written(variable: tf.Operation, among: Collection[tf.Operation]) -> bool:
+    """Whether one of the ops ``among`` may change the variable."""
+    is_resource = variable.type == "VarHandleOp"
+    seen, waiting = set(), [variable.outputs[0]]
+    while waiting:
+        tensor = waiting.pop()
+        for op in tensor.consumers():
+            if op not in among or (op, tensor.name) in seen:
+                continue
+            seen.add((op, tensor.name))
+            if op.type in (_PASSES_HANDLE if is_resource else _PASSES_REF):
+                waiting.extend(out for out in op.outputs if out.dtype == tensor.dtype)
+            elif _WRITES.search(op.type):
+                if op.inputs[0] is tensor or (is_resource or "Apply" in op.type):
+                    return True
+            elif is_resource and _function_writes(op, tensor):
+                return True
+    return False
+
+
+def _function_writes(op: tf.Operation, handle: tf.Tensor) -> bool:
+    """Private: control flow and function calls list the resources that they only read."""
+    attributes = op.node_def.attr
+    if not any(value.HasField("func") or value.list.func for value in attributes.values()):
+        return False
+    read_only = attributes["_read_only_resource_inputs"].list.i
+    return any(item is handle and index not in read_only for index, item in enumerate(op.inputs))

@@ -1,0 +1,23 @@
+"""The quickest way to run part of a graph many times."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+Run = Callable[..., list[np.ndarray]]
+
+
+def make_callable(
+    session: tf.Session, feeds: Iterable[str], fetches: Iterable[str], targets: Iterable[str] = ()
+) -> Run:
+    """A function from one array of exactly the right type for each feed, to the fetches.
+
+    Private: the public ``make_callable`` falls back on ``run`` as soon as there is a feed, and
+    for a small model that bookkeeping costs a good part of the step.
+    """
+    options = CallableOptions(feed=feeds, fetch=fetches, target=targets)
+    return session._make_callable_from_options(options)

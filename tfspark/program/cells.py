@@ -1,0 +1,64 @@
+"""One way to read and write both kinds of TensorFlow variable."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import tensorflow.compat.v1 as tf
+
+from tfspark.optim.methods.base import Kernel
+from tfspark.program.spec import Stored
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """A variable of the step graph. ``source`` is its handle or, for the older kind, reference."""
+
+    name: str
+    source: tf.Tensor
+    shape: tuple[int, ...]
+    dtype: tf.DType
+
+    @property
+    def is_resource(self) -> bool:
+        return self.source.dtype == tf.resource
+
+    def sibling(self, name: str, dtype: tf.DType) -> Cell:
+        """A new variable of the same kind and shape, as fused kernels require."""
+        make = tf.raw_ops.VarHandleOp if self.is_resource else tf.raw_ops.VariableV2
+        return Cell(name, make(dtype=dtype, shape=self.shape, shared_name=name), self.shape, dtype)
+
+    def read(self, rows: tf.Tensor | None = None) -> tf.Tensor:
+        if not self.is_resource:
+            return tf.identity(self.source) if rows is None else tf.gather(self.source, rows)
+        if rows is None:
+            return tf.raw_ops.ReadVariableOp(resource=self.source, dtype=self.dtype)
+        return tf.raw_ops.ResourceGather(resource=self.source, indices=rows, dtype=self.dtype)
+
+    def assign(self, value: tf.Tensor, rows: tf.Tensor | None = None) -> tf.Operation:
+        value = tf.cast(value, self.dtype)
+        if not self.is_resource:
+            if rows is None:
+                return tf.raw_ops.Assign(ref=self.source, value=value).op
+            return tf.raw_ops.ScatterUpdate(ref=self.source, indices=rows, updates=value).op
+        if rows is None:
+            return tf.raw_ops.AssignVariableOp(resource=self.source, value=value)
+        return tf.raw_ops.ResourceScatterUpdate(resource=self.source, indices=rows, updates=value)
+
+    def run_kernel(self, kernel: Kernel, state: Mapping[str, Cell]) -> tf.Operation:
+        arguments = {
+            name: tf.convert_to_tensor(value, self.dtype)
+            for name, value in kernel.arguments.items()
+        }
+        arguments |= {name: state[slot].source for name, slot in kernel.slots.items()}
+        op = getattr(tf.raw_ops, f"Resource{kernel.op}" if self.is_resource else kernel.op)
+        return op(var=self.source, **arguments)
+
+    def stored(self, changes: bool, initial: float | None = None) -> Stored:
+        """Add the ops by which a worker loads and saves the value."""
+        feed = tf.placeholder(self.dtype, self.shape)
+        read, assign = self.read().name, self.assign(feed).name
+        return Stored(
+            self.name, self.shape, self.dtype.name, read, feed.name, assign, changes, initial
+        )

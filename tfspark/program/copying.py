@@ -1,0 +1,95 @@
+"""A private copy of the user's graph, to add gradients to.
+
+Differentiating a ``tf.cond``, a ``tf.while_loop`` or a function call rewrites that op. Done in the
+user's graph, this would break every session that has already run it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+from tensorflow.python.framework import meta_graph, ops
+
+_GRADIENT = "_gradient_op_type"
+_CUSTOM = b"CustomGradient-"
+_ORIGINAL = "_tfspark_custom_gradient"
+_BRIDGE = "TFSparkBridgedGradient"
+
+
+class GraphCopy(tf.Graph):
+    """The same ops under the same names, with their inferred shapes but without devices."""
+
+    def __init__(self, original: tf.Graph) -> None:
+        super().__init__()
+        self.original = original
+        graph_def = original.as_graph_def(add_shapes=True)
+        bodies = [function.node_def for function in graph_def.library.function]
+        for node in (node for nodes in (graph_def.node, *bodies) for node in nodes):
+            node.device = ""
+            if _GRADIENT in node.attr and node.attr[_GRADIENT].s.startswith(_CUSTOM):
+                node.attr[_ORIGINAL].s = node.attr[_GRADIENT].s
+                node.attr[_GRADIENT].s = _BRIDGE.encode()
+        _import_with_contexts(graph_def, original, self)
+
+    def twin(self, element: Any) -> Any:
+        """The copy of a tensor or an op of the original."""
+        return self.as_graph_element(element.name)
+
+
+def _import_with_contexts(graph_def: tf.GraphDef, original: tf.Graph, copy: tf.Graph) -> None:
+    """Private: TF 1 control flow needs its contexts for gradients, and they travel in a meta
+    graph. The public ``export_meta_graph`` cannot leave the other collections out."""
+    bundle = tf.MetaGraphDef(graph_def=graph_def)
+    for key in (tf.GraphKeys.COND_CONTEXT, tf.GraphKeys.WHILE_CONTEXT):
+        meta_graph.add_collection_def(bundle, key, graph=original)
+    meta_graph.import_scoped_meta_graph(bundle, graph=copy)
+
+
+@tf.RegisterGradient(_BRIDGE)
+def _bridged_gradient(op: tf.Operation, *incoming: Any) -> Any:
+    """The gradient of a ``tf.custom_gradient``, such as ``tf.nn.swish``, in the copy.
+
+    The user's gradient function closes over tensors of the original. So it is traced there, which
+    adds nothing to that graph, and called here on their twins. Private: nothing public looks up a
+    gradient function, or calls a trace with other captures.
+    """
+    copy = op.graph
+    while not isinstance(copy, GraphCopy):
+        copy = copy.outer_graph
+    original = next(
+        candidate
+        for candidate in _all_ops(copy.original)
+        if candidate.type == op.type
+        and candidate.node_def.attr[_GRADIENT].s == op.get_attr(_ORIGINAL)
+    )
+    given = {n: tf.convert_to_tensor(part) for n, part in enumerate(incoming) if part is not None}
+
+    def gradient(*parts: tf.Tensor) -> Any:
+        known = dict(zip(given, parts, strict=True))
+        function = ops.get_gradient_function(original)
+        return function(original, *map(known.get, range(len(incoming))))
+
+    def twin(tensor: tf.Tensor) -> tf.Tensor:
+        home, there = original.graph, op.graph
+        while tensor.graph is not home:
+            home, there = home.outer_graph, there.outer_graph
+        numbers = [
+            n for n, argument in enumerate(getattr(home, "inputs", ())) if argument is tensor
+        ]
+        return there.inputs[numbers[0]] if numbers else there.get_tensor_by_name(tensor.name)
+
+    with original.graph.as_default():
+        specs = [tf.TensorSpec(part.shape, part.dtype) for part in given.values()]
+        trace = tf.function(gradient, autograph=False).get_concrete_function(*specs)
+    return trace._call_flat(list(given.values()), list(map(twin, trace.captured_inputs)))
+
+
+def _all_ops(graph: tf.Graph) -> Iterator[tf.Operation]:
+    """Private: a ``cond`` or ``while_loop`` op keeps its bodies in attributes ``_*_graph``."""
+    for op in graph.get_operations():
+        yield op
+        for body in vars(op).values():
+            if isinstance(body, tf.Graph) and getattr(body, "outer_graph", None) is graph:
+                yield from _all_ops(body)

@@ -1,0 +1,151 @@
+"""What the user asked to train, checked and put in one form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from tfspark.errors import TrainingError
+from tfspark.program.ancestry import VARIABLE_OPS, ancestors, is_written, unfed
+from tfspark.program.averaging import Averaging, analyse
+from tfspark.source import user_line
+
+_PYTHON_OPS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
+_TABLE_OPS = frozenset(
+    {"HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2"}
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Tensors and ops of the user's graph. Nothing here adds to that graph."""
+
+    loss: tf.Tensor
+    loss_weight: tf.Tensor | None
+    inputs: Sequence[tf.Tensor]  # one placeholder for each input of the dataset
+    constants: Sequence[tuple[tf.Tensor, np.ndarray, np.ndarray]]  # in training, in validation
+    updates: Sequence[tf.Operation]
+    chosen: Sequence[tf.Variable] | None  # what to train, if not every trainable variable
+    gradients: Mapping[str, tf.Tensor | tf.IndexedSlices] | None  # the user's own, by variable
+    means: Mapping[str, tf.Tensor]  # what validation averages, by metric name
+    outputs: Sequence[tf.Tensor]
+    labels: Sequence[tf.Tensor]
+
+    @property
+    def graph(self) -> tf.Graph:
+        return self.loss.graph
+
+    @property
+    def fed(self) -> list[tf.Tensor]:
+        return [*self.inputs, *(tensor for tensor, _, _ in self.constants)]
+
+    @property
+    def training_roots(self) -> list[Any]:
+        weight = [] if self.loss_weight is None else [self.loss_weight]
+        gradients = tf.nest.flatten(self.gradients or [], expand_composites=True)
+        return [self.loss, *weight, *self.updates, *gradients]
+
+    @property
+    def validation_roots(self) -> list[tf.Tensor]:
+        is_weighted = self.loss_weight is not None and any(
+            m is self.loss for m in self.means.values()
+        )
+        weight = [self.loss_weight] if is_weighted else []
+        return [*self.means.values(), *weight, *self.outputs, *self.labels]
+
+    @cached_property
+    def training_ops(self) -> set[tf.Operation]:
+        return ancestors(self.training_roots, self.fed)
+
+    @cached_property
+    def ops(self) -> set[tf.Operation]:
+        return self.training_ops | ancestors(self.validation_roots, self.fed)
+
+    @cached_property
+    def global_step(self) -> tf.Variable | None:
+        return tf.train.get_global_step(self.graph)
+
+    @cached_property
+    def variables(self) -> dict[str, tf.Variable]:
+        """Those that training and validation use, by name, in the order they were made."""
+        known = {variable.op: variable for variable in all_variables(self.graph)}
+        used = {op for op in self.ops if op.type in VARIABLE_OPS}
+        if self.global_step is not None:
+            used.add(self.global_step.op)
+        for op in used:
+            if op not in known:
+                raise TrainingError(
+                    f"the variable {op.name!r} is in no collection, so it cannot be initialised "
+                    f"or sent to the workers; make it without collections=[]{where(op)}"
+                )
+            if not known[op].shape.is_fully_defined():
+                raise TrainingError(
+                    f"the variable {op.name!r} has no fixed shape; give it one{where(op)}"
+                )
+        return {op.name: known[op] for op in self.graph.get_operations() if op in used}
+
+    @cached_property
+    def trainable(self) -> list[str]:
+        listed = self.chosen
+        if listed is None:
+            listed = self.graph.get_collection(tf.GraphKeys.TRAINABLE_VARIABLES)
+        ops = {variable.op for variable in listed if variable.dtype.is_floating}
+        return [name for name, variable in self.variables.items() if variable.op in ops]
+
+    @cached_property
+    def written(self) -> list[str]:
+        """The variables that the graph itself changes, such as batch-norm statistics."""
+        return [name for name, v in self.variables.items() if is_written(v.op, self.training_ops)]
+
+    @cached_property
+    def tables(self) -> list[tf.Operation]:
+        return sorted((op for op in self.ops if op.type in _TABLE_OPS), key=lambda op: op.name)
+
+    def averaging(self, scalar: tf.Tensor) -> Averaging:
+        return analyse(scalar, self.inputs, [self.variables[name].op for name in self.trainable])
+
+    def check_can_travel(self) -> None:
+        """The shape checker says this of the loss; the metrics and updates must pass too."""
+        for op in unfed(self.ops, self.fed):
+            raise TrainingError(
+                f"nothing feeds the placeholder {op.name!r}; take it from dataset.tensors, or pass "
+                f"tensor_with_value={{placeholder: (training value, validation value)}}{where(op)}"
+            )
+        for op in self.ops:
+            if op.type in _PYTHON_OPS:
+                raise TrainingError(
+                    "a py_func cannot travel to the workers; write it with TensorFlow ops, "
+                    f"or do its work in the RDD{where(op)}"
+                )
+
+
+def all_variables(graph: tf.Graph) -> list[tf.Variable]:
+    keys = tf.GraphKeys
+    collections = (keys.GLOBAL_VARIABLES, keys.LOCAL_VARIABLES, keys.TRAINABLE_VARIABLES)
+    listed = (variable for key in collections for variable in graph.get_collection(key))
+    return list({variable.op: variable for variable in listed}.values())
+
+
+def where(op: tf.Operation) -> str:
+    """A further line for an error message, pointing at the user's line that made ``op``."""
+    line = user_line(op.traceback or ())
+    return f"\n  --> {line}" if line else ""
+
+
+def collected_updates(graph: tf.Graph, fed: Sequence[tf.Tensor]) -> list[tf.Operation]:
+    """UPDATE_OPS, less those that need other inputs: a notebook cell run twice leaves such."""
+    updates = as_ops(graph, graph.get_collection(tf.GraphKeys.UPDATE_OPS))
+    strangers = unfed(ancestors(updates, fed), fed)
+    if not strangers:
+        return updates
+    return [op for op in updates if not unfed(ancestors([op], fed), fed)]
+
+
+def as_ops(graph: tf.Graph, elements: Iterable[Any]) -> list[tf.Operation]:
+    found = (graph.as_graph_element(getattr(element, "op", element)) for element in elements)
+    return list(dict.fromkeys(found))

@@ -1,0 +1,94 @@
+"""The names by which a worker drives a step graph. Plain data: nothing here needs TensorFlow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A value that lives in the workers' sessions: a variable, or a state of an optim method."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    read: str
+    feed: str
+    assign: str  # the op that stores what is fed to ``feed``
+    changes: bool
+    initial: float | None = None  # for state that the driver does not have yet
+
+
+@dataclass(frozen=True)
+class Table:
+    """A lookup table, which is filled from the driver's."""
+
+    name: str
+    keys: str
+    values: str
+    fill: str
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """One variable's gradient: where to fetch a worker's, and where to feed the whole batch's.
+
+    A sparse gradient is some rows, and has the tensors for their numbers too.
+    """
+
+    variable: str
+    shape: tuple[int, ...]
+    fetch: str
+    feed: str
+    fetch_ids: str | None = None
+    feed_ids: str | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A scalar, and how its values on parts of a batch combine into its value on the whole.
+
+    By default each part counts by its rows; with ``weight``, by that tensor. With ``divisors``,
+    the scalar is a sum of means over different things, so no one weight is right: those tensors
+    are first summed over the whole batch, and then fed in place of each part's own.
+    """
+
+    value: str
+    weight: str | None = None
+    divisors: Mapping[str, str] | None = None  # tensor -> its type
+
+
+@dataclass(frozen=True)
+class Validation:
+    means: Mapping[str, Mean]  # by metric name
+    outputs: tuple[str, ...]
+    labels: tuple[str, ...]
+    inputs: Mapping[int, str]  # the dataset's input number -> its placeholder
+
+
+@dataclass(frozen=True)
+class Program:
+    """A step is two runs: one for the gradients and, after the all-reduce, one for ``apply``."""
+
+    dtype: str  # of everything that is all-reduced
+    inputs: Mapping[int, str]  # the dataset's input number -> its placeholder
+    constants: tuple[str, ...]  # tensors with one fed value in training, and one in validation
+    loss: Mean
+    gradients: tuple[Gradient, ...]
+    updates: str  # UPDATE_OPS and the user's
+    state_size: int  # the float variables that the graph itself writes, as one vector
+    state_now: str
+    state_after_updates: str
+    state_feed: str
+    state_assign: str
+    coefficients: str  # the optim methods' numbers for one step, as one vector
+    apply: str
+    stored: tuple[Stored, ...]
+    tables: tuple[Table, ...]
+    validation: Validation | None

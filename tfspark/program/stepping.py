@@ -1,0 +1,128 @@
+"""The second half of a step: the ops that take the whole batch's gradients and move the weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from tfspark.optim.methods import OptimMethod
+from tfspark.program.cells import Cell
+from tfspark.program.spec import Gradient, Stored
+
+# Below this many elements, all-reducing a whole table is cheaper than exchanging rows of it.
+_SPARSE_FROM = 1 << 16
+
+
+def assign_methods(
+    optim_method: OptimMethod | Mapping[str, OptimMethod], variables: Sequence[str]
+) -> list[tuple[OptimMethod, list[str]]]:
+    """Each method with the variables that it trains. The longest prefix that fits a name wins."""
+    by_prefix = optim_method if isinstance(optim_method, Mapping) else {"": optim_method}
+    groups: dict[str, list[str]] = {prefix: [] for prefix in by_prefix}
+    left: list[str] = []
+    for name in variables:
+        fitting = [prefix for prefix in by_prefix if f"{name}:0".startswith(prefix)]
+        (groups[max(fitting, key=len)] if fitting else left).append(name)
+    if left:
+        more = f" and {len(left) - 5} more" if len(left) > 5 else ""
+        raise ValueError(
+            f"no prefix in optim_method covers {', '.join(map(repr, left[:5]))}{more}; "
+            "add one, or the prefix '' for all the rest"
+        )
+    return [(by_prefix[prefix], names) for prefix, names in groups.items() if names]
+
+
+@dataclass
+class Stepper:
+    """Collects, variable by variable, what applying the gradients takes."""
+
+    dtype: tf.DType  # of the gradients that are fed
+    gradients: list[Gradient] = field(default_factory=list)
+    state: list[Stored] = field(default_factory=list)
+    initial_state: dict[str, np.ndarray] = field(default_factory=dict)
+    _moves: list[tf.Operation] = field(default_factory=list)
+
+    def add(
+        self,
+        method: OptimMethod,
+        coefficients: Sequence[tf.Tensor],
+        trained: Sequence[tuple[Cell, tf.Tensor | tf.IndexedSlices]],
+        after: tf.Operation,
+    ) -> None:
+        """Train these variables by ``method``, once the op ``after`` has run."""
+        sizes = [math.prod(cell.shape) for cell, _ in trained]
+        initial = method.initial_state()
+        for slot, value in initial.items():
+            if isinstance(value, np.ndarray) and value.size != sum(sizes):
+                raise ValueError(
+                    f"{slot} has {value.size} numbers, but the variables that "
+                    f"{type(method).__name__} trains have {sum(sizes)} elements"
+                )
+        for (cell, local), size, end in zip(trained, sizes, np.cumsum(sizes), strict=True):
+            # Half-precision weights get float32 state and arithmetic: epsilon would vanish.
+            exact = tf.float64 if cell.dtype == tf.float64 else tf.float32
+            state = {}
+            for slot, value in initial.items():
+                name = f"{cell.name}/.optimizer/{type(method).__name__}/{slot}"
+                state[slot] = cell.sibling(name, exact)
+                if isinstance(value, np.ndarray):
+                    own = value[end - size : end].reshape(cell.shape)
+                    self.initial_state[name] = own.astype(exact.name)
+                    self.state.append(state[slot].stored(changes=False))
+                else:
+                    self.state.append(state[slot].stored(changes=True, initial=value))
+            gradient, rows = self._exchange(cell, local)
+            with tf.control_dependencies([after]):
+                numbers = [tf.cast(number, exact) for number in coefficients]
+                self._move(method, cell, state, tf.cast(gradient, exact), rows, numbers)
+
+    def finish(self, *also: tf.Operation) -> tf.Operation:
+        return tf.group(*self._moves, *also)
+
+    def _exchange(
+        self, cell: Cell, local: tf.Tensor | tf.IndexedSlices
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """Record where a worker fetches ``local``; return the placeholders for the total."""
+        if isinstance(local, tf.IndexedSlices):
+            values = tf.cast(local.values, self.dtype)
+            if math.prod(cell.shape) >= _SPARSE_FROM:
+                ids, group = tf.unique(tf.cast(local.indices, tf.int64))
+                fetch = tf.unsorted_segment_sum(values, group, tf.size(ids))
+                feed = tf.placeholder(self.dtype, [None, *cell.shape[1:]])
+                rows = tf.placeholder(tf.int64, [None])
+                names = fetch.name, feed.name, ids.name, rows.name
+                self.gradients.append(Gradient(cell.name, cell.shape, *names))
+                return feed, rows
+            local = tf.unsorted_segment_sum(values, local.indices, cell.shape[0])
+        fetch = tf.identity(tf.cast(local, self.dtype))
+        feed = tf.placeholder(self.dtype, cell.shape)
+        self.gradients.append(Gradient(cell.name, cell.shape, fetch.name, feed.name))
+        return feed, None
+
+    def _move(
+        self,
+        method: OptimMethod,
+        cell: Cell,
+        state: Mapping[str, Cell],
+        gradient: tf.Tensor,
+        rows: tf.Tensor | None,
+        coefficients: Sequence[tf.Tensor],
+    ) -> None:
+        if rows is not None and not method.skips_zero_gradients:
+            gradient, rows = tf.unsorted_segment_sum(gradient, rows, cell.shape[0]), None
+        if rows is None and cell.dtype == gradient.dtype:
+            kernel = method.kernel(gradient, coefficients)
+            if kernel is not None:
+                self._moves.append(cell.run_kernel(kernel, state))
+                return
+        old_state = {slot: stored.read(rows) for slot, stored in state.items()}
+        old_weight = tf.cast(cell.read(rows), gradient.dtype)
+        weight, new_state = method.update(old_weight, gradient, old_state, coefficients)
+        # Reading a reference variable makes no copy, so nothing is written until all is computed.
+        with tf.control_dependencies([weight, *new_state.values()]):
+            self._moves.append(cell.assign(weight, rows))
+            self._moves += [state[slot].assign(value, rows) for slot, value in new_state.items()]

@@ -1,0 +1,119 @@
+"""The files of one checkpoint, in a local folder. ``docs/checkpoints.md`` describes the format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from tfspark.errors import TrainingError
+from tfspark.optim.position import Position
+from tfspark.train.state import TrainingState, Values
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+WEIGHTS = "weights"
+
+
+class Damaged(Exception):
+    """A file is missing, or is not what was written."""
+
+
+def pointer(prefix: str) -> bytes:
+    """The content of the file ``checkpoint``, by which TensorFlow finds a folder's weights."""
+    return f'model_checkpoint_path: "{prefix}"\n'.encode()
+
+
+def write(folder: Path, weights: Values, state: TrainingState) -> bytes:
+    """Write all but the manifest, and return that: storing it is what completes a checkpoint."""
+    for name, values in ((WEIGHTS, weights), ("optimizer", state.optimizer), ("best", state.best)):
+        if values:
+            _write_bundle(folder / name, values)
+    (folder / "checkpoint").write_bytes(pointer(WEIGHTS))
+    content = {
+        "seed": state.seed,
+        "position": state.position.to_json(),
+        "batching": state.batching,
+        "best_step": state.best_step,
+        "files": {path.name: _file_digest(path) for path in sorted(folder.iterdir())},
+    }
+    manifest = {"format_version": FORMAT_VERSION, "sha256": _digest(content), "content": content}
+    return json.dumps(manifest, indent=1).encode()
+
+
+def read(folder: Path) -> tuple[Values, TrainingState]:
+    content = _read_manifest(folder / MANIFEST)
+    for name, digest in content["files"].items():
+        if not (folder / name).is_file():
+            raise Damaged(f"{name} is missing")
+        if _file_digest(folder / name) != digest:
+            raise Damaged(f"{name} does not match its checksum")
+    weights, optimizer, best = (
+        _read_bundle(folder / name) if f"{name}.index" in content["files"] else {}
+        for name in (WEIGHTS, "optimizer", "best")
+    )
+    position = Position.from_json(content["position"])
+    batching = content["batching"] and tuple(content["batching"])
+    return weights, TrainingState(
+        content["seed"], position, optimizer, batching, best, content["best_step"]
+    )
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads(path.read_bytes())
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise TrainingError(
+                f"the checkpoint has format version {manifest['format_version']}, and this "
+                f"tfspark reads up to {FORMAT_VERSION}; upgrade tfspark"
+            )
+        if _digest(manifest["content"]) == manifest["sha256"]:
+            return manifest["content"]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise Damaged(f"{MANIFEST} cannot be read") from None
+    raise Damaged(f"{MANIFEST} does not match its checksum")
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _write_bundle(prefix: Path, values: Values) -> None:
+    with (
+        tf.Graph().as_default(),
+        tf.Session(config=tf.ConfigProto(device_count={"GPU": 0})) as session,
+    ):
+        feed = {tf.placeholder(value.dtype): value for value in values.values()}
+        save = tf.raw_ops.SaveV2(
+            prefix=str(prefix),
+            tensor_names=list(values),
+            shape_and_slices=[""] * len(values),
+            tensors=list(feed),
+        )
+        try:
+            session.run(save, feed)
+        except tf.errors.OpError as error:
+            raise OSError(_reason(error.message)) from None
+
+
+def _reason(message: str) -> str:
+    """TensorFlow ends a line with "path; the system's reason"."""
+    lines = [line for line in message.splitlines() if "; " in line] or message.splitlines()
+    return lines[-1].rpartition("; ")[2].strip()
+
+
+def _read_bundle(prefix: Path) -> Values:
+    reader = tf.train.load_checkpoint(str(prefix))
+    return {
+        name: np.asarray(reader.get_tensor(name), dtype.as_numpy_dtype)
+        for name, dtype in reader.get_variable_to_dtype_map().items()
+    }

@@ -1,0 +1,239 @@
+"""Carries one model through its ``optimize()`` calls: launches, relaunches and what is kept."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import tensorflow.compat.v1 as tf
+
+from tfspark.cluster.launch import Launch, StaleRecords, WorkerError, WorkerLost
+from tfspark.data.dataset import TFDataset
+from tfspark.data.plan import BatchPlan
+from tfspark.data.spool import TRAINING, VALIDATION
+from tfspark.errors import ClusterError, DataError
+from tfspark.log import logger, warn
+from tfspark.optim.clipping import Clipping
+from tfspark.optim.position import Position
+from tfspark.optim.triggers import Trigger, keeper_of_best
+from tfspark.optim.validation import Metrics
+from tfspark.program import user_session
+from tfspark.program.blame import blame
+from tfspark.program.building import Built
+from tfspark.program.model import Model
+from tfspark.settings import Settings
+from tfspark.spark import slots
+from tfspark.train import restoring
+from tfspark.train.checkpoints import CheckpointStore
+from tfspark.train.interrupts import Interrupts
+from tfspark.train.recorder import Recorder
+from tfspark.train.sizing import Sizing, default_workers
+from tfspark.train.state import TrainingState, Values
+from tfspark.worker.assignment import Assignment, Cargo
+from tfspark.worker.wire import Message
+
+_RECOUNTS = 2
+
+
+@dataclass(frozen=True)
+class Resources:
+    num_workers: int | None
+    threads_per_worker: int | None
+    max_retries: int
+    session_config: bytes
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What one ``optimize()`` asks for."""
+
+    end_trigger: Trigger
+    checkpoint_trigger: Trigger
+    log_triggers: Mapping[str, Trigger]
+    clipping: Clipping
+
+
+@dataclass(eq=False)
+class Engine:
+    model: Model
+    built: Built
+    metrics: Metrics
+    dataset: TFDataset
+    sizing: Sizing
+    resources: Resources
+    store: CheckpointStore | None
+    session: tf.Session
+    state: TrainingState
+
+    def train(self, goal: Goal, recorder: Recorder) -> None:
+        """Whatever happens, the session and ``state`` end at the latest snapshot."""
+        self._weights: Values = user_session.read_variables(self.session, self.model)
+        self._trained: Values = {}
+        self._recorder = recorder
+        if self.store is not None:
+            self.store.prepare()
+        with Interrupts() as interrupts:
+            try:
+                self._launch_until_done(goal, interrupts)
+                if not interrupts.received:
+                    self._finish(goal)
+            finally:
+                user_session.write_variables(self.session, self.model, self._trained)
+                self._weights = self._trained = {}
+
+    def load(self, source: CheckpointStore, version: int | None) -> None:
+        weights, state, entry, skipped = source.load(version)
+        stored = self.built.program.stored
+        variables = [each for each in stored if each.name in self.model.variables]
+        slot_values = [
+            each for each in stored if each.changes and each.name not in self.model.variables
+        ]
+        weights = restoring.fitting_weights(variables, weights)
+        state = replace(
+            state,
+            optimizer=restoring.fitting_state(slot_values, state.optimizer),
+            best={name: value for name, value in state.best.items() if name in weights},
+        )
+        user_session.write_variables(self.session, self.model, weights)
+        self.state = state
+        if self.store is not None:
+            self.store.carry_on_from(entry, skipped)
+
+    def _launch_until_done(self, goal: Goal, interrupts: Interrupts) -> None:
+        retries = recounts = 0
+        while not interrupts.received and not goal.end_trigger.fires(self.state.position):
+            try:
+                with interrupts.at_once():
+                    launch = self._prepare(goal, interrupts)
+                return launch.run()
+            except WorkerError as failure:
+                kind, line = type(failure.error), blame(self.model.graph, failure.detail)
+                raise kind(f"{failure.error}{line}") from None
+            except StaleRecords:
+                recounts += 1
+                if recounts > _RECOUNTS:
+                    raise DataError(
+                        "the RDD gives other records each time it is computed, and Spark keeps "
+                        "losing them; seed its sampling, or save it and train from the saved copy"
+                    ) from None
+                warn("Spark computed lost records again and got different ones; counting anew")
+                self.dataset._forget_counts()
+            except WorkerLost as loss:
+                steps, retries = self.state.position.steps, retries + 1
+                if retries > self.resources.max_retries:
+                    raise ClusterError(
+                        f"{loss}\nGave up (max_retries={self.resources.max_retries}); the session "
+                        f"has the weights of step {steps}, and optimize() goes on from there"
+                    ) from None
+                logger.warning(
+                    "%s; relaunching from step %d (retry %d of %d)",
+                    *(loss, steps, retries, self.resources.max_retries),
+                )
+                time.sleep(1)  # for Spark to notice a lost executor, and stop counting its slots
+
+    def _prepare(self, goal: Goal, interrupts: Interrupts) -> Launch:
+        dataset, resources, context = self.dataset, self.resources, self.dataset.rdd.context
+        available = slots.wait(context, resources.num_workers)
+        records = dataset._count(TRAINING)
+        rows = min(records, dataset.batch_size)
+        workers = resources.num_workers or default_workers(available, rows)
+        seed = self.state.seed
+        plans = {
+            TRAINING: BatchPlan(
+                records, dataset.batch_size, workers, seed if dataset.shuffle else None
+            )
+        }
+        if self.metrics:
+            plans[VALIDATION] = BatchPlan(dataset._count(VALIDATION), dataset.batch_size, workers)
+        self._adopt_batching((records, dataset.batch_size, dataset.shuffle))
+        threads = resources.threads_per_worker or Settings.of(context.getConf().getAll()).task_cpus
+        logger.info(
+            "training on %d worker%s with %d thread%s each: %s records in batches of %d",
+            *(
+                workers,
+                "s" * (workers > 1),
+                threads,
+                "s" * (threads > 1),
+                f"{records:,}",
+                dataset.batch_size,
+            ),
+        )
+        position = self.state.position
+        self._recorder.progress.expect(goal.end_trigger.last_step(position, plans[TRAINING].steps))
+        assignment = Assignment(
+            program=self.built.program,
+            specs=tuple(dataset._layout.specs),
+            plans=plans,
+            fill_sizes={
+                split: self.sizing.fill_sizes(split, plan) for split, plan in plans.items()
+            },
+            methods=self.built.methods,
+            clipping=goal.clipping,
+            metrics=self.metrics,
+            position=position,
+            end_trigger=goal.end_trigger,
+            checkpoint_trigger=goal.checkpoint_trigger,
+            saves_checkpoints=self.store is not None,
+            log_triggers=goal.log_triggers,
+            seed=seed,
+            threads=threads,
+            session_config=resources.session_config,
+        )
+        pieces = dataset._deal(plans)
+        return Launch(
+            pieces, assignment, self._cargo(), self._on_report, lambda: interrupts.received
+        )
+
+    def _adopt_batching(self, batching: tuple[int, int, bool]) -> None:
+        position = self.state.position
+        if position.epoch_steps and self.state.batching != batching:
+            warn(
+                "the record count, batch size or shuffling has changed in the middle of epoch "
+                f"{position.epochs + 1}, so that epoch starts again"
+            )
+            position = replace(position, epoch_steps=0, epoch_loss_sum=0.0)
+        self.state = replace(self.state, position=position, batching=batching)
+
+    def _cargo(self) -> Cargo:
+        feeds = {}
+        for table, op in zip(self.built.program.tables, self.model.tables, strict=True):
+            feeds[table.keys], feeds[table.values] = user_session.read_table(self.session, op)
+        return Cargo(
+            graph_def=self.built.graph_def,
+            values={**self._weights, **self.built.initial_state, **self.state.optimizer},
+            feeds=feeds,
+            training_constants={tensor.name: value for tensor, value, _ in self.model.constants},
+            validation_constants={tensor.name: value for tensor, _, value in self.model.constants},
+        )
+
+    def _on_report(self, message: Message) -> None:
+        if message.kind != "snapshot":
+            return self._recorder.record(message)
+        trained = {name: value for name, value in message.arrays.items() if name in self._weights}
+        state = replace(
+            self.state,
+            position=Position.from_json(message.body["position"]),
+            optimizer={
+                name: value for name, value in message.arrays.items() if name not in trained
+            },
+        )
+        if message.body["best"]:
+            state = replace(state, best=trained, best_step=state.position.steps)
+        self.state, self._trained, self._weights = state, trained, {**self._weights, **trained}
+        if message.body["save"] and self.store is not None:
+            self.store.save(self._weights, state)
+
+    def _finish(self, goal: Goal) -> None:
+        state, keeper = self.state, keeper_of_best(goal.end_trigger)
+        if (
+            keeper is not None
+            and state.best
+            and keeper.best_step(state.position) == state.best_step
+        ):
+            counter = self.model.global_step
+            best = {n: v for n, v in state.best.items() if counter is None or n != counter.op.name}
+            self._trained = {**self._trained, **best}
+            logger.info("restored the best weights, those of step %d", state.best_step)
+        position = replace(state.position, call_start=state.position.steps)
+        self.state = replace(state, position=position, best={}, best_step=None)

@@ -1,0 +1,102 @@
+"""Shows training on the driver: one bar on a terminal or in a notebook, else plain lines."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from tqdm import tqdm
+
+from tfspark.train.history import EPOCH_KEYS
+
+_LINE_SECONDS = 30.0  # between plain lines within an epoch
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} steps{postfix}"
+_OPEN_BAR = "{desc} {n} steps{postfix}"
+
+
+class Progress:
+    """Shows nothing."""
+
+    def __init__(self) -> None:
+        self._last_step = math.inf
+        self._first: tuple[int, float] | None = None  # the first step seen, and when
+
+    def expect(self, last_step: float) -> None:
+        self._last_step = last_step
+
+    def update(self, step: int, epoch: Mapping[str, Any]) -> None:
+        """``epoch`` is the unfinished entry of the history."""
+
+    def end_epoch(self, step: int, epoch: Mapping[str, Any]) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def _figures(self, step: int, epoch: Mapping[str, Any]) -> str:
+        parts = [
+            f"loss {epoch['loss']:.4g}",
+            f"{epoch['records'] / epoch['seconds']:,.0f} records/s",
+        ]
+        parts += [f"{name} {value:.4g}" for name, value in epoch.items() if name not in EPOCH_KEYS]
+        self._first = self._first or (step, time.monotonic())
+        first_step, since = self._first
+        if first_step < step < self._last_step < math.inf:
+            left = (time.monotonic() - since) / (step - first_step) * (self._last_step - step)
+            parts.append(f"{tqdm.format_interval(left)} left")
+        return ", ".join(parts)
+
+
+class _Lines(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self._due = time.monotonic() + _LINE_SECONDS
+
+    def update(self, step: int, epoch: Mapping[str, Any]) -> None:
+        figures = self._figures(step, epoch)
+        if time.monotonic() >= self._due:
+            self._print(f"epoch {epoch['epoch']}, step {step}: {figures}")
+
+    def end_epoch(self, step: int, epoch: Mapping[str, Any]) -> None:
+        self._print(f"epoch {epoch['epoch']}: {self._figures(step, epoch)}")
+
+    def _print(self, line: str) -> None:
+        print(line, file=sys.stderr, flush=True)
+        self._due = time.monotonic() + _LINE_SECONDS
+
+
+class _Bar(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self._bar: tqdm | None = None
+        self._metrics: dict[str, Any] = {}
+
+    def update(self, step: int, epoch: Mapping[str, Any]) -> None:
+        title = f"epoch {epoch['epoch']}"
+        figures = self._figures(step, {**self._metrics, **epoch})
+        if self._bar is None:
+            total = int(self._last_step) if self._last_step < math.inf else None
+            layout = _BAR if total else _OPEN_BAR
+            self._bar = tqdm(
+                desc=title, total=total, initial=step, bar_format=layout, dynamic_ncols=True
+            )
+        self._bar.set_description_str(title, refresh=False)
+        self._bar.set_postfix_str(figures, refresh=False)
+        self._bar.update(step - self._bar.n)
+
+    def end_epoch(self, step: int, epoch: Mapping[str, Any]) -> None:
+        self._metrics = {name: value for name, value in epoch.items() if name not in EPOCH_KEYS}
+        self.update(step, epoch)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def for_this_output(enabled: bool) -> Progress:
+    if not enabled:
+        return Progress()
+    return _Bar() if sys.stderr.isatty() or "ipykernel" in sys.modules else _Lines()

@@ -1,0 +1,45 @@
+"""Checks that a checkpoint fits the graph, before anything is changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tfspark.data.spec import shape_text
+from tfspark.errors import TrainingError
+from tfspark.log import warn
+from tfspark.program.spec import Stored
+from tfspark.train.state import Values
+
+
+def fitting_weights(wanted: Sequence[Stored], saved: Values) -> Values:
+    """The saved value of each variable. Values that the graph has no use for are left out."""
+    misfits = [line for stored in wanted if (line := _misfit(stored, saved))]
+    if misfits:
+        raise TrainingError(
+            "the checkpoint does not fit the graph, so nothing was loaded; build the graph as it "
+            "was when saved\n  " + "\n  ".join(misfits)
+        )
+    return {stored.name: saved[stored.name] for stored in wanted}
+
+
+def fitting_state(wanted: Sequence[Stored], saved: Values) -> Values:
+    """The saved optimizer state that still applies."""
+    state = {stored.name: saved[stored.name] for stored in wanted if not _misfit(stored, saved)}
+    if len(state) < len(wanted):
+        warn(
+            "the checkpoint was made with another optim method, or with other variables trained; "
+            "the weights and counters are loaded, and the missing optimizer state starts afresh"
+        )
+    return state
+
+
+def _misfit(stored: Stored, saved: Values) -> str | None:
+    here = f"{stored.name}: {shape_text(stored.shape)} in the graph"
+    if stored.name not in saved:
+        return f"{here}, but not in the checkpoint"
+    value = saved[stored.name]
+    if value.shape != stored.shape:
+        return f"{here}, {shape_text(value.shape)} in the checkpoint"
+    if value.dtype.name != stored.dtype:
+        return f"{stored.name}: {stored.dtype} in the graph, {value.dtype} in the checkpoint"
+    return None

@@ -1,0 +1,63 @@
+"""How many workers to use, and which batch sizes the graph will meet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from tfspark import lint
+from tfspark.data.filling import choose_sizes
+from tfspark.data.plan import BatchPlan
+from tfspark.data.spool import TRAINING
+from tfspark.program.model import Model
+
+_LEAST_ROWS = 8  # for each worker in a step; with fewer, the all-reduce costs more than it saves
+
+
+def default_workers(slots: int, batch_rows: int) -> int:
+    return max(1, min(slots, batch_rows // _LEAST_ROWS))
+
+
+class Sizing:
+    """Asks the shape checker which row counts the graph accepts, once for each."""
+
+    def __init__(self, model: Model, batch_size: int, workers: int | None, slots: int) -> None:
+        self._model = model
+        self._accepts = cache(self._check)
+        fixed = {tensor.shape[0] for tensor in model.inputs if tensor.shape.rank} - {None}
+        self._fixed = min(fixed, default=None)
+        plan = BatchPlan(batch_size, batch_size, workers or default_workers(slots, batch_size))
+        #: The rows of one run of the graph on a full batch.
+        self.full_sizes = sorted(fixed or plan.row_counts())
+        # A graph written for TFPark may have its size built in: the batch over all cores.
+        per_slot, rest = divmod(batch_size, slots)
+        if not (workers or fixed or rest or [per_slot] == self.full_sizes):
+            fits = all(self._accepts(TRAINING, rows) for rows in self.full_sizes)
+            if not fits and self._accepts(TRAINING, per_slot):
+                self.full_sizes = [per_slot]
+
+    def preflight(self, ignore: Sequence[str]) -> None:
+        lint.preflight(
+            self._model.loss, **self._feeds(TRAINING), batch_sizes=self.full_sizes, ignore=ignore
+        )
+
+    def fill_sizes(self, split: str, plan: BatchPlan) -> dict[int, int]:
+        return choose_sizes(plan.row_counts(), self.full_sizes, lambda n: self._accepts(split, n))
+
+    def _check(self, split: str, rows: int) -> bool:
+        model = self._model
+        if self._fixed is not None:
+            return rows == self._fixed
+        if split == TRAINING:
+            return lint.runs_at(model.training_roots, rows, **self._feeds(split))
+        if rows == 1 and any(t.shape.rank is None for t in (*model.outputs, *model.labels)):
+            return False  # a bare squeeze would take the batch axis, by which rows are counted
+        return lint.runs_at(model.validation_roots, rows, **self._feeds(split))
+
+    def _feeds(self, split: str) -> dict[str, Any]:
+        values = {
+            tensor: own if split == TRAINING else other
+            for tensor, own, other in self._model.constants
+        }
+        return {"inputs": self._model.inputs, "constants": values}

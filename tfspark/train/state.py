@@ -1,0 +1,24 @@
+"""Everything besides the weights that one ``optimize()`` hands to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tfspark.optim.position import Position
+
+Values = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    seed: int
+    position: Position = field(default_factory=Position)
+    optimizer: Values = field(default_factory=dict)
+    # The record count, batch size and shuffling that ``position.epoch_steps`` refers to.
+    batching: tuple[int, int, bool] | None = None
+    # The weights that EarlyStopping may want back, and the step after which they were taken.
+    best: Values = field(default_factory=dict)
+    best_step: int | None = None

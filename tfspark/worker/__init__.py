@@ -1,0 +1,1 @@
+"""The process that trains: the step loop and the all-reduce. It runs without Spark."""

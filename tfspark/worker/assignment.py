@@ -1,0 +1,70 @@
+"""What the driver tells every worker to do, and what travels beside it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tfspark.data.plan import BatchPlan
+from tfspark.data.spec import InputSpec
+from tfspark.optim.clipping import Clipping
+from tfspark.optim.position import Position
+from tfspark.optim.triggers import Trigger
+from tfspark.optim.validation import Metrics
+from tfspark.program.spec import Program
+from tfspark.worker.wire import Message
+
+if TYPE_CHECKING:
+    from tfspark.optim.methods import OptimMethod
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Small, and sent with the Spark task. The graph and weights follow as a ``Cargo``."""
+
+    program: Program
+    specs: tuple[InputSpec, ...]
+    plans: Mapping[str, BatchPlan]  # by split
+    fill_sizes: Mapping[str, Mapping[int, int]]  # by split; see ``data.filling``
+    methods: tuple[OptimMethod, ...]
+    clipping: Clipping
+    metrics: Metrics
+    position: Position
+    end_trigger: Trigger
+    checkpoint_trigger: Trigger
+    saves_checkpoints: bool
+    log_triggers: Mapping[str, Trigger]  # by the training summary's tag
+    seed: int
+    threads: int
+    session_config: bytes
+
+
+@dataclass(frozen=True)
+class Cargo:
+    """The large things: they go to worker 0 over the control channel, and on from there by MPI."""
+
+    graph_def: bytes
+    values: Mapping[str, np.ndarray]  # of ``program.stored``, by name
+    feeds: Mapping[str, np.ndarray]  # the tables' keys and values, by tensor name
+    training_constants: Mapping[str, np.ndarray]
+    validation_constants: Mapping[str, np.ndarray]
+
+    def to_message(self) -> Message:
+        arrays = {"graph_def": np.frombuffer(self.graph_def, np.uint8)}
+        for part in _PARTS:
+            arrays |= {f"{part} {name}": value for name, value in getattr(self, part).items()}
+        return Message("cargo", arrays=arrays)
+
+    @classmethod
+    def from_message(cls, message: Message) -> Cargo:
+        parts: dict[str, dict[str, np.ndarray]] = {part: {} for part in _PARTS}
+        for key, value in message.arrays.items():
+            part, _, name = key.partition(" ")
+            parts.get(part, {})[name] = value
+        return cls(message.arrays["graph_def"].tobytes(), **parts)
+
+
+_PARTS = ("values", "feeds", "training_constants", "validation_constants")

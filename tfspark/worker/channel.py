@@ -1,0 +1,134 @@
+"""A connection of the control channel, and the handshake that opens it.
+
+Each end proves that it holds the launch's secret, which itself never crosses the connection.
+Until then only a fixed number of bytes is read.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hmac
+import secrets
+import socket
+import struct
+import threading
+import time
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+
+from tfspark.worker import wire
+
+_NONCE = 32
+_CLAIM = struct.Struct(f"!BI{_NONCE}s")  # role, rank, the caller's nonce
+_PROOF = 32
+HANDSHAKE_SECONDS = 20.0
+
+
+class Role(IntEnum):
+    SUPERVISOR = 1  # the Spark task
+    WORKER = 2  # its child, which trains
+    PMI = 3  # MPI's start-up look-ups, in MPI's own protocol
+
+
+@dataclass(frozen=True)
+class Contact:
+    """How to reach the driver for one launch."""
+
+    host: str
+    port: int
+    secret: bytes = field(repr=False)
+    timeout: float  # after so many silent seconds, either end gives the other up
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        return min(self.timeout / 5, 5.0)
+
+
+def connect(contact: Contact, role: Role, rank: int) -> socket.socket:
+    connection = socket.create_connection((contact.host, contact.port), HANDSHAKE_SECONDS)
+    try:
+        challenge = _receive(connection, _NONCE)
+        claim = _CLAIM.pack(role, rank, secrets.token_bytes(_NONCE))
+        connection.sendall(claim + _proof(contact.secret, b"caller", challenge, claim))
+        expected = _proof(contact.secret, b"driver", challenge, claim)
+        if not hmac.compare_digest(_receive(connection, _PROOF), expected):
+            raise wire.ProtocolError("something other than the driver answered")
+    except BaseException:
+        connection.close()
+        raise
+    connection.settimeout(None)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Heartbeats that go unacknowledged end the connection, so a cut-off worker ends too.
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(contact.timeout * 1000))
+    return connection
+
+
+def admit(connection: socket.socket, secret: bytes) -> tuple[Role, int]:
+    """The driver's half of the handshake. Raises OSError for a stranger."""
+    connection.settimeout(HANDSHAKE_SECONDS)
+    challenge = secrets.token_bytes(_NONCE)
+    connection.sendall(challenge)
+    claim, proof = _receive(connection, _CLAIM.size), _receive(connection, _PROOF)
+    if not hmac.compare_digest(proof, _proof(secret, b"caller", challenge, claim)):
+        raise wire.ProtocolError("a caller without the secret")
+    connection.sendall(_proof(secret, b"driver", challenge, claim))
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    role, rank, _ = _CLAIM.unpack(claim)
+    return Role(role), rank
+
+
+class Channel:
+    """Messages over a connection. Any thread may send; one at a time may receive."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._sending = threading.Lock()
+
+    def send(self, message: wire.Message) -> None:
+        with self._sending:
+            wire.write(message, lambda chunk: self._connection.sendall(chunk.data))
+
+    def receive(self) -> wire.Message:
+        return wire.read(lambda chunk: _receive_into(self._connection, chunk))
+
+    def keep_alive(self, seconds: float) -> None:
+        """Send heartbeats from a thread of their own, so that a long step is not a dead worker."""
+
+        def beat() -> None:
+            with contextlib.suppress(OSError):
+                while True:
+                    self.send(wire.Message("heartbeat"))
+                    time.sleep(seconds)
+
+        threading.Thread(target=beat, daemon=True).start()
+
+    def close(self) -> None:
+        hang_up(self._connection)
+
+
+def hang_up(connection: socket.socket) -> None:
+    """Close, and wake any thread that is waiting on the connection."""
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+    connection.close()
+
+
+def _proof(secret: bytes, *parts: bytes) -> bytes:
+    return hmac.digest(secret, b"".join(parts), "sha256")
+
+
+def _receive(connection: socket.socket, size: int) -> bytes:
+    buffer = np.empty(size, np.uint8)
+    _receive_into(connection, buffer)
+    return buffer.tobytes()
+
+
+def _receive_into(connection: socket.socket, buffer: np.ndarray) -> None:
+    rest = buffer.data
+    while len(rest):
+        count = connection.recv_into(rest)
+        if not count:
+            raise ConnectionError("the connection was closed")
+        rest = rest[count:]

@@ -1,0 +1,123 @@
+"""Adds up the workers' gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfspark.optim.clipping import Clipping
+from tfspark.program.spec import Program
+from tfspark.worker.group import Group
+
+# TensorFlow uses a fed array in place if it is aligned to this, and copies it otherwise.
+_ALIGNMENT = 64
+
+LOSS, WEIGHT, STOP = range(3)
+
+
+class Exchange:
+    """One flat buffer holds all that a step all-reduces; sparse gradients travel as rows.
+
+    The buffer is the dense gradients, then ``header`` (LOSS, WEIGHT, STOP), then
+    ``state_change``.
+    """
+
+    def __init__(self, program: Program, group: Group) -> None:
+        self._group = group
+        dense = [gradient for gradient in program.gradients if gradient.fetch_ids is None]
+        self._sparse = [gradient for gradient in program.gradients if gradient.fetch_ids]
+        self.fetches = [gradient.fetch for gradient in dense]
+        self.feeds = [gradient.feed for gradient in dense]
+        for gradient in self._sparse:
+            assert gradient.fetch_ids and gradient.feed_ids
+            self.fetches += [gradient.fetch_ids, gradient.fetch]
+            self.feeds += [gradient.feed_ids, gradient.feed]
+
+        dtype = np.dtype(program.dtype)
+        unit = _ALIGNMENT // dtype.itemsize
+        starts = np.cumsum([0, *(-(-gradient.size // unit) * unit for gradient in dense)])
+        end = int(starts[-1])
+        self._buffer = _aligned_zeros(end + 3 + program.state_size, dtype)
+        self._flat, self._tail = self._buffer[:end], self._buffer[end:]
+        self.header, self.state_change = self._tail[:3], self._tail[3:]
+        self._dense = [
+            self._flat[start : start + gradient.size].reshape(gradient.shape)
+            for gradient, start in zip(dense, starts, strict=False)
+        ]
+        self._is_empty = True
+        self._parts: list[list[tuple[np.ndarray, np.ndarray]]] = []
+        self._rows: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def begin(self) -> None:
+        self._is_empty = True
+        self.header[:] = 0
+        self._parts = [[] for _ in self._sparse]
+
+    def add(self, fetched: Sequence[np.ndarray], weight: float) -> None:
+        """Add one run's ``fetches``, times ``weight``."""
+        scale = self._buffer.dtype.type(weight)
+        for total, gradient in zip(self._dense, fetched, strict=False):
+            if self._is_empty:
+                np.multiply(gradient, scale, out=total)
+            else:
+                total += gradient * scale
+        self._is_empty = False
+        rest = fetched[len(self._dense) :]
+        for parts, ids, rows in zip(self._parts, rest[::2], rest[1::2], strict=True):
+            parts.append((ids, rows * scale))
+
+    def all_reduce(self) -> None:
+        if self._is_empty:
+            self._flat[:] = 0
+        self._group.add_up(self._buffer)
+        self._rows = []
+        for gradient, parts in zip(self._sparse, self._parts, strict=True):
+            none = np.empty(0, np.int64), np.empty((0, *gradient.shape[1:]), self._buffer.dtype)
+            ids, rows = (
+                self._group.gather(np.concatenate(own)) for own in zip(none, *parts, strict=True)
+            )
+            self._rows.append(_sum_by_id(ids, rows))
+
+    def scale(self, factor: float) -> None:
+        for gradient in self._gradients():
+            gradient *= factor
+
+    def is_finite(self) -> bool:
+        with np.errstate(all="ignore"):
+            # A dot product is the quickest pass. It can overflow, so only its "yes" is final.
+            return all(
+                np.isfinite(np.vdot(gradient, gradient)) or np.isfinite(gradient).all()
+                for gradient in self._gradients()
+            )
+
+    def clip(self, clipping: Clipping) -> None:
+        if clipping.keeps_zeros:
+            clipping.apply(self._gradients())
+            return
+        for index, (gradient, (ids, rows)) in enumerate(zip(self._sparse, self._rows, strict=True)):
+            whole = np.zeros(gradient.shape, rows.dtype)
+            whole[ids] = rows
+            self._rows[index] = np.arange(len(whole)), whole
+        clipping.apply([*self._dense, *self._gradients()[1:]])  # not the padding between them
+
+    def totals(self) -> list[np.ndarray]:
+        """The whole batch's gradients, for ``feeds``."""
+        return self._dense + [array for pair in self._rows for array in pair]
+
+    def _gradients(self) -> list[np.ndarray]:
+        return [self._flat, *(rows for _, rows in self._rows)]
+
+
+def _aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
+    spare = np.zeros(size + _ALIGNMENT // dtype.itemsize, dtype)
+    start = -spare.ctypes.data % _ALIGNMENT // dtype.itemsize
+    return spare[start : start + size]
+
+
+def _sum_by_id(ids: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    order = np.argsort(ids, kind="stable")
+    distinct, starts = np.unique(ids[order], return_index=True)
+    if len(distinct) == len(ids):
+        return ids, rows
+    return distinct, np.add.reduceat(rows[order], starts)

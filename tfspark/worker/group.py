@@ -1,0 +1,122 @@
+"""The workers together: all-reduce, all-gather and broadcast. MPICH does the work."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import socket
+import time
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfspark.errors import ClusterError
+from tfspark.worker import wire
+
+
+class PeerLost(Exception):
+    """MPI failed, which it does when another worker has gone."""
+
+
+class Group:
+    """A group of one, which needs no MPI."""
+
+    rank = 0
+    size = 1
+    waiting_since: float | None = None  # when the collective that is under way began
+
+    def add_up(self, buffer: np.ndarray) -> None:
+        """Replace ``buffer``, on every worker, by the sum of all workers' buffers."""
+
+    def gather(self, array: np.ndarray) -> np.ndarray:
+        """All workers' arrays, joined along the first axis in the order of their ranks."""
+        return array
+
+    def broadcast(self, message: wire.Message | None) -> wire.Message:
+        """Worker 0's message."""
+        assert message is not None
+        return message
+
+
+class MpiGroup(Group):
+    def __init__(self, rank: int, size: int, pmi: socket.socket) -> None:
+        """Join the others. ``pmi`` is connected to whatever answers MPI's start-up look-ups."""
+        self.rank, self.size = rank, size
+        os.environ.update(PMI_FD=str(pmi.detach()), PMI_RANK=str(rank), PMI_SIZE=str(size))
+        self._mpi = _start_mpi()
+        self._world = self._mpi.COMM_WORLD
+        if self._world.size != size:
+            vendor = self._mpi.get_vendor()[0]
+            raise ClusterError(
+                f"MPI ({vendor}) joined {self._world.size} of {size} workers; tfspark needs "
+                "MPICH: `pip install mpich` on the executors, and unset MPI4PY_LIBMPI"
+            )
+        self._collective(self._world.Barrier)
+        unlink_shared_memory()
+
+    def add_up(self, buffer: np.ndarray) -> None:
+        self._collective(self._world.Allreduce, self._mpi.IN_PLACE, buffer)
+
+    def gather(self, array: np.ndarray) -> np.ndarray:
+        lengths = np.empty(self.size, np.int64)
+        self._collective(self._world.Allgather, np.array([len(array)], np.int64), lengths)
+        joined = np.empty((lengths.sum(), *array.shape[1:]), array.dtype)
+        counts = lengths * int(np.prod(array.shape[1:]))
+        self._collective(self._world.Allgatherv, np.ascontiguousarray(array), [joined, counts])
+        return joined
+
+    def broadcast(self, message: wire.Message | None) -> wire.Message:
+        def share(chunk: np.ndarray) -> None:
+            self._collective(self._world.Bcast, chunk)
+
+        if message is None:
+            return wire.read(share)
+        wire.write(message, share)
+        return message
+
+    def _collective(self, call: Callable[..., Any], *arguments: Any) -> None:
+        self.waiting_since = time.monotonic()
+        try:
+            call(*arguments)
+        except self._mpi.Exception as error:
+            raise PeerLost(str(error).strip().splitlines()[-1]) from None
+        finally:
+            self.waiting_since = None
+
+
+def unlink_shared_memory(pid: int | str = "self") -> None:
+    """Remove the names of MPICH's shared files, which a killed run would leave behind.
+
+    The memory stays usable for those who have mapped it.
+    """
+    with contextlib.suppress(OSError):
+        maps = Path(f"/proc/{pid}/maps").read_text()
+        for path in set(re.findall(r"/dev/shm/mpich_\S+$", maps, re.M)):
+            Path(path).unlink(missing_ok=True)
+
+
+def _start_mpi() -> Any:
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        # mpi4py does not find the wheel's library where packages come by PYTHONPATH.
+        files = metadata.files("mpich") or []
+        found = (
+            Path(file.locate()) for file in files if re.fullmatch(r"libmpi\.so\.\d+", file.name)
+        )
+        library = next((path for path in found if path.exists()), None)
+        if library is not None:
+            os.environ.setdefault("MPI4PY_LIBMPI", str(library))
+    try:
+        import mpi4py
+
+        mpi4py.rc(thread_level="funneled", finalize=False)
+        from mpi4py import MPI
+    except (ImportError, RuntimeError, OSError) as error:
+        raise ClusterError(
+            f"MPICH cannot be loaded ({str(error).splitlines()[0]}); "
+            "`pip install mpi4py mpich` in the executors' Python"
+        ) from None
+    return MPI

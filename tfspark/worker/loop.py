@@ -1,0 +1,113 @@
+"""The step loop. Every worker runs it alike, and worker 0 reports."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from tfspark.data.spool import TRAINING, VALIDATION, Shard
+from tfspark.errors import TrainingError
+from tfspark.optim.position import Position, Review
+from tfspark.worker.assignment import Assignment, Cargo
+from tfspark.worker.feeding import Feeder
+from tfspark.worker.group import Group
+from tfspark.worker.replica import Replica
+from tfspark.worker.reporting import Driver, NotFinite, Reporter
+from tfspark.worker.step import Diverged, Step
+from tfspark.worker.validator import Validator
+
+
+class Loop:
+    def __init__(
+        self,
+        assignment: Assignment,
+        cargo: Cargo,
+        shards: Mapping[str, Shard],
+        group: Group,
+        driver: Driver,
+    ) -> None:
+        self._assignment, self._driver, self._shard = assignment, driver, shards[TRAINING]
+        self._position = assignment.position
+        self._is_validating = False
+        program, fill = assignment.program, assignment.fill_sizes
+        replica = Replica(assignment, cargo, group.rank)
+        feeder = Feeder(self._shard, program.inputs, replica.training_constants, fill[TRAINING])
+        self._step = Step(assignment, replica, feeder, group)
+        self._validator = None
+        if VALIDATION in shards and program.validation is not None:
+            inputs, constants = program.validation.inputs, replica.validation_constants
+            feeder = Feeder(shards[VALIDATION], inputs, constants, fill[VALIDATION])
+            self._validator = Validator(assignment, replica, feeder, group)
+        self._reporter = Reporter(assignment, replica, driver) if group.rank == 0 else None
+
+    @property
+    def doing(self) -> str:
+        """Where the loop is, for an error message."""
+        steps = self._position.steps
+        return f"validation after step {steps}" if self._is_validating else f"step {steps + 1}"
+
+    def run(self) -> None:
+        try:
+            batches, stop = self._batches(), False
+            while not stop and not self._assignment.end_trigger.fires(self._position):
+                stop = self._train(next(batches))
+            if self._reporter:
+                self._reporter.snapshot(self._position)
+        except (Diverged, NotFinite) as problem:
+            if self._reporter is None:
+                return  # worker 0 has found the same, and says so once it has sent the weights
+            step = self._position.steps + isinstance(problem, Diverged)
+            with contextlib.suppress(NotFinite):
+                self._reporter.snapshot(self._position)
+            raise TrainingError(
+                f"{problem} at step {step}; lower the learning rate, clip the gradients, or look "
+                "for NaN in the records. The session has the last finite weights"
+            ) from None
+
+    def _batches(self) -> Iterator[np.ndarray]:
+        while True:
+            yield from self._shard.epoch(self._position.epochs, self._position.epoch_steps)
+
+    def _train(self, rows: np.ndarray) -> bool:
+        """Take one step, and do what is due after it. True if the driver has asked to stop."""
+        before, plan = self._position, self._shard.plan
+        records = plan.batch_rows(before.epoch_steps)
+        outcome = self._step.take(rows, records, before, self._driver.wants_stop)
+        loss_sum = before.epoch_loss_sum + outcome.loss * records
+        ends_epoch = before.epoch_steps + 1 == plan.steps
+        self._position = position = Position(
+            steps=before.steps + 1,
+            epochs=before.epochs + ends_epoch,
+            epoch_steps=0 if ends_epoch else before.epoch_steps + 1,
+            epoch_loss_sum=0.0 if ends_epoch else loss_sum,
+            batch_loss=outcome.loss,
+            call_start=before.call_start,
+            reviews=before.reviews,
+        )
+        if self._reporter:
+            self._reporter.step(position, before.epochs, records, outcome.rate, outcome.seconds)
+
+        checkpoint_due = self._assignment.checkpoint_trigger.fires(position)
+        metrics = self._validate() if checkpoint_due else {}
+        if metrics or ends_epoch:
+            epoch_loss = loss_sum / plan.records if ends_epoch else None
+            review = Review(position.steps, outcome.loss, epoch_loss, tuple(metrics.items()))
+            self._position = position = replace(position, reviews=(*position.reviews, review))
+            if self._reporter:
+                self._reporter.review(review)
+        if self._reporter:
+            self._reporter.after_step(position, checkpoint_due)
+        return outcome.stop
+
+    def _validate(self) -> dict[str, float]:
+        if self._validator is None:
+            return {}
+        if self._reporter:
+            self._reporter.flush()
+        self._is_validating = True
+        metrics = self._validator.validate()
+        self._is_validating = False
+        return metrics

@@ -1,0 +1,39 @@
+"""Runs a graph on part of a batch, so that a mean over the whole batch comes out exactly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from tfspark.worker.feeding import Feed, Feeder
+from tfspark.worker.group import Group
+from tfspark.worker.replica import Replica
+
+
+class Divisors:
+    """The counts of masked means that must be known for the whole batch before it is run.
+
+    Feeding each part its proportional share of the whole count makes every term, masked or not,
+    a quantity that is averaged by rows.
+    """
+
+    def __init__(self, replica: Replica, feeder: Feeder, types: Mapping[str, str]) -> None:
+        self.names = list(types)
+        self._types = list(types.values())
+        self._count = replica.callable(feeder.names, self.names) if types else None
+        self._per_row = np.zeros(len(types))
+
+    def measure(self, feeds: Iterable[Feed], rows: int, group: Group) -> None:
+        """Count over this worker's ``feeds`` and the others', which have ``rows`` in all."""
+        if self._count is None:
+            return
+        totals = np.zeros(len(self.names))
+        for feed in feeds:
+            totals += np.array(self._count(*feed.arrays), np.float64) * (feed.real / feed.size)
+        group.add_up(totals)
+        self._per_row = totals / rows
+
+    def shares(self, feed: Feed) -> list[np.ndarray]:
+        pairs = zip(self._per_row, self._types, strict=True)
+        return [np.array(count * feed.size, dtype) for count, dtype in pairs]

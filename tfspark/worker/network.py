@@ -1,0 +1,116 @@
+"""Which interface a worker uses, and whether it can reach the others."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import socket
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from tfspark.errors import ClusterError
+from tfspark.settings import INTERFACE, PORT_RANGE, Ports
+
+_PROBE_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    interface: str
+    address: str
+
+
+class Unreachable(ClusterError):
+    """Two workers' hosts cannot talk to each other."""
+
+
+def choose_endpoint(spark_host: str, towards_driver: str, interface: str | None) -> Endpoint:
+    """The named interface, else the one that Spark knows the executor by.
+
+    Where that is not this host's (behind NAT) or is only loopback, take the one facing the driver.
+    """
+    known = [
+        Endpoint(name, entry.address)
+        for name, entries in psutil.net_if_addrs().items()
+        for family in (socket.AF_INET, socket.AF_INET6)
+        for entry in entries
+        if entry.family == family
+    ]
+    if interface is not None:
+        for endpoint in known:
+            if endpoint.interface == interface:
+                return endpoint
+        names = ", ".join(sorted({endpoint.interface for endpoint in known}))
+        raise ClusterError(f"{INTERFACE} is {interface!r}, but {spark_host} has only {names}")
+    addresses = []
+    with contextlib.suppress(OSError):
+        addresses = [info[4][0] for info in socket.getaddrinfo(spark_host, None)]
+    for address in (*addresses, towards_driver):
+        for endpoint in known:
+            if endpoint.address == address and endpoint.interface != "lo":
+                return endpoint
+    return Endpoint("lo", "127.0.0.1")
+
+
+def host_identity(endpoint: Endpoint) -> str:
+    """Equal only for workers that can share memory, which two containers on one machine cannot."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    spaces = [os.stat(f"/proc/self/ns/{kind}").st_ino for kind in ("net", "ipc", "pid")]
+    return repr((endpoint.address, boot, spaces, os.stat("/dev/shm").st_dev))
+
+
+def configure_mpi(endpoint: Endpoint, ports: Ports, is_one_host: bool) -> None:
+    """Set up UCX, which carries MPICH's traffic and by default listens on every interface."""
+    if is_one_host:
+        os.environ.setdefault("UCX_TLS", "self,sm")
+    os.environ.setdefault("UCX_NET_DEVICES", endpoint.interface)
+    if ports is not None:
+        os.environ["UCX_TCP_PORT_RANGE"] = "-".join(map(str, ports))
+
+
+def listen(address: str, ports: Ports) -> socket.socket:
+    family = socket.getaddrinfo(address, None, type=socket.SOCK_STREAM)[0][0]
+    for port in [0] if ports is None else range(ports[0], ports[1] + 1):
+        try:
+            return socket.create_server((address, port), family=family, backlog=1024)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise ClusterError(f"cannot listen on {address}: {error.strerror}") from None
+    raise ClusterError(f"every port of {PORT_RANGE} is in use on {address}; widen the range")
+
+
+def answer_probes(endpoint: Endpoint, ports: Ports) -> int:
+    """Accept and drop connections from now on, on the port that is returned."""
+    listener = listen(endpoint.address, ports)
+
+    def answer() -> None:
+        while True:
+            with contextlib.suppress(OSError):
+                listener.accept()[0].close()
+
+    threading.Thread(target=answer, daemon=True).start()
+    return listener.getsockname()[1]
+
+
+def probe(rank: int, endpoint: Endpoint, peers: Sequence[tuple[int, str, int]]) -> None:
+    """Connect to each ``(rank, address, port)``. MPI waits for ever for one that is cut off."""
+
+    def attempt(peer: tuple[int, str, int]) -> None:
+        other, address, port = peer
+        try:
+            socket.create_connection((address, port), _PROBE_SECONDS, (endpoint.address, 0)).close()
+        except OSError as error:
+            raise Unreachable(
+                f"worker {rank} at {endpoint.address} ({endpoint.interface}) cannot reach worker "
+                f"{other} at {address}:{port} ({error.strerror or error}); check the network and "
+                f"firewall between them, or set {INTERFACE} and {PORT_RANGE}"
+            ) from None
+
+    with ThreadPoolExecutor(max(1, len(peers))) as pool:
+        list(pool.map(attempt, peers))

@@ -1,0 +1,136 @@
+"""What worker 0 tells the driver: steps, validation results, histograms and snapshots."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from tfspark.optim.position import Position, Review
+from tfspark.optim.triggers import keeper_of_best
+from tfspark.worker.assignment import Assignment
+from tfspark.worker.wire import Message
+
+STEP_TAGS = ("Loss", "Throughput", "LearningRate")
+PARAMETERS = "Parameters"
+
+_REPORT_SECONDS = 0.2
+_HISTOGRAM_BINS = 30
+# A snapshot for recovery is taken once this many times its cost has been spent on training.
+_SNAPSHOT_SPACING = 100
+_LEAST_SNAPSHOT_SECONDS = 2.0
+_FIRST_GUESS_BYTES_PER_SECOND = 500e6
+
+
+class StepReport(NamedTuple):
+    """One row of a ``steps`` message."""
+
+    step: float  # counted from 1
+    epoch: float  # counted from 1
+    loss: float
+    records: float
+    rate: float
+    logged: float  # one bit for each of STEP_TAGS
+    wall_time: float
+    input: float  # this and the rest are seconds
+    compute: float
+    all_reduce: float
+    update: float
+
+    @property
+    def seconds(self) -> float:
+        return self.input + self.compute + self.all_reduce + self.update
+
+
+class Driver(Protocol):
+    """The driver, as a worker sees it."""
+
+    wants_stop: bool
+
+    def send(self, message: Message) -> None: ...
+
+    def send_snapshot(self, message: Message) -> None:
+        """Send, after waiting until the driver has dealt with the previous snapshot."""
+
+
+class Values(Protocol):
+    def changing_values(self) -> Mapping[str, np.ndarray]: ...
+
+
+class NotFinite(Exception):
+    """A weight has overflowed, so the values are not worth keeping."""
+
+
+class Reporter:
+    def __init__(self, assignment: Assignment, replica: Values, driver: Driver) -> None:
+        self._assignment, self._replica, self._driver = assignment, replica, driver
+        self._trained = [gradient.variable for gradient in assignment.program.gradients]
+        triggers = assignment.log_triggers
+        self._bits = [(1 << n, triggers[tag]) for n, tag in enumerate(STEP_TAGS) if tag in triggers]
+        self._keeper = keeper_of_best(assignment.end_trigger)
+        self._waiting: list[tuple[float, ...]] = []
+        self._report_due = 0.0
+        self._snapshot_step = assignment.position.steps
+        size = sum(4 * np.prod(s.shape) for s in assignment.program.stored if s.changes)
+        self._plan_snapshot(size / _FIRST_GUESS_BYTES_PER_SECOND)
+
+    def step(
+        self, position: Position, epoch: int, records: int, rate: float, seconds: tuple[float, ...]
+    ) -> None:
+        logged = sum(bit for bit, trigger in self._bits if trigger.fires(position))
+        row = position.steps, epoch + 1, position.batch_loss, records, rate, logged, time.time()
+        self._waiting.append(row + seconds)
+        if time.monotonic() >= self._report_due:
+            self.flush()
+        trigger = self._assignment.log_triggers.get(PARAMETERS)
+        if trigger is not None and trigger.fires(position):
+            self._histograms(position.steps)
+
+    def review(self, review: Review) -> None:
+        self.flush()
+        self._driver.send(Message("review", asdict(review)))
+
+    def after_step(self, position: Position, checkpoint_due: bool) -> None:
+        """Send a snapshot if one is wanted for a checkpoint, as the best, or for recovery."""
+        save = checkpoint_due and self._assignment.saves_checkpoints
+        is_reviewed = bool(position.reviews) and position.reviews[-1].step == position.steps
+        best = is_reviewed and self._keeper and self._keeper.best_step(position) == position.steps
+        if save or best or time.monotonic() >= self._snapshot_due:
+            self.snapshot(position, save=save, best=bool(best))
+
+    def snapshot(self, position: Position, save: bool = False, best: bool = False) -> None:
+        self.flush()
+        if position.steps == self._snapshot_step:
+            return
+        started = time.monotonic()
+        values = self._replica.changing_values()
+        for name in self._trained:
+            if not np.isfinite(values[name]).all():
+                raise NotFinite(f"the variable {name!r} is not finite")
+        body = {"position": position.to_json(), "save": save, "best": best}
+        self._driver.send_snapshot(Message("snapshot", body, values))
+        self._snapshot_step = position.steps
+        self._plan_snapshot(time.monotonic() - started)
+
+    def flush(self) -> None:
+        if self._waiting:
+            self._driver.send(Message("steps", arrays={"steps": np.array(self._waiting)}))
+            self._waiting = []
+        self._report_due = time.monotonic() + _REPORT_SECONDS
+
+    def _plan_snapshot(self, cost: float) -> None:
+        spacing = max(_LEAST_SNAPSHOT_SECONDS, _SNAPSHOT_SPACING * cost)
+        self._snapshot_due = time.monotonic() + spacing
+
+    def _histograms(self, step: int) -> None:
+        values, arrays = self._replica.changing_values(), {}
+        for name in self._trained:
+            flat = values[name].astype(np.float64).reshape(-1)
+            if flat.size and np.isfinite(flat).all():
+                counts, edges = np.histogram(flat, _HISTOGRAM_BINS)
+                moments = [flat.min(), flat.max(), flat.size, flat.sum(), flat @ flat]
+                arrays[name] = np.concatenate([moments, edges[1:], counts])
+        self._driver.send(Message("histograms", {"step": step}, arrays))

@@ -1,0 +1,114 @@
+"""One training step: gradients of this worker's rows, the all-reduce, and the update."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfspark.optim.position import Position
+from tfspark.worker.assignment import Assignment
+from tfspark.worker.exchange import LOSS, STOP, WEIGHT, Exchange
+from tfspark.worker.feeding import Feed, Feeder
+from tfspark.worker.group import Group
+from tfspark.worker.means import Divisors
+from tfspark.worker.replica import Replica
+
+
+class Diverged(Exception):
+    """Something is not finite. Every worker finds this in the same step."""
+
+
+class Outcome(NamedTuple):
+    loss: float
+    rate: float  # of the first optim method
+    stop: bool  # whether any worker was asked to stop
+    seconds: tuple[float, float, float, float]  # input, compute, all-reduce, update
+
+
+class Step:
+    def __init__(
+        self, assignment: Assignment, replica: Replica, feeder: Feeder, group: Group
+    ) -> None:
+        program = assignment.program
+        self._methods, self._clipping = assignment.methods, assignment.clipping
+        self._feeder, self._group = feeder, group
+        self._exchange = exchange = Exchange(program, group)
+        self._divisors = Divisors(replica, feeder, program.loss.divisors or {})
+        self._is_weighted = program.loss.weight is not None
+
+        feeds = feeder.names + self._divisors.names
+        fetches = [*exchange.fetches, program.loss.value, program.loss.weight or program.loss.value]
+        self._compute = replica.callable(feeds, fetches)
+        self._compute_and_update = replica.callable(
+            feeds, [*fetches, program.state_after_updates], [program.updates]
+        )
+        self._apply = replica.callable(
+            [*exchange.feeds, program.coefficients, program.state_feed], [], [program.apply]
+        )
+        self._assign_state = replica.callable([program.state_feed], [], [program.state_assign])
+        (self._state,) = replica.callable([], [program.state_now])()
+
+    def take(self, rows: np.ndarray, batch_rows: int, position: Position, stop: bool) -> Outcome:
+        """Train on one batch of ``batch_rows`` records, of which this worker has ``rows``."""
+        exchange = self._exchange
+        started = time.perf_counter()
+        feeds = list(self._feeder.feeds(rows))
+        fed = time.perf_counter()
+        self._divisors.measure(feeds, batch_rows, self._group)
+        # The state is averaged as a change, so what no worker changes stays exactly as it is.
+        base = np.where(np.isfinite(self._state), self._state, 0)
+        state = self._accumulate(feeds, batch_rows, self._is_weighted, update=True)
+        exchange.state_change[:] = 0 if state is None else (state - base) * (len(rows) / batch_rows)
+        exchange.header[STOP] = stop
+        computed = time.perf_counter()
+        exchange.all_reduce()
+        reduced = time.perf_counter()
+
+        stop, new_state = bool(exchange.header[STOP]), base + exchange.state_change
+        if self._is_weighted and not exchange.header[WEIGHT]:
+            # The whole batch is masked. What is left of the loss, such as weight decay, counts.
+            self._accumulate(feeds, batch_rows, weighted=False, update=False)
+            exchange.all_reduce()
+        loss = float(exchange.header[LOSS]) / float(exchange.header[WEIGHT])
+        if self._is_weighted:
+            exchange.scale(1 / exchange.header[WEIGHT])
+        if not math.isfinite(loss) or not exchange.is_finite():
+            self._assign_state(self._state.copy())
+            raise Diverged(
+                "a gradient is not finite" if math.isfinite(loss) else f"the loss is {loss}"
+            )
+        exchange.clip(self._clipping)
+
+        rates = [method.rate(position) for method in self._methods]
+        pairs = zip(self._methods, rates, strict=True)
+        numbers = [
+            n for method, rate in pairs for n in method.coefficients(rate, position.steps + 1)
+        ]
+        self._state = new_state
+        # A copy, because the variables may go on using, and changing, the memory they are fed.
+        self._apply(*exchange.totals(), np.array(numbers, np.float64), new_state.copy())
+        seconds = fed - started, computed - fed, reduced - computed, time.perf_counter() - reduced
+        return Outcome(loss, rates[0], stop, seconds)
+
+    def _accumulate(
+        self, feeds: Sequence[Feed], batch_rows: int, weighted: bool, update: bool
+    ) -> np.ndarray | None:
+        """Fill the exchange. With ``update``, run the update ops once, and return the state."""
+        exchange, state = self._exchange, None
+        exchange.begin()
+        for feed in feeds:
+            arrays = feed.arrays + self._divisors.shares(feed)
+            if update and state is None:
+                *gradients, loss, count, state = self._compute_and_update(*arrays)
+            else:
+                *gradients, loss, count = self._compute(*arrays)
+            weight = float(count) * feed.real / feed.size if weighted else feed.real / batch_rows
+            if weight:  # a mean over nothing may well be NaN
+                exchange.add(gradients, weight)
+                exchange.header[LOSS] += weight * loss
+                exchange.header[WEIGHT] += weight
+        return state
