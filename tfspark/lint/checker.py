@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from tfspark.lint.analysis.feeds import Feeds
+from tfspark.lint.analysis.open_sizes import open_size_failures
 from tfspark.lint.analysis.survey import Failure, Survey
 from tfspark.lint.analysis.view import View
 from tfspark.lint.analysis.wording import describe
@@ -51,7 +53,7 @@ def check(
 
 def _failing(survey: Survey) -> Iterator[tuple[str, Problem, View]]:
     reported: list[Failure] = []
-    for failure in survey.failures():
+    for failure in chain(survey.failures(), open_size_failures(survey)):
         if any(_one_cause(failure, earlier) for earlier in reported):
             continue
         reported.append(failure)

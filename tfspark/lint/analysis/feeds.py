@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfspark.lint.graph.nodes import Graph, Node
-from tfspark.lint.infer.tf_shapes import array_spec, dtype_attr
+from tfspark.lint.infer.tf_shapes import array_spec, dtype_attr, placeholder_spec
 from tfspark.lint.infer.values import Spec
 from tfspark.lint.op_kinds import PLACEHOLDERS
 
@@ -60,9 +60,7 @@ def given_feeds(graph: Graph, inputs: Sequence[Any], constants: Mapping[Any, Any
 
 def guess_feeds(graph: Graph) -> Feeds:
     """With no dataset to ask, every placeholder is fed, and those that can carry records do."""
-    specs = {
-        node: Spec(dtype_attr(node, "dtype"), node.attr("shape")) for node in _placeholders(graph)
-    }
+    specs = {node: placeholder_spec(node) for node in _placeholders(graph)}
     leading = Counter(spec.shape[0] for spec in specs.values() if spec.shape)
     rows = None if None in leading or not leading else leading.most_common(1)[0][0]
     return Feeds({n: s for n, s in specs.items() if s.shape is None or s.shape[:1] == (rows,)}, {})

@@ -20,7 +20,7 @@ class Rows(NamedTuple):
     """
 
     stride: Fraction | None = None
-    reshape: Step | None = None  # the last one that changed the stride
+    reshape: Step | None = None  # the one that scrambled the records, or last set the stride
 
     def fits(self, size: int | None, rows: int) -> bool:
         if self.stride is None or size is None:
@@ -68,7 +68,8 @@ def _carried(step: Step, output: Value, layouts: dict[Value, Layout], rows: int)
                 continue
             size = output.dims[out]
             same = size == source.dims[axis]
-            repeated = step.op in ("ConcatV2", "Tile") and size is not None and size % rows == 0
+            whole = step.op in ("ConcatV2", "Split", "Tile") and bool(size and size % rows == 0)
+            repeated = whole and (step.op != "ConcatV2" or layouts[source][axis].fits(size, rows))
             # An op unknown to axis_map may reorder records, which matters once they interleave.
             trusted = axes is not None or size == rows
             found.setdefault(out, []).append(
@@ -103,8 +104,9 @@ def _reshaped(step: Step, before: Layout, rows: int, distinct: bool) -> Layout:
         inner = element_count(old[axis + 1 :])
         if order.stride is None or not inner or not element_count(new):
             continue
+        blamed = step if order.fits(old[axis], rows) else order.reshape
         options = {
-            out: Rows(order.stride * inner / (element_count(new[out + 1 :]) or 1), step)
+            out: Rows(order.stride * inner / (element_count(new[out + 1 :]) or 1), blamed)
             for out, size in enumerate(new)
             if size and size % rows == 0
         }

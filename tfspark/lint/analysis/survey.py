@@ -54,6 +54,11 @@ class Failure:
         measured = [step.inputs[0] for step in sources if step.op in kinds.SHAPE_READERS]
         return list(dict.fromkeys(measured)) or list(checked)
 
+    @property
+    def tensors(self) -> list[Value]:
+        """The operands without the axes, sizes and other small settings."""
+        return [value for value in self.operands if not _is_setting(value)] or self.operands
+
 
 class Survey:
     """``sizes`` must work; None asks for every size. ``fills_batches`` adds the shorter ones."""
@@ -74,10 +79,14 @@ class Survey:
 
     def at(self, rows: int, open_size: int | None = None) -> View:
         if (rows, open_size) not in self._views:
-            trace = self._interpreter.trace(rows, self.feeds.at(rows, open_size))
-            distinct = rows == self._distinct_rows
-            self._views[rows, open_size] = View(self.graph, self.feeds, trace, distinct)
+            self._views[rows, open_size] = self.unkept(rows, open_size)
         return self._views[rows, open_size]
+
+    def unkept(self, rows: int, open_size: int | None) -> View:
+        """A view for a search over many sizes, which would fill memory if all were kept."""
+        trace = self._interpreter.trace(rows, self.feeds.at(rows, open_size))
+        unfilled = None if open_size is None else self.at(rows)
+        return View(self.graph, self.feeds, trace, rows == self._distinct_rows, unfilled)
 
     def runs(self, rows: int) -> bool:
         return not self.at(rows).trace.certain
@@ -120,7 +129,7 @@ class Survey:
         for step in view.trace.certain:
             when = None
             if severity == "warning":
-                when = f"fails on a short batch, such as N = {rows}; tfspark will repeat rows to fill it"
+                when = f"fails on a short batch, such as N = {rows}, which tfspark will fill"
             elif not self.feeds.fixed_rows and self.runs(self.general.rows):
                 when = f"fails with N = {rows}"
             twin = self.general.twin(step, view)
@@ -140,6 +149,10 @@ class Survey:
         primes = (n for n in count(211) if all(n % d for d in range(2, math.isqrt(n) + 1)))
         large = [size for size in seen if size > NEAR]
         return next(p for p in primes if all((size + NEAR) % p > 2 * NEAR for size in large))
+
+
+def _is_setting(value: Value) -> bool:
+    return bool(value.spec.const) and (value.shape == () or value.spec.dtype in ("int32", "int64"))
 
 
 def _hides_a_shape(condition: Value) -> bool:

@@ -16,9 +16,16 @@ from tfspark.lint.infer.values import Step, Trace, Value, upstream
 
 
 class View:
-    """``distinct`` says that the batch size collides with no other size in the graph."""
+    """``distinct`` says that the batch size collides with no other size in the graph.
 
-    def __init__(self, graph: Graph, feeds: Feeds, trace: Trace, distinct: bool) -> None:
+    Where sizes were made up for those that the inputs leave open, ``unfilled`` is the view
+    without them.
+    """
+
+    def __init__(
+        self, graph: Graph, feeds: Feeds, trace: Trace, distinct: bool, unfilled: View | None
+    ) -> None:
+        self.unfilled = unfilled or self
         self.graph, self.feeds, self.trace, self.distinct = graph, feeds, trace, distinct
         self.rows = trace.rows
 
@@ -57,6 +64,13 @@ class View:
     def twin(self, step: Step, other: View) -> Step | None:
         """This view's counterpart of a step of ``other``."""
         return self._by_key.get(other._keys[step])
+
+    def counterpart(self, value: Value, other: View) -> Value | None:
+        """This view's counterpart of a value of ``other``, unless it follows a failure."""
+        twin = self.twin(value.step, other)
+        if twin is None or twin.failures or value.index >= len(twin.outputs):
+            return None
+        return twin.outputs[value.index]
 
     @cached_property
     def _layouts(self) -> dict[Value, Layout]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tfspark.lint import op_kinds as kinds
 from tfspark.lint.analysis.origins import data_inputs
 from tfspark.lint.analysis.survey import NEAR, Survey
@@ -37,6 +39,12 @@ def size_text(size: int | None, view: View, is_batch: bool = False) -> str:
     return f"{size / view.rows:.2g}N" if is_batch and view.distinct else str(size)
 
 
+def named(values: Sequence[Value]) -> dict[str, Value]:
+    """Names for an op's operands, for the details and the help to share."""
+    names = {1: ["input"], 2: ["left", "right"]}.get(len(values), [f"input{i}" for i in range(4)])
+    return dict(zip(names, values, strict=False))
+
+
 def describe(operands: dict[str, Value], view: View, survey: Survey) -> list[str]:
     """A line for each tensor: its name, its shape and where it came from."""
     rows = [(f"{name}:", *_described(value, view, survey)) for name, value in operands.items()]
@@ -46,17 +54,16 @@ def describe(operands: dict[str, Value], view: View, survey: Survey) -> list[str
 
 def _described(value: Value, view: View, survey: Survey) -> tuple[str, str]:
     """Shapes read best where the batch is distinct and no size has been made up."""
-    best = survey.working if view is survey.reference else survey.general
-    twin = best.twin(value.step, view)
-    if twin is None or twin.failures or value.index >= len(twin.outputs):
-        return shape(value, view), _source(value, view)
-    general = twin.outputs[value.index]
-    text = shape(general, best)
-    if general.shape is None or (None in general.dims and view.trace.certain):
-        text = shape(value, view)
-    elif len(general.dims) != len(value.dims):
-        text += f", but {shape(value, view)} when N = {view.rows}"
-    return text, _source(general, best)
+    if view.unfilled is not view and view.trace.certain:
+        return shape(value, view), _source(value, view)  # the made-up sizes are the point
+    for best in (survey.general, view.unfilled):
+        general = best.counterpart(value, view)
+        if general is not None and general.shape is not None:
+            text = shape(general, best)
+            if value.shape is not None and len(general.dims) != len(value.dims):
+                text += f", but {shape(value, view)} when N = {view.rows}"
+            return text, _source(general, best)
+    return shape(value, view), _source(value, view)
 
 
 def _source(value: Value, view: View) -> str:
@@ -68,6 +75,8 @@ def _source(value: Value, view: View) -> str:
         return f"input {step.node.name!r}"
     if step.op in kinds.VARIABLES:
         return f"variable {step.node.name!r}, made {place(step)}"
+    if step.op == "Const":
+        return f"a constant, made {place(step)}"
     if origin.is_label and len(inputs) == 1:
         record = (view.feeds.inputs[inputs[0]].shape or (None,))[1:]
         declared = ", ".join(["N", *("?" if size is None else str(size) for size in record)])

@@ -85,7 +85,7 @@ def _as_dtype(element: Any, dtype: str) -> Any:
     return None
 
 
-def _array(spec: Spec) -> np.ndarray:
+def _array(spec: Spec) -> Any:
     shape = known(spec.shape)
     if shape is None or math.prod(shape) > MOST_ELEMENTS:
         raise _Unknown
@@ -94,7 +94,7 @@ def _array(spec: Spec) -> np.ndarray:
     return np.array(spec.const, object).reshape(shape)
 
 
-def _ints(spec: Spec) -> list[int]:
+def _ints(spec: Spec) -> Any:
     elements = known(spec.const)
     if elements is None:
         raise _Unknown

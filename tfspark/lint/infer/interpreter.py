@@ -11,7 +11,7 @@ from tfspark.lint.graph.nodes import Edge, Function, Graph, Node
 from tfspark.lint.graph.schedule import MERGE, SWITCH, Loop, needed_by, schedule
 from tfspark.lint.infer import loops
 from tfspark.lint.infer.ops import Ops, join
-from tfspark.lint.infer.tf_shapes import dtype_attr
+from tfspark.lint.infer.tf_shapes import placeholder_spec
 from tfspark.lint.infer.values import Guard, Spec, Step, Trace, Value
 from tfspark.lint.op_kinds import PLACEHOLDERS
 
@@ -167,7 +167,7 @@ class Walk:
         if node in self._feeds:
             op, inputs, specs = "Placeholder", [], [self._feeds[node]]
         elif op in PLACEHOLDERS:
-            specs = [Spec(dtype_attr(node, "dtype"), node.attr("shape"))]
+            specs = [placeholder_spec(node)]
         else:
             specs, error = self._interpreter.ops(node, [value.spec for value in inputs])
         step = self.add(node, op, inputs, specs, frame, after)

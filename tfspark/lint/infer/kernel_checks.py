@@ -57,7 +57,8 @@ def _gather(node: Node, params: Spec, indices: Spec, axis: Spec | None = None) -
     axes = [node.attr("batch_dims", 0)] if axis is None else known(axis.const)
     if params.shape is None or not axes or not -len(params.shape) <= axes[0] < len(params.shape):
         return
-    if 0 not in params.shape or params.shape[axes[0]] == 0 == params.shape.count(0) - 1:
+    others = [size for at, size in enumerate(params.shape) if at != axes[0] % len(params.shape)]
+    if 0 not in others:  # nothing is looked up for an empty result
         _in_range(indices, params.shape[axes[0]], "index")
     shared = node.attr("batch_dims", 0)
     if shared > 0 and indices.shape and _differ(params.shape[:shared], indices.shape[:shared]):
@@ -78,7 +79,9 @@ def _slice(node: Node, spec: Spec, begin: Spec, size: Spec) -> None:
     for have, start, count in zip(
         spec.shape or (), begin.const or (), size.const or (), strict=False
     ):
-        if None not in (have, start, count) and not 0 <= start <= have - max(count, 0):
+        if have is None or start is None or count is None:
+            continue
+        if not 0 <= start <= have - max(count, 0):
             raise ShapeFailure(f"a slice of {count} from {start} does not fit in {have}")
 
 

@@ -64,7 +64,7 @@ def run_frame(walk: Walk, loop: Loop, frame: Frame) -> None:
         for merge, value in zip(loop.merges, state, strict=True):
             walk.set(merge, [value], inner)
         walk.run(loop.body, inner)
-        following = [value for _, back in edges if (value := walk.read(back, inner))]
+        following = [sent for _, back in edges if (sent := walk.read(back, inner))]
         return walk.read((condition, 0), inner), following if len(following) == len(state) else None
 
     final = _iterate(walk, condition, start, turn, frame)

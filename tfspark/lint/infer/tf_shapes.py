@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.lint.graph.nodes import Node, shape_from_proto
-from tfspark.lint.infer.values import MOST_ELEMENTS, ShapeFailure, Spec, element_count
+from tfspark.lint.infer.values import MOST_ELEMENTS, ShapeFailure, Spec, element_count, known
 
 _FOLLOWED = {"bool", "int8", "int16", "int32", "int64", "uint8", "float32", "float64"}
 _OPAQUE = {"resource", "variant"}
@@ -37,6 +37,11 @@ def const_spec(node: Node) -> Spec:
     if dtype not in _FOLLOWED or (element_count(shape) or 0) > MOST_ELEMENTS:
         return Spec(dtype, shape)
     return array_spec(tf.make_ndarray(proto), dtype)
+
+
+def placeholder_spec(node: Node) -> Spec:
+    declared = node.declared_shape(0)  # set_shape may have told more than the attribute does
+    return Spec(dtype_attr(node, "dtype"), node.attr("shape") if declared is None else declared)
 
 
 def first_sentence(message: str) -> str:
@@ -82,7 +87,7 @@ class ShapeFunctions:
         if dtype in _OPAQUE or items is not None:
             return tf.placeholder(dtype)
         if const is not None and None not in const:
-            return tf.constant(np.array(const, dtype).reshape(shape or ()))
+            return tf.constant(np.array(const, dtype).reshape(known(shape) or ()))
         if const is not None and shape is not None and len(shape) == 1:
             # Shape functions read a partly known shape when it is packed from scalars.
             parts = [Spec(dtype, (), None if part is None else (part,)) for part in const]

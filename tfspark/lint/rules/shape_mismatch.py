@@ -13,16 +13,24 @@ Good:
 from __future__ import annotations
 
 from tfspark.lint.analysis.survey import Failure, Survey
+from tfspark.lint.analysis.wording import named
 from tfspark.lint.rules.problem import Problem
 
 CODE = "shape-mismatch"
 
 
 def explain(failure: Failure, survey: Survey) -> Problem:
-    step = failure.step
-    return Problem(
-        step,
-        f"{step.op} will fail on these shapes: {step.error}",
-        "make the shapes agree",
-        {f"input {i}": value for i, value in enumerate(failure.operands)},
+    step, view = failure.step, failure.view
+    operands = failure.loss.operands if failure.loss else named(failure.tensors)
+    what = "a shape assertion" if step.op == "Assert" else step.op
+    said = (
+        f"with N = {view.rows}, " * (not view.feeds.fixed_rows) + f"TensorFlow says: {step.error}"
     )
+    if len(operands) > 1:
+        fix = "make these shapes fit where they are made; take sizes from tf.shape, not constants"
+    else:
+        fix = (
+            "take the op's sizes and indices from tf.shape(input), or give it the shape it expects"
+        )
+    notes = [] if step.op == "Assert" else [said]
+    return Problem(step, f"{what} will fail on these shapes", fix, operands, notes=notes)

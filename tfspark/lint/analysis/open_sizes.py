@@ -1,0 +1,94 @@
+"""Judges a graph whose inputs leave sizes open besides the batch, such as a sequence's length.
+
+Such a size is the user's to choose, so an op is at fault only if two tensors that both grow with
+it never fit together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+from tfspark.lint import op_kinds as kinds
+from tfspark.lint.analysis.survey import OPEN_SIZE, Failure, Survey
+from tfspark.lint.analysis.view import View
+from tfspark.lint.infer.values import Value, element_count, upstream
+
+# Every remainder that six halvings can tell apart, then the sizes that deeper nets ask for.
+_USUAL = (256, 512, 1024, 513, *range(OPEN_SIZE + 1, OPEN_SIZE + 64))
+_TINY = range(1, 17)
+
+
+def open_size_failures(survey: Survey) -> Iterator[Failure]:
+    """Every open size gets the same value here, which for two inputs is only a guess."""
+    feeds, working = survey.feeds, survey.working
+    if working.trace.certain or not any(map(feeds.open_axes, feeds.inputs)):
+        return
+    view = survey.at(working.rows, OPEN_SIZE)
+    for step in view.trace.certain:
+        failure = Failure(step, view, "warning")
+        pairs = _doubled(failure, survey.at(view.rows, 2 * OPEN_SIZE))
+        if sum(small.spec != large.spec for small, large in pairs) < 2:
+            continue  # one side is fixed, so some size may suit it
+        sources = {source.node for source in upstream(value.step for value in failure.operands)}
+        open_axes = [count for node in sources if (count := feeds.open_axes(node))]
+        if len(open_axes) > 1 and not _labels_outgrow_predictions(failure):
+            continue
+        if any(_passes(failure, survey, size) for size in (*_crossings(pairs), *_USUAL)):
+            continue
+        example = f"shown with {OPEN_SIZE} for each open size"
+        if len(open_axes) > 1:
+            yield replace(failure, when=f"fails if the inputs are of one size; {example}")
+        elif open_axes != [1] or any(_passes(failure, survey, size) for size in _TINY):
+            yield replace(failure, when=f"fails at every usual size; {example}")
+        else:
+            yield replace(failure, severity="error", when=f"fails at every size; {example}")
+
+
+def _doubled(failure: Failure, larger: View) -> list[tuple[Value, Value]]:
+    pairs = ((value, larger.counterpart(value, failure.view)) for value in failure.operands)
+    return [(small, large) for small, large in pairs if large is not None]
+
+
+def _passes(failure: Failure, survey: Survey, size: int) -> bool:
+    twin = survey.unkept(failure.view.rows, size).twin(failure.step, failure.view)
+    return twin is None or not twin.failures
+
+
+def _crossings(pairs: list[tuple[Value, Value]]) -> list[int]:
+    """The open sizes at which two axes that grow at different rates come out equal."""
+    lines = {
+        (a, b)
+        for small, large in pairs
+        for a, b in zip(
+            small.spec.const or small.dims, large.spec.const or large.dims, strict=False
+        )
+        if a is not None and b is not None
+    }
+    sizes = set()
+    for (a1, a2), (b1, b2) in product(lines, repeat=2):
+        if closing := (a1 - b1) - (a2 - b2):
+            at = round(OPEN_SIZE * (1 + (a1 - b1) / closing))
+            sizes.update(size for size in (at - 1, at, at + 1) if size > _TINY[-1])
+    return sorted(sizes)
+
+
+def _labels_outgrow_predictions(failure: Failure) -> bool:
+    """Two inputs may differ in size by design, as in super-resolution. These two ways are slips:
+
+    a sequence that is one step short, and logits at a fraction of their labels' resolution.
+    """
+    if len(failure.operands) != 2 or not (failure.loss or failure.step.op in kinds.BROADCASTS):
+        return False
+    predicted, wanted = sorted(failure.operands, key=lambda v: failure.view.origins[v].is_label)
+    origins = failure.view.origins
+    if not (origins[predicted].is_prediction and origins[wanted].is_label):
+        return False
+    classes = failure.loss is not None and len(predicted.dims) > len(wanted.dims)
+    have = element_count(predicted.dims[:-1] if classes else predicted.dims)
+    want = element_count(wanted.shape)
+    if not have or not want:
+        return False
+    one_step = any(abs(have / want - 1 - steps / OPEN_SIZE) < 1e-4 for steps in (-1, 1))
+    return one_step or (failure.loss is not None and want >= 2 * have)

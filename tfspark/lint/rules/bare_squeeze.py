@@ -1,0 +1,47 @@
+"""`tf.squeeze` without an axis also removes the batch axis when a batch has one record.
+
+The graph then fails on just that batch: the last of an epoch, or a worker's share of it.
+`TFOptimizer` repeats the lone row and only warns.
+
+Bad:
+    labels = tf.squeeze(y)  # [N, 1] becomes [N], but [1, 1] becomes []
+
+Good:
+    labels = tf.squeeze(y, axis=1)
+"""
+
+from __future__ import annotations
+
+from tfspark.lint.analysis.survey import Failure, Survey
+from tfspark.lint.infer.values import Value, upstream
+from tfspark.lint.rules import fixes
+from tfspark.lint.rules.problem import Problem
+
+CODE = "bare-squeeze"
+
+
+def explain(failure: Failure, survey: Survey) -> Problem | None:
+    view, general = failure.view, survey.general
+    if view.rows != 1:
+        return None
+
+    def lost_an_axis(value: Value) -> bool:
+        usual = general.counterpart(value, view)
+        return usual is not None and len(usual.dims) != len(value.dims)
+
+    suspects = sorted(failure.operands, key=lambda value: not lost_an_axis(value))
+    for suspect in suspects:
+        for step in upstream([suspect.step]):
+            if not (fixes.is_bare_squeeze(step) and lost_an_axis(step.outputs[0])):
+                continue
+            usual = general.counterpart(step.inputs[0], view) or step.inputs[0]
+            name, axes = fixes.squeezed_name(step, "input"), fixes.unit_axes(usual)
+            return Problem(
+                step,
+                "tf.squeeze also removes the batch axis when a batch has one record",
+                f"name the axes: {fixes.squeeze(name, axes)}"
+                if axes
+                else "remove the squeeze: the batch axis is the only one that it can take",
+                {"input": step.inputs[0], "result": step.outputs[0]},
+            )
+    return None

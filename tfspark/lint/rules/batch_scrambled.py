@@ -1,0 +1,77 @@
+"""A reshape leaves the records in another order than that of the tensor they are paired with.
+
+A reshape keeps elements in order: it cannot swap the batch and time axes, and flattening [T, N]
+orders rows differently from flattening [N, T]. The shapes fit, but labels go to the wrong records.
+
+Bad:
+    time_major = tf.reshape(x, [steps, -1, width])  # x [N, steps, width]
+
+Good:
+    time_major = tf.transpose(x, [1, 0, 2])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from tfspark.lint import op_kinds as kinds
+from tfspark.lint.analysis.axes import axis_map
+from tfspark.lint.analysis.layout import Rows
+from tfspark.lint.analysis.view import View
+from tfspark.lint.analysis.wording import place
+from tfspark.lint.infer.values import Step
+from tfspark.lint.rules.problem import Problem
+
+CODE = "batch-scrambled"
+
+_PAIRING = kinds.BROADCASTS | kinds.CROSS_ENTROPIES | {"AddN", "ConcatV2", "Select"}
+
+
+def check(view: View) -> Iterator[Problem]:
+    for step in view.steps:
+        if step.op not in _PAIRING:
+            continue
+        for size, orders in _lined_up(step, view):
+            for pair in combinations(orders, 2):
+                if pair[0].stride == pair[1].stride:
+                    continue
+                blamed = sorted(pair, key=lambda o: (o.fits(size, view.rows), o.reshape is None))
+                if blamed[0].reshape is not None:
+                    yield _problem(blamed[0].reshape, step, view)
+
+
+def _lined_up(step: Step, view: View) -> Iterator[tuple[int | None, list[Rows]]]:
+    """For each axis of the result, the known orders of the operands' records along it."""
+    output = step.outputs[0]
+    orders: dict[int, list[Rows]] = {}
+    for position, value in enumerate(step.inputs):
+        layout = view.batch_axes(value) if view.origins[value].per_record else {}
+        for out, axis in (axis_map(step, position, output) or {}).items() if layout else ():
+            order = layout.get(axis)
+            if order and order.stride is not None and value.dims[axis] == output.dims[out]:
+                orders.setdefault(out, []).append(order)
+    return ((output.dims[out], found) for out, found in orders.items())
+
+
+def _problem(reshape: Step, pairing: Step, view: View) -> Problem:
+    source, result = reshape.inputs[0], reshape.outputs[0]
+    before, after = list(source.dims), list(result.dims)
+    if before != after and sorted(map(str, before)) == sorted(map(str, after)):
+        order: list[int] = []
+        for size in after:
+            order.append(next(a for a, n in enumerate(before) if n == size and a not in order))
+        fix = f"a reshape cannot move an axis: use tf.transpose(input, {order})"
+    elif len(after) < len(before):
+        swapped = [1, 0, *range(2, len(before))]
+        fix = f"flatten both sides in the same order: first use tf.transpose(input, {swapped})"
+    else:
+        fix = (
+            "split the rows in the order in which they were joined, then move axes by tf.transpose"
+        )
+    return Problem(
+        reshape,
+        f"after this reshape, records meet the wrong partners {place(pairing)}",
+        fix,
+        {"input": source, "result": result},
+    )

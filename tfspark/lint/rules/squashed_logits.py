@@ -1,0 +1,98 @@
+"""Probabilities, or other values that an activation has squashed, are used as logits.
+
+The loss applies its own softmax or sigmoid. Fed values between 0 and 1, it can never become
+confident. `slim.fully_connected` and `slim.conv2d` end in a ReLU unless told otherwise.
+
+Bad:
+    tf.losses.sparse_softmax_cross_entropy(y, tf.nn.softmax(scores))
+
+Good:
+    tf.losses.sparse_softmax_cross_entropy(y, scores)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tfspark.lint import op_kinds as kinds
+from tfspark.lint.analysis import flow
+from tfspark.lint.analysis.probabilities import (
+    as_softmax,
+    is_probability,
+    log_likelihoods,
+    probability_makers,
+)
+from tfspark.lint.analysis.view import View
+from tfspark.lint.analysis.wording import place
+from tfspark.lint.infer.values import Step, Value
+from tfspark.lint.rules.problem import Problem
+
+CODE = "squashed-logits"
+
+_BOUNDED = {"Softsign", "Tanh"}
+_RECTIFIED = {"Relu", "Relu6"}
+_POOLING = {"AvgPool", "Max", "MaxPool", "Mean", "ResizeBilinear", "ResizeNearestNeighbor"}
+_MOST_GAIN = 2.5  # dropout scales by up to this; more is a deliberate temperature or soft cap
+
+
+def check(view: View) -> Iterator[Problem]:
+    for step, logits in _logits(view):
+        if not view.origins[logits].is_prediction:
+            continue
+        makers = _makers(logits, view, mixing=True)
+        if all(is_probability(maker) or maker.op in _BOUNDED for maker in makers):
+            what = "probabilities" if is_probability(makers[0]) else "values between -1 and 1"
+        else:
+            # A ReLU under global pooling is how SqueezeNet ends, so only a bare one counts.
+            makers, what = _makers(logits, view, mixing=False), "values that are never negative"
+            if not all(maker.op in _RECTIFIED for maker in makers):
+                continue
+        name = "softmax" if as_softmax(makers[0]) else makers[0].op.lower()
+        yield Problem(
+            step,
+            f"the loss wants raw logits but gets {what}",
+            f"pass the scores from before the {name} {place(makers[0])}; "
+            "for a layer, set its activation to None",
+            {"logits": logits},
+            cause=makers[0].node,
+        )
+
+
+def _logits(view: View) -> Iterator[tuple[Step, Value]]:
+    for loss in view.cross_entropies:
+        if flow.root(loss.logits).op != "Log":
+            yield loss.step, loss.given_logits
+    for term in log_likelihoods(view):
+        if term.log.op == "LogSoftmax":
+            yield term.step, term.log.inputs[0]
+            continue
+        for maker in filter(is_probability, probability_makers(term.log.inputs[0], view)):
+            softmax = as_softmax(maker)
+            yield maker, softmax.scores if softmax else maker.inputs[0]
+
+
+def _makers(logits: Value, view: View, mixing: bool) -> list[Step]:
+    """What made the logits, behind dropout and small gains, and with ``mixing`` behind averages."""
+
+    def further(step: Step) -> Sequence[Value]:
+        if as_softmax(step):
+            return ()
+        value = flow.varying_operand(step, view)
+        if mixing and step.op in _POOLING:
+            return step.inputs[:1]
+        if value is None:
+            return step.inputs if mixing and step.op in kinds.ADDITIONS | {"AddN"} else ()
+        if step.op in ("ClipByValue", "Maximum", "Minimum", "SelectV2"):
+            return [value]
+        if step.op not in kinds.ADDITIONS | {"Mul", "RealDiv"}:
+            return ()
+        constant = flow.other_operand(step, value)
+        if constant.scalar is None:
+            is_mask = constant.op == "Cast" and constant.step.inputs[0].spec.dtype == "bool"
+            return [value] if step.op == "Mul" and is_mask else ()
+        if step.op == "RealDiv":
+            return [value] if value is step.inputs[0] and constant.scalar * _MOST_GAIN >= 1 else ()
+        most = _MOST_GAIN if step.op == "Mul" else 0.01
+        return [value] if 0 <= constant.scalar <= most else ()
+
+    return flow.makers(logits, view, further)
