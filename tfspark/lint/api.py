@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import numbers
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tfspark.errors import ShapeError, TFSparkWarning
+from tfspark.errors import ShapeError
 from tfspark.lint.findings import Finding
+from tfspark.log import warn
 
 
 def check_shapes(
@@ -21,7 +21,8 @@ def check_shapes(
     are not to be reported. Errors come before warnings.
     """
     from tfspark.lint.analysis.feeds import guess_feeds
-    from tfspark.lint.checker import check, checked_codes
+    from tfspark.lint.checker import check
+    from tfspark.lint.rules import checked_codes
 
     ignored = checked_codes(ignore)
     sizes = None if batch_sizes is None else checked_sizes(batch_sizes)
@@ -43,7 +44,7 @@ def preflight(
     )
     for finding in findings:
         if finding.severity == "warning":
-            warnings.warn(str(finding), TFSparkWarning, stacklevel=3)
+            warn(str(finding))
     if errors := [finding for finding in findings if finding.severity == "error"]:
         raise ShapeError(errors)
 
@@ -62,7 +63,8 @@ def training_findings(
     run fills a short batch that the graph cannot take, so failing on one is only a warning.
     """
     from tfspark.lint.analysis.feeds import given_feeds
-    from tfspark.lint.checker import check, checked_codes
+    from tfspark.lint.checker import check
+    from tfspark.lint.rules import checked_codes
 
     ignored, sizes = checked_codes(ignore), checked_sizes(batch_sizes)
     graph = _read_loss(loss)

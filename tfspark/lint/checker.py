@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -13,20 +13,12 @@ from tfspark.lint.analysis.view import View
 from tfspark.lint.analysis.wording import describe
 from tfspark.lint.findings import Finding, finding_at
 from tfspark.lint.graph.nodes import Graph
+from tfspark.lint.infer.interpreter import Interpreter
 from tfspark.lint.infer.values import Step
 from tfspark.lint.rules import RULES
 from tfspark.lint.rules.problem import Problem
 from tfspark.lint.suppression import is_silenced
 from tfspark.source import short_path
-
-
-def checked_codes(codes: Iterable[str]) -> frozenset[str]:
-    listed = frozenset([codes] if isinstance(codes, str) else codes)
-    if unknown := sorted(map(repr, listed - RULES.keys())):
-        raise ValueError(
-            f"unknown finding code {', '.join(unknown)}; the codes are {', '.join(sorted(RULES))}"
-        )
-    return listed
 
 
 def check(
@@ -36,7 +28,7 @@ def check(
     ignore: Collection[str],
     fills_batches: bool = False,
 ) -> list[Finding]:
-    survey = Survey(graph, feeds, sizes, fills_batches)
+    survey = Survey(Interpreter(graph), feeds, sizes, fills_batches)
     found = [*_failing(survey), *_running(survey)]
     found.sort(key=lambda entry: entry[1].severity != "error")
     findings = []

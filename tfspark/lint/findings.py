@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
@@ -73,3 +74,8 @@ def finding_at(
         cell=where.cell,
         _pointer=f"{where.place}   {text}".rstrip(),
     )
+
+
+def first_sentence(message: str) -> str:
+    """TensorFlow's complaint, without the node and the shapes that it appends."""
+    return re.split(r" for '\{\{node| for '[^']*' \(op:|\n", message.strip())[0].rstrip(". ")

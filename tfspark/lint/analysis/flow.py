@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tfspark.lint import op_kinds as kinds
 from tfspark.lint.analysis.axes import axis_map, sliced_axes
 from tfspark.lint.analysis.view import View
 from tfspark.lint.infer.fold import slice_index
-from tfspark.lint.infer.values import Step, Value, known
+from tfspark.lint.infer.values import Step, Value, known, upstream
 
 Columns = frozenset[int] | None  # the places along the last axis that matter; None for all
 Further = Callable[[Step], Sequence[Value]]
@@ -23,6 +23,14 @@ def root(value: Value) -> Value:
     while (value.op in kinds.REARRANGEMENTS or value.op == "ReadVariableOp") and value.step.inputs:
         value = value.step.inputs[0]
     return value
+
+
+def with_same_rows(value: Value) -> Iterator[Step]:
+    """The steps behind a value for as long as the first axis keeps its size, nearest first."""
+    rows = value.dims[:1]
+    return upstream(
+        [value.step] if rows else [], lambda step: (v for v in step.inputs if v.dims[:1] == rows)
+    )
 
 
 def is_rearrangement(step: Step) -> bool:

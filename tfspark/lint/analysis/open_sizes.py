@@ -66,7 +66,7 @@ def _crossings(pairs: list[tuple[Value, Value]]) -> list[int]:
         )
         if a is not None and b is not None
     }
-    sizes = set()
+    sizes: set[int] = set()
     for (a1, a2), (b1, b2) in product(lines, repeat=2):
         if closing := (a1 - b1) - (a2 - b2):
             at = round(OPEN_SIZE * (1 + (a1 - b1) / closing))

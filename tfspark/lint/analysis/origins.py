@@ -68,6 +68,8 @@ class Origins:
     def _origin(self, step: Step, output: Value) -> Origin:
         if step.node in self._inputs:
             return Origin(self._inputs[step.node], self._inputs[step.node])
+        if step.op == "Const" and step.node.name in self._frozen:
+            return Origin(learned=True)
         if step.op in kinds.VARIABLES or (not step.inputs and output.spec.dtype == "resource"):
             return self._variable(step, output)
         # The gradient of a custom_gradient reaches all that it was given.

@@ -7,15 +7,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
+from typing import TYPE_CHECKING
 
 from tfspark.lint import op_kinds as kinds
-from tfspark.lint.analysis.feeds import Feeds
 from tfspark.lint.analysis.losses import CrossEntropy
 from tfspark.lint.analysis.view import View
 from tfspark.lint.findings import Severity
-from tfspark.lint.graph.nodes import Graph
-from tfspark.lint.infer.interpreter import Interpreter
 from tfspark.lint.infer.values import Step, Value, upstream
+
+if TYPE_CHECKING:  # the rules import this module, and --explain needs no TensorFlow
+    from tfspark.lint.analysis.feeds import Feeds
+    from tfspark.lint.infer.interpreter import Interpreter
 
 OPEN_SIZE = 192  # stands in for a size left open: large enough for Inception, and halves six times
 NEAR = 2  # no size in the graph comes this close to a multiple of the distinct batch size
@@ -64,10 +66,14 @@ class Survey:
     """``sizes`` must work; None asks for every size. ``fills_batches`` adds the shorter ones."""
 
     def __init__(
-        self, graph: Graph, feeds: Feeds, sizes: Sequence[int] | None, fills_batches: bool
+        self,
+        interpreter: Interpreter,
+        feeds: Feeds,
+        sizes: Sequence[int] | None,
+        fills_batches: bool,
     ) -> None:
-        self.graph, self.feeds = graph, feeds
-        self._interpreter = Interpreter(graph)
+        self.graph, self.feeds = interpreter.graph, feeds
+        self._interpreter = interpreter
         self._views: dict[tuple[int, int | None], View] = {}
         self._fills_batches = fills_batches and not feeds.fixed_rows
         self._distinct_rows: int | None = None

@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tfspark.lint.analysis.feeds import Feeds
 from tfspark.lint.analysis.layout import Layout, batch_axes
 from tfspark.lint.analysis.losses import CrossEntropy, cross_entropies
 from tfspark.lint.analysis.origins import Origins, data_inputs
 from tfspark.lint.graph.nodes import Graph
 from tfspark.lint.infer.values import Step, Trace, Value, upstream
+
+if TYPE_CHECKING:  # the rules import this module, and --explain needs no TensorFlow
+    from tfspark.lint.analysis.feeds import Feeds
 
 
 class View:

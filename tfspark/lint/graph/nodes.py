@@ -111,5 +111,5 @@ class Graph:
     results: Sequence[Edge]
     nodes: Sequence[Node]  # those that the results need
     function: Callable[[str], Function | None]
-    frozen: frozenset[str] = frozenset()  # names of the variables that are not trained
+    frozen: frozenset[str] = frozenset()  # names of the weights that are not trained
     path: str | None = None  # the file that a stored graph came from

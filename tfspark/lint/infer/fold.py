@@ -220,7 +220,6 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 }
 
 _FOLDS: dict[str, Callable[..., Any]] = {
-    **{op: _each(_strict(function)) for op, function in _ELEMENTWISE.items()},
     "All": _reduction(_and, True),
     "Any": _reduction(_or, False),
     "BroadcastArgs": lambda node, a, b: np.array(np.broadcast_shapes(_ints(a), _ints(b)), object),
@@ -259,3 +258,4 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Unpack": lambda node, a: list(np.moveaxis(_array(a), node.attr("axis", 0), 0)),
     "ZerosLike": lambda node, a: _filled(_array(a).shape, 0),
 }
+_FOLDS.update({op: _each(_strict(function)) for op, function in _ELEMENTWISE.items()})

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from tfspark.lint.findings import first_sentence
 from tfspark.lint.graph.nodes import Node, shape_from_proto
 from tfspark.lint.infer.values import MOST_ELEMENTS, ShapeFailure, Spec, element_count, known
 
@@ -42,11 +42,6 @@ def const_spec(node: Node) -> Spec:
 def placeholder_spec(node: Node) -> Spec:
     declared = node.declared_shape(0)  # set_shape may have told more than the attribute does
     return Spec(dtype_attr(node, "dtype"), node.attr("shape") if declared is None else declared)
-
-
-def first_sentence(message: str) -> str:
-    """TensorFlow's complaint, without the node and the shapes that it appends."""
-    return re.split(r" for '\{\{node| for '[^']*' \(op:|\n", message.strip())[0].rstrip(". ")
 
 
 class ShapeFunctions:

@@ -7,6 +7,7 @@ that runs.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from types import ModuleType
 
 from tfspark.lint.rules import (
@@ -64,3 +65,12 @@ _IN_ORDER = (
     build_error,
 )
 RULES: dict[str, ModuleType] = {rule.CODE: rule for rule in _IN_ORDER}
+
+
+def checked_codes(codes: Iterable[str]) -> frozenset[str]:
+    listed = frozenset([codes] if isinstance(codes, str) else codes)
+    if unknown := sorted(map(repr, listed - RULES.keys())):
+        raise ValueError(
+            f"unknown finding code {', '.join(unknown)}; the codes are {', '.join(sorted(RULES))}"
+        )
+    return listed

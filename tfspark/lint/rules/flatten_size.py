@@ -14,9 +14,10 @@ from __future__ import annotations
 
 import math
 
+from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.survey import Failure, Survey
 from tfspark.lint.analysis.view import View
-from tfspark.lint.infer.values import Step, element_count, known, upstream
+from tfspark.lint.infer.values import Step, element_count, known
 from tfspark.lint.rules.problem import Problem
 
 CODE = "flatten-size"
@@ -27,11 +28,7 @@ def explain(failure: Failure, survey: Survey) -> Problem | None:
     if failure.step.op == "Reshape" and not failure.loss:
         return _problem(failure.step, view)
     for operand in failure.operands:
-        rows = operand.dims[:1]
-        same_rows = upstream(
-            [operand.step], lambda step, rows=rows: (v for v in step.inputs if v.dims[:1] == rows)
-        )
-        for step in same_rows if rows and rows != (view.rows,) else ():
+        for step in flow.with_same_rows(operand) if operand.dims[:1] != (view.rows,) else ():
             if step.op == "Reshape" and (problem := _problem(step, view)):
                 return problem
     return None

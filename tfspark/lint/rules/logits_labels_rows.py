@@ -12,10 +12,11 @@ Good:
 
 from __future__ import annotations
 
+from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.survey import Failure, Survey
 from tfspark.lint.analysis.view import View
 from tfspark.lint.analysis.wording import place, sizes
-from tfspark.lint.infer.values import Step, Value, upstream
+from tfspark.lint.infer.values import Step, Value
 from tfspark.lint.rules.problem import Problem
 
 CODE = "logits-labels-rows"
@@ -51,7 +52,6 @@ def explain(failure: Failure, survey: Survey) -> Problem | None:
 
 def _row_change(value: Value, view: View) -> Step | None:
     """The step that made these rows out of the batch's."""
-    rows = value.dims[:1]
-    same_rows = upstream([value.step], lambda step: (v for v in step.inputs if v.dims[:1] == rows))
+    same_rows = flow.with_same_rows(value)
     changes = (s for s in same_rows if any(v.dims[:1] == (view.rows,) for v in s.inputs))
     return next(changes, None)

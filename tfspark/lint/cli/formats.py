@@ -1,0 +1,53 @@
+"""Findings as text, as JSON, and as GitHub Actions annotations."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+
+from tfspark.lint.findings import Finding
+from tfspark.source import short_path
+
+
+def _text(findings: Sequence[Finding]) -> str:
+    return "\n\n".join(map(str, findings))
+
+
+def _json(findings: Sequence[Finding]) -> str:
+    public = [
+        {name: value for name, value in asdict(finding).items() if not name.startswith("_")}
+        for finding in findings
+    ]
+    return json.dumps(public, indent=2)
+
+
+def _github(findings: Sequence[Finding]) -> str:
+    return "\n".join(map(_annotation, findings))
+
+
+def _annotation(finding: Finding) -> str:
+    # A line of a cell is not a line of the notebook's file, so the cell goes in the message.
+    in_cell = finding.cell is not None
+    properties = {
+        "file": finding.filename and short_path(finding.filename),
+        "line": None if in_cell else finding.line,
+        "title": finding.code,
+    }
+    place = f"cell {finding.cell}, line {finding.line}: " if in_cell else ""
+    message = "\n".join([place + finding.message, *finding.details, f"help: {finding.help}"])
+    listed = ",".join(
+        f"{name}={_escaped(str(value), ':,')}" for name, value in properties.items() if value
+    )
+    return f"::{finding.severity} {listed}::{_escaped(message)}"
+
+
+def _escaped(text: str, also: str = "") -> str:
+    return "".join(f"%{ord(c):02X}" if c in f"%\r\n{also}" else c for c in text)
+
+
+FORMATS: dict[str, Callable[[Sequence[Finding]], str]] = {
+    "text": _text,
+    "json": _json,
+    "github": _github,
+}

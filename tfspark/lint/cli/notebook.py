@@ -1,0 +1,91 @@
+"""Runs a Jupyter notebook's Python, without Jupyter. Shell commands and most magics are skipped."""
+
+from __future__ import annotations
+
+import ast
+import json
+import linecache
+import os
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from tfspark.lint.cli.targets import CannotCheck
+from tfspark.source import cell_filename
+
+_WRAPPING = "time|timeit|capture|prun|pyspark|spark"  # magics whose argument is Python
+_CELL_MAGIC = re.compile(r"\s*%%(\w*)")
+_TIMED = re.compile(r"(\s*(?:[\w\s,.]+=\s*)?)%(?:time|timeit|prun)\s+(?:-\w+\s*\d*\s+)*(.+)")
+_ENV = re.compile(r"(\s*)%(?:set_)?env\s+(\w+)\s*[= ]\s*(.*)")
+_CHDIR = re.compile(r"(\s*)%cd\s+(.+)")
+_CAPTURED = re.compile(r"(\s*[\w\s,.]+=\s*)[%!].*")
+_SKIPPED = re.compile(r"(\s*)([%!?].*|[\w.]+\?\??\s*)")
+
+
+def run(path: str) -> None:
+    cells = read_cells(path)
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main)["display"] = print
+    os.chdir(os.path.dirname(path))  # as Jupyter does
+    for number, source in cells:
+        filename, code = cell_filename(path, number), as_python(source)
+        linecache.cache[filename] = (len(code), None, code.splitlines(keepends=True), filename)
+        exec(compile(code, filename, "exec", dont_inherit=True), vars(main))
+
+
+def read_cells(path: str) -> list[tuple[int, str]]:
+    """The code cells, each with its place among all the cells, counted from 1."""
+    try:
+        cells = json.loads(Path(path).read_text(encoding="utf-8-sig"))["cells"]
+        return [
+            (number, "".join(cell["source"]))
+            for number, cell in enumerate(cells, 1)
+            if cell["cell_type"] == "code"
+        ]
+    except (ValueError, KeyError, TypeError):
+        raise CannotCheck("not a notebook of format 4; open and save it in Jupyter") from None
+
+
+def as_python(source: str) -> str:
+    """A cell without IPython's syntax, line for line.
+
+    Only a line that Python rejects is rewritten: ``%`` may also start a line of an expression.
+    """
+    lines = re.split(r"\r\n|\r|\n", source.lstrip("\ufeff"))
+    first = next((at for at, line in enumerate(lines) if line.strip()), 0)
+    if magic := _CELL_MAGIC.match(lines[first]):
+        if not re.fullmatch(_WRAPPING, magic[1]):
+            return ""
+        lines[first] = ""
+    while True:
+        code = "\n".join(lines) + "\n"
+        try:
+            ast.parse(code)
+            return code
+        except SyntaxError as error:
+            at = min((error.lineno or 1), len(lines)) - 1
+            rewritten = _rewritten(lines[at])
+        if rewritten is None:
+            return code
+        following = at
+        while lines[following].endswith("\\") and following + 1 < len(lines):
+            following += 1
+        if not _TIMED.fullmatch(lines[at]):
+            lines[at + 1 : following + 1] = [""] * (following - at)
+        lines[at] = rewritten
+
+
+def _rewritten(line: str) -> str | None:
+    if match := _TIMED.fullmatch(line):
+        return match[1] + match[2]
+    if match := _ENV.fullmatch(line):
+        return f"{match[1]}__import__('os').environ[{match[2]!r}] = {match[3].strip()!r}"
+    if match := _CHDIR.fullmatch(line):
+        folder = os.path.expanduser(match[2].strip().strip("'\""))
+        return f"{match[1]}__import__('os').chdir({folder!r})"
+    if match := _CAPTURED.fullmatch(line):
+        return f"{match[1]}[]"
+    if match := _SKIPPED.fullmatch(line):
+        return f"{match[1]}pass"
+    return None

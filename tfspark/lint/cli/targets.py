@@ -1,0 +1,70 @@
+"""What to check, and what came of it. Both cross between the command and its child process."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from tfspark.lint.findings import Finding
+
+Kind = Literal["script", "notebook", "function", "stored"]
+
+_KINDS: dict[str, Kind] = {
+    ".py": "script",
+    ".ipynb": "notebook",
+    ".meta": "stored",
+    ".pb": "stored",
+    ".pbtxt": "stored",
+}
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+
+
+class CannotCheck(Exception):
+    """The target could not be checked. The message says why, and what to do."""
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: Kind
+    path: str
+    function: str | None = None
+    arguments: list[str] = field(default_factory=list)
+    loss: str | None = None
+    batch_sizes: list[int] | None = None
+    ignore: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    findings: list[Finding]
+    error: str | None = None  # why the check is missing or incomplete
+
+    def save(self, path: str) -> None:
+        Path(path).write_text(json.dumps(asdict(self)), encoding="utf-8")
+
+    @staticmethod
+    def load(path: str) -> Outcome:
+        saved = json.loads(Path(path).read_text(encoding="utf-8"))
+        findings = [Finding(**f | {"details": tuple(f["details"])}) for f in saved["findings"]]
+        return Outcome(findings, saved["error"])
+
+
+def locate(name: str) -> tuple[Kind, str, str | None]:
+    """The kind of a target named on the command line, its absolute path, and its function."""
+    file, _, function = name.rpartition(":")
+    if not os.path.exists(name) and file.endswith(".py") and os.path.isfile(file):
+        return "function", os.path.abspath(file), function
+    if not os.path.exists(name):
+        raise CannotCheck("no such file or folder")
+    if os.path.isdir(name):
+        for candidate in (os.path.join(name, base) for base in SAVED_MODEL_FILES):
+            if os.path.isfile(candidate):
+                return "stored", os.path.abspath(candidate), None
+        raise CannotCheck("this folder is not a SavedModel; name the files in it to check")
+    kind = _KINDS.get(Path(name).suffix.lower())
+    if kind is None:
+        raise CannotCheck(f"cannot check this kind of file; it must end in {', '.join(_KINDS)}")
+    return kind, os.path.abspath(name), None
