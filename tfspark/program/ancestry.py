@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 import tensorflow.compat.v1 as tf
 
@@ -38,6 +38,21 @@ def ancestors(
 def value_ancestors(tensor: tf.Tensor) -> set[tf.Operation]:
     """The ops whose values, and not merely whose shapes, flow into ``tensor``."""
     return ancestors([tensor], follow=lambda op: () if op.type in _SHAPE_ONLY else op.inputs)
+
+
+def bodies(op: tf.Operation) -> list[tf.Graph]:
+    """Private: a ``cond``, ``case`` or ``while_loop`` op keeps the graphs that it was made from."""
+    names = ["_true_graph", "_false_graph", "_cond_graph", "_body_graph"]
+    if op.type in ("Case", "StatelessCase"):
+        names = [f"_branch_graph_{index}" for index in range(len(op.get_attr("branches")))]
+    return [getattr(op, name) for name in names if hasattr(op, name)]
+
+
+def nested_ops(graph: tf.Graph) -> Iterator[tf.Operation]:
+    for op in graph.get_operations():
+        yield op
+        for body in bodies(op):
+            yield from nested_ops(body)
 
 
 def unfed(ops: Iterable[tf.Operation], fed: Collection[tf.Tensor]) -> list[tf.Operation]:

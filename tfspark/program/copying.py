@@ -6,11 +6,12 @@ user's graph, this would break every session that has already run it.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensorflow.python.framework import meta_graph, ops
+
+from tfspark.program.ancestry import nested_ops
 
 _GRADIENT = "_gradient_op_type"
 _CUSTOM = b"CustomGradient-"
@@ -23,7 +24,9 @@ class GraphCopy(tf.Graph):
 
     def __init__(self, original: tf.Graph) -> None:
         super().__init__()
-        self.original = original
+        marked = (op for op in nested_ops(original) if op.type == "IdentityN")
+        #: The original's ops, by the name under which each one's gradient is registered.
+        self.custom_gradient_ops = {op.node_def.attr[_GRADIENT].s: op for op in marked}
         graph_def = original.as_graph_def(add_shapes=True)
         bodies = [function.node_def for function in graph_def.library.function]
         for node in (node for nodes in (graph_def.node, *bodies) for node in nodes):
@@ -44,7 +47,8 @@ def _import_with_contexts(graph_def: tf.GraphDef, original: tf.Graph, copy: tf.G
     bundle = tf.MetaGraphDef(graph_def=graph_def)
     for key in (tf.GraphKeys.COND_CONTEXT, tf.GraphKeys.WHILE_CONTEXT):
         meta_graph.add_collection_def(bundle, key, graph=original)
-    meta_graph.import_scoped_meta_graph(bundle, graph=copy)
+    with copy.as_default():
+        meta_graph.import_scoped_meta_graph(bundle)
 
 
 @tf.RegisterGradient(_BRIDGE)
@@ -58,12 +62,7 @@ def _bridged_gradient(op: tf.Operation, *incoming: Any) -> Any:
     copy = op.graph
     while not isinstance(copy, GraphCopy):
         copy = copy.outer_graph
-    original = next(
-        candidate
-        for candidate in _all_ops(copy.original)
-        if candidate.type == op.type
-        and candidate.node_def.attr[_GRADIENT].s == op.get_attr(_ORIGINAL)
-    )
+    original = copy.custom_gradient_ops[op.get_attr(_ORIGINAL)]
     given = {n: tf.convert_to_tensor(part) for n, part in enumerate(incoming) if part is not None}
 
     def gradient(*parts: tf.Tensor) -> Any:
@@ -84,12 +83,3 @@ def _bridged_gradient(op: tf.Operation, *incoming: Any) -> Any:
         specs = [tf.TensorSpec(part.shape, part.dtype) for part in given.values()]
         trace = tf.function(gradient, autograph=False).get_concrete_function(*specs)
     return trace._call_flat(list(given.values()), list(map(twin, trace.captured_inputs)))
-
-
-def _all_ops(graph: tf.Graph) -> Iterator[tf.Operation]:
-    """Private: a ``cond`` or ``while_loop`` op keeps its bodies in attributes ``_*_graph``."""
-    for op in graph.get_operations():
-        yield op
-        for body in vars(op).values():
-            if isinstance(body, tf.Graph) and getattr(body, "outer_graph", None) is graph:
-                yield from _all_ops(body)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -26,15 +26,15 @@ class Model:
     """Tensors and ops of the user's graph. Nothing here adds to that graph."""
 
     loss: tf.Tensor
-    loss_weight: tf.Tensor | None
     inputs: Sequence[tf.Tensor]  # one placeholder for each input of the dataset
-    constants: Sequence[tuple[tf.Tensor, np.ndarray, np.ndarray]]  # in training, in validation
-    updates: Sequence[tf.Operation]
-    chosen: Sequence[tf.Variable] | None  # what to train, if not every trainable variable
-    gradients: Mapping[str, tf.Tensor | tf.IndexedSlices] | None  # the user's own, by variable
-    means: Mapping[str, tf.Tensor]  # what validation averages, by metric name
-    outputs: Sequence[tf.Tensor]
-    labels: Sequence[tf.Tensor]
+    loss_weight: tf.Tensor | None = None
+    constants: Sequence[tuple[tf.Tensor, np.ndarray, np.ndarray]] = ()  # training, validation
+    updates: Sequence[tf.Operation] = ()
+    chosen: Sequence[tf.Variable] | None = None  # what to train, if not all that is trainable
+    gradients: Mapping[str, tf.Tensor | tf.IndexedSlices] | None = None  # the user's own
+    means: Mapping[str, tf.Tensor] = field(default_factory=dict)  # to average in validation
+    outputs: Sequence[tf.Tensor] = ()
+    labels: Sequence[tf.Tensor] = ()
 
     @property
     def graph(self) -> tf.Graph:

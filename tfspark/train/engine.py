@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import tensorflow.compat.v1 as tf
 
 from tfspark.cluster.launch import Launch, StaleRecords, WorkerError, WorkerLost
+from tfspark.cluster.warming import warm_up
 from tfspark.data.dataset import TFDataset
 from tfspark.data.plan import BatchPlan
 from tfspark.data.spool import TRAINING, VALIDATION
@@ -42,6 +43,7 @@ class Resources:
     threads_per_worker: int | None
     max_retries: int
     session_config: bytes
+    compress_gradients: bool = False
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,7 @@ class Engine:
     def _prepare(self, goal: Goal, interrupts: Interrupts) -> Launch:
         dataset, resources, context = self.dataset, self.resources, self.dataset.rdd.context
         available = slots.wait(context, resources.num_workers)
+        warm_up(context, available)
         records = dataset._count(TRAINING)
         rows = min(records, dataset.batch_size)
         workers = resources.num_workers or default_workers(available, rows)
@@ -179,6 +182,7 @@ class Engine:
             seed=seed,
             threads=threads,
             session_config=resources.session_config,
+            compress_gradients=resources.compress_gradients,
         )
         pieces = dataset._deal(plans)
         return Launch(

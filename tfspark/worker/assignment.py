@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfspark.data.plan import BatchPlan
 from tfspark.data.spec import InputSpec
+from tfspark.data.spool import Shard
 from tfspark.optim.clipping import Clipping
 from tfspark.optim.position import Position
 from tfspark.optim.triggers import Trigger
@@ -40,6 +42,12 @@ class Assignment:
     seed: int
     threads: int
     session_config: bytes
+    compress_gradients: bool = False
+
+    def open_shards(self, spool: Path, rank: int) -> dict[str, Shard]:
+        return {
+            split: Shard(spool, split, self.specs, plan, rank) for split, plan in self.plans.items()
+        }
 
 
 @dataclass(frozen=True)

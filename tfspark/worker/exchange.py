@@ -23,8 +23,8 @@ class Exchange:
     ``state_change``.
     """
 
-    def __init__(self, program: Program, group: Group) -> None:
-        self._group = group
+    def __init__(self, program: Program, group: Group, compress: bool) -> None:
+        self._group, self._compress = group, compress
         dense = [gradient for gradient in program.gradients if gradient.fetch_ids is None]
         self._sparse = [gradient for gradient in program.gradients if gradient.fetch_ids]
         self.fetches = [gradient.fetch for gradient in dense]

@@ -35,6 +35,7 @@ class Loop:
         program, fill = assignment.program, assignment.fill_sizes
         replica = Replica(assignment, cargo, group.rank)
         feeder = Feeder(self._shard, program.inputs, replica.training_constants, fill[TRAINING])
+        self._feeder = feeder
         self._step = Step(assignment, replica, feeder, group)
         self._validator = None
         if VALIDATION in shards and program.validation is not None:
@@ -75,7 +76,9 @@ class Loop:
         """Take one step, and do what is due after it. True if the driver has asked to stop."""
         before, plan = self._position, self._shard.plan
         records = plan.batch_rows(before.epoch_steps)
-        outcome = self._step.take(rows, records, before, self._driver.wants_stop)
+        outcome = self._step.take(
+            self._feeder.feeds(rows), records, before, self._driver.wants_stop
+        )
         loss_sum = before.epoch_loss_sum + outcome.loss * records
         ends_epoch = before.epoch_steps + 1 == plan.steps
         self._position = position = Position(

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from tfspark.data.spool import Shard
 from tfspark.errors import ClusterError, TFSparkError, TrainingError
 from tfspark.settings import Ports
 from tfspark.worker import network
@@ -132,10 +131,7 @@ def _prepare(orders: Orders, placement: Placement, driver: _DriverLink) -> Loop:
     from tfspark.worker.loop import Loop
 
     assignment: Assignment = pickle.loads(orders.assignment)
-    shards = {
-        split: Shard(placement.spool, split, assignment.specs, plan, placement.rank)
-        for split, plan in assignment.plans.items()
-    }
+    shards = assignment.open_shards(placement.spool, placement.rank)
     shutil.rmtree(placement.spool, ignore_errors=True)  # now even SIGKILL leaves no file
     group = _join(orders, placement, driver)
     cargo = group.broadcast(driver.receive() if placement.rank == 0 else None)

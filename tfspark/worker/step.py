@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +35,8 @@ class Step:
     ) -> None:
         program = assignment.program
         self._methods, self._clipping = assignment.methods, assignment.clipping
-        self._feeder, self._group = feeder, group
-        self._exchange = exchange = Exchange(program, group)
+        self._group = group
+        self._exchange = exchange = Exchange(program, group, assignment.compress_gradients)
         self._divisors = Divisors(replica, feeder, program.loss.divisors or {})
         self._is_weighted = program.loss.weight is not None
 
@@ -52,17 +52,20 @@ class Step:
         self._assign_state = replica.callable([program.state_feed], [], [program.state_assign])
         (self._state,) = replica.callable([], [program.state_now])()
 
-    def take(self, rows: np.ndarray, batch_rows: int, position: Position, stop: bool) -> Outcome:
-        """Train on one batch of ``batch_rows`` records, of which this worker has ``rows``."""
+    def take(
+        self, part: Iterable[Feed], batch_rows: int, position: Position, stop: bool
+    ) -> Outcome:
+        """Train on one batch of ``batch_rows`` records, of which this worker has ``part``."""
         exchange = self._exchange
         started = time.perf_counter()
-        feeds = list(self._feeder.feeds(rows))
+        feeds = list(part)
         fed = time.perf_counter()
         self._divisors.measure(feeds, batch_rows, self._group)
         # The state is averaged as a change, so what no worker changes stays exactly as it is.
         base = np.where(np.isfinite(self._state), self._state, 0)
         state = self._accumulate(feeds, batch_rows, self._is_weighted, update=True)
-        exchange.state_change[:] = 0 if state is None else (state - base) * (len(rows) / batch_rows)
+        share = sum(feed.real for feed in feeds) / batch_rows
+        exchange.state_change[:] = 0 if state is None else (state - base) * share
         exchange.header[STOP] = stop
         computed = time.perf_counter()
         exchange.all_reduce()

@@ -1,0 +1,35 @@
+import os
+
+os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def sc():
+    """One real Spark for the whole run, with three task slots."""
+    from tfspark import init_nncontext
+
+    context = init_nncontext(
+        {
+            "spark.master": "local[3]",
+            "spark.ui.enabled": "false",
+            "spark.sql.shuffle.partitions": "3",
+        }
+    )
+    yield context
+    context.stop()
+
+
+@pytest.fixture
+def graph():
+    """A new default graph, so that no test switches the whole process to graph mode."""
+    import tensorflow.compat.v1 as tf
+
+    with tf.Graph().as_default() as default:
+        yield default

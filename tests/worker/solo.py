@@ -1,0 +1,79 @@
+"""Runs the real step loop in this process, as the only worker, with no Spark."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from tfspark import MaxIteration, SeveralIteration
+from tfspark.data import spool
+from tfspark.data.blocks import to_blocks
+from tfspark.data.declare import flat_layout
+from tfspark.data.plan import BatchPlan
+from tfspark.optim.clipping import Clipping
+from tfspark.optim.position import Position
+from tfspark.program import user_session
+from tfspark.program.building import build
+from tfspark.program.model import Model, collected_updates
+from tfspark.worker.assignment import Assignment, Cargo
+from tfspark.worker.group import Group
+from tfspark.worker.loop import Loop
+
+
+class Driver:
+    wants_stop = False
+
+    def __init__(self):
+        self.snapshots = []
+
+    def send(self, message):
+        pass
+
+    def send_snapshot(self, message):
+        self.snapshots.append({name: value.copy() for name, value in message.arrays.items()})
+
+
+def train_alone(make_loss, arrays, method, steps):
+    """The variables that change, after each of ``steps`` steps on all of ``arrays``."""
+    with tf.Graph().as_default() as graph:
+        inputs = [tf.placeholder(array.dtype, [None, *array.shape[1:]]) for array in arrays]
+        loss = make_loss(*inputs)
+        model = Model(loss=loss, inputs=inputs, updates=collected_updates(graph, inputs))
+    size = len(graph.get_operations())
+    built = build(model, method)
+    with user_session.new_session(model, None) as session:
+        weights = user_session.read_variables(session, model)
+    assert len(graph.get_operations()) == size, "the user's graph has grown"
+
+    layout = flat_layout(
+        None, [array.shape[1:] for array in arrays], [array.dtype for array in arrays]
+    )
+    plan = BatchPlan(len(arrays[0]), len(arrays[0]), 1)
+    assignment = Assignment(
+        program=built.program,
+        specs=tuple(layout.specs),
+        plans={spool.TRAINING: plan},
+        fill_sizes={spool.TRAINING: {}},
+        methods=built.methods,
+        clipping=Clipping(),
+        metrics={},
+        position=Position(),
+        end_trigger=MaxIteration(steps),
+        checkpoint_trigger=SeveralIteration(1),
+        saves_checkpoints=True,
+        log_triggers={},
+        seed=0,
+        threads=1,
+        session_config=b"",
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        (block,) = to_blocks(layout, zip(*arrays, strict=True))
+        spool.append(Path(folder), spool.TRAINING, np.arange(block.rows), block)
+        shard = spool.Shard(Path(folder), spool.TRAINING, layout.specs, plan, 0)
+    cargo = Cargo(built.graph_def, {**weights, **built.initial_state}, {}, {}, {})
+    driver = Driver()
+    Loop(assignment, cargo, {spool.TRAINING: shard}, Group(), driver).run()
+    return [
+        {name: values[name] for name in weights if name in values} for values in driver.snapshots
+    ]
