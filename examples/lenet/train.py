@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from pyspark import RDD, SparkContext
 from tfspark import (
     Adam,
     MaxEpoch,
+    Poly,
     TFDataset,
     TFOptimizer,
     Top1Accuracy,
@@ -62,8 +64,8 @@ def main() -> None:
     parser.add_argument("--sort-by-class", action="store_true", help="put the shuffle to the test")
     parser.add_argument("--log-dir", metavar="DIR", help="write summaries for TensorBoard")
     args = parser.parse_args()
-    if args.epochs < 1:
-        parser.error("--epochs must be at least 1")
+    if min(args.epochs, args.batch_size) < 1:
+        parser.error("--epochs and --batch-size must be at least 1")
     try:
         (images, labels), held_out = digits.load(args.data)
     except ValueError as error:
@@ -85,9 +87,10 @@ def main() -> None:
     image, label = dataset.tensors
     tf.set_random_seed(0)
     logits = lenet(image)
+    steps = args.epochs * math.ceil(len(labels) / args.batch_size)
     optimizer = TFOptimizer(
         tf.losses.sparse_softmax_cross_entropy(label, logits),
-        Adam(1e-3),
+        Adam(1.5e-3, learningrate_schedule=Poly(1, steps)),
         val_outputs=[logits],
         val_labels=[label],
         val_method=Top1Accuracy(),
@@ -97,9 +100,8 @@ def main() -> None:
         optimizer.set_train_summary(TrainSummary(args.log_dir, "lenet"))
         optimizer.set_val_summary(ValidationSummary(args.log_dir, "lenet"))
     history = optimizer.optimize(MaxEpoch(args.epochs))
-    print(
-        f"accuracy on {len(held_out[1]):,} held-out images: {history.epochs[-1]['Top1Accuracy']:.4f}"
-    )
+    accuracy = history.epochs[-1]["Top1Accuracy"]
+    print(f"accuracy on {len(held_out[1]):,} held-out images: {accuracy:.4f}")
 
 
 if __name__ == "__main__":

@@ -118,16 +118,40 @@ def test_an_op_without_a_gradient_is_pointed_at():
         (lambda each, mask, w: tf.reduce_mean(each), 0, True, False),
         (lambda each, mask, w: tf.losses.compute_weighted_loss(each), 0, True, False),
         (lambda each, mask, w: tf.losses.compute_weighted_loss(each, mask), 1, False, False),
-        (lambda each, mask, w: tf.reduce_mean(tf.losses.compute_weighted_loss(each, mask)) / 2 + tf.nn.l2_loss(w), 1, False, False),
+        (
+            lambda each, mask, w: (
+                tf.reduce_mean(tf.losses.compute_weighted_loss(each, mask)) / 2 + tf.nn.l2_loss(w)
+            ),
+            1,
+            False,
+            False,
+        ),
         (lambda each, mask, w: tf.reduce_sum(each * mask) / tf.reduce_sum(mask), 1, False, False),
-        (lambda each, mask, w: tf.losses.compute_weighted_loss(each, mask) + tf.reduce_mean(each), 1, True, False),
+        (
+            lambda each, mask, w: (
+                tf.losses.compute_weighted_loss(each, mask) + tf.reduce_mean(each)
+            ),
+            1,
+            True,
+            False,
+        ),
         (lambda each, mask, w: tf.reduce_sum(mask) / tf.reduce_sum(each), 0, True, False),
-        (lambda each, mask, w: tf.reduce_sum(each) / tf.cast(tf.size(each), tf.float32), 0, True, False),
+        (
+            lambda each, mask, w: tf.reduce_sum(each) / tf.cast(tf.size(each), tf.float32),
+            0,
+            True,
+            False,
+        ),
         (lambda each, mask, w: tf.reduce_sum(tf.reduce_mean(each[:, None] * w, 0)), 0, True, False),
         (lambda each, mask, w: 0.5 * tf.reduce_sum(each), 0, True, True),
-        (lambda each, mask, w: tf.losses.compute_weighted_loss(each, reduction="weighted_sum"), 0, True, True),
+        (
+            lambda each, mask, w: tf.losses.compute_weighted_loss(each, reduction="weighted_sum"),
+            0,
+            True,
+            True,
+        ),
     ],
-)  # fmt: skip
+)
 def test_what_a_loss_is_a_mean_over(graph, make, divisors, per_row, summed):
     x, mask, w = (
         tf.placeholder(np.float32, [None]),

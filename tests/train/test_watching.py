@@ -91,7 +91,8 @@ def shown(sc, monkeypatch, stream, **options):
 
 def test_plain_lines_off_a_terminal(sc, graph, monkeypatch):
     figures = r"loss \d\.\d+, [\d,]+ records/s"
-    lines = rf"epoch 1: {figures}, \d\d:\d\d left\nepoch 2: {figures}, \d\d:\d\d left\nepoch 3: {figures}\n"
+    lines = "".join(rf"epoch {n}: {figures}, \d\d:\d\d left\n" for n in (1, 2))
+    lines += rf"epoch 3: {figures}\n"
     assert re.fullmatch(lines, shown(sc, monkeypatch, io.StringIO()))
 
 

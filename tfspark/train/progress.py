@@ -53,10 +53,11 @@ class Progress:
 class _Lines(Progress):
     def __init__(self) -> None:
         super().__init__()
-        self._due = time.monotonic() + _LINE_SECONDS
+        self._due = math.inf
 
     def update(self, step: int, epoch: Mapping[str, Any]) -> None:
         figures = self._figures(step, epoch)
+        self._due = min(self._due, time.monotonic() + _LINE_SECONDS)
         if time.monotonic() >= self._due:
             self._print(f"epoch {epoch['epoch']}, step {step}: {figures}")
 
