@@ -13,6 +13,11 @@ PORT_RANGE = "spark.tfspark.portRange"
 
 Ports = tuple[int, int] | None  # first and last
 
+_ENCRYPTION = (
+    "spark.network.crypto.enabled",
+    "spark.authenticate.enableSaslEncryption",
+    "spark.ssl.rpc.enabled",
+)
 _UNITS = {"": 1.0, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 
 
@@ -23,6 +28,7 @@ class Settings:
     task_cpus: int
     interface: str | None
     ports: Ports
+    encrypts: bool  # whether Spark encrypts its own traffic
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[str, str]]) -> Settings:
@@ -34,6 +40,7 @@ class Settings:
             task_cpus=max(1, int(float(conf.get("spark.task.cpus", "1")))),
             interface=conf.get(INTERFACE) or None,
             ports=_ports(conf[PORT_RANGE]) if conf.get(PORT_RANGE) else None,
+            encrypts=any(conf.get(key, "").lower() == "true" for key in _ENCRYPTION),
         )
 
 

@@ -21,6 +21,7 @@ from typing import IO
 
 from tfspark.cluster.forkserver import NUMBER, is_own_user
 from tfspark.errors import ClusterError
+from tfspark.worker.failures import has_address_limit, memory_remedy
 from tfspark.worker.process import Orders, Placement
 
 _START_SECONDS = 300  # mostly for importing TensorFlow, from what may be a slow disk
@@ -97,9 +98,10 @@ class Child:
             except OSError:
                 time.sleep(0.2)
             server.close()
+        remedy = memory_remedy() if has_address_limit() else "check that it can import tensorflow"
         raise ClusterError(
             f"no worker process could be started with {sys.executable} on {placement.spark_host}; "
-            f"check that it can import tensorflow{self._log_tail()}"
+            f"{remedy}{self._log_tail()}"
         )
 
     def wait(self, seconds: float) -> tuple[str, bool] | None:
@@ -116,7 +118,10 @@ class Child:
         if code is None:
             return "lost the process that started it", False
         if code == -signal.SIGKILL:
-            return "was killed (SIGKILL)", _memory_kills() > self._memory_kills
+            return (
+                "was killed (SIGKILL), as happens past a memory limit",
+                _memory_kills() > self._memory_kills,
+            )
         how = f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
         return how + self._log_tail(), False
 

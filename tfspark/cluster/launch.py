@@ -13,10 +13,11 @@ from pyspark import RDD, SparkContext, cloudpickle
 from tfspark import errors
 from tfspark.cluster.server import ControlServer, Event
 from tfspark.cluster.task import supervise
-from tfspark.errors import ClusterError, TFSparkError
+from tfspark.errors import ClusterError, DataError, TFSparkError
+from tfspark.log import warn
 from tfspark.settings import HEARTBEAT_TIMEOUT, SLOT_TIMEOUT, Settings
 from tfspark.spark import jvm
-from tfspark.spark.jobs import Job
+from tfspark.spark.jobs import Job, SparkFailure
 from tfspark.worker.assignment import Assignment, Cargo
 from tfspark.worker.channel import Role
 from tfspark.worker.process import Orders
@@ -51,7 +52,8 @@ class Launch:
         on_report: Callable[[Message], None],
         wants_stop: Callable[[], bool],
     ) -> None:
-        self._pieces, self._assignment, self._cargo = pieces, assignment, cargo
+        self._pieces, self._assignment = pieces, assignment
+        self._unsent = [cargo]  # let go of once sent, so that the first weights can be freed
         self._on_report, self._wants_stop = on_report, wants_stop
         self._settings = Settings.of(pieces.context.getConf().getAll())
         self._ranks = range(pieces.getNumPartitions())
@@ -65,6 +67,11 @@ class Launch:
     def run(self) -> None:
         """Returns when the workers have finished, or have stopped as ``wants_stop`` asked."""
         settings, workers = self._settings, len(self._ranks)
+        if settings.encrypts:
+            warn(
+                "Spark encrypts its network traffic, but tfspark does not encrypt the weights and "
+                "gradients that it sends between hosts; train on a network that you trust"
+            )
         bind, advertise = _driver_addresses(self._pieces.context)
         self._server = server = ControlServer(
             bind, advertise, settings.ports, workers, settings.heartbeat_timeout
@@ -144,14 +151,14 @@ class Launch:
         for rank in self._ranks:
             self._server.send(rank, Message("layout", {"hosts": len(set(hosts))}))
         if len(set(hosts)) == 1:
-            self._server.send(0, self._cargo.to_message())
+            self._server.send(0, self._unsent.pop().to_message())
 
     def _exchange_addresses(self) -> None:
         one_each = {self._hosts[rank]: self._listeners[rank] for rank in reversed(self._ranks)}
         for rank in self._ranks:
             peers = [peer for host, peer in one_each.items() if host != self._hosts[rank]]
             self._server.send(rank, Message("peers", {"peers": peers}))
-        self._server.send(0, self._cargo.to_message())
+        self._server.send(0, self._unsent.pop().to_message())
 
     def _check_start(self) -> None:
         """Spark waits for ever for busy slots, and a process may freeze before its first word."""
@@ -160,6 +167,9 @@ class Launch:
             if rank not in self._hosts and now > due:
                 raise WorkerLost(f"{self._name(rank)} never called the driver")
         if not self._spark_hosts:
+            context = self._pieces.context
+            if jvm.is_stopped(context) or jvm.task_slots(context) < len(self._ranks):
+                raise WorkerLost("an executor went away before the workers started")
             if self._job.running_tasks():
                 self._waiting_since = now
             elif now - self._waiting_since > self._settings.slot_timeout:
@@ -195,19 +205,21 @@ class Launch:
                 f"{self._settings.heartbeat_timeout:g} s ({HEARTBEAT_TIMEOUT})"
             )
         if cause.message.kind == "closed":
-            if self._job.ended.wait(_CAUSE_SECONDS) and self._was_cancelled():
-                return self._job_failure()
+            if self._job.ended.wait(_CAUSE_SECONDS):
+                failure = self._job_failure()
+                if self._job.error is not None and not isinstance(failure, WorkerLost | DataError):
+                    return failure
             whose = "the executor of " if cause.role is Role.SUPERVISOR else ""
             return WorkerLost(f"{whose}{self._name(cause.rank)} went away")
         return WorkerLost(cause.message.body["text"])
 
     def _was_cancelled(self) -> bool:
-        return jvm.is_stopped(self._pieces.context) or "cancelled" in str(self._job.error)
+        return jvm.is_stopped(self._pieces.context) or "cancelled" in str(self._job.error).lower()
 
     def _job_failure(self) -> Exception:
         error = self._job.error or ClusterError("Spark ended the training job early")
-        is_sparks = str(error).startswith("Spark ") and not self._was_cancelled()
-        return WorkerLost(str(error)) if is_sparks else error
+        may_pass = isinstance(error, SparkFailure) and not self._was_cancelled()
+        return WorkerLost(str(error)) if may_pass else error
 
     def _name(self, rank: int) -> str:
         return f"worker {rank} on {self._spark_hosts.get(rank, 'an unknown host')}"

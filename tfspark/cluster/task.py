@@ -25,7 +25,8 @@ from tfspark.data.dealing import Piece
 from tfspark.errors import ClusterError
 from tfspark.settings import PORT_RANGE
 from tfspark.worker.channel import Channel, Role, connect
-from tfspark.worker.process import MEMORY_REMEDY, Orders, Placement, error_message
+from tfspark.worker.failures import error_message, memory_remedy
+from tfspark.worker.process import Orders, Placement
 from tfspark.worker.wire import Message
 
 
@@ -110,7 +111,7 @@ def _watch(child: Child, driver: Channel, dismissed: threading.Event, worker: st
         if ending := child.wait(0.1):
             how, for_memory = ending
             if for_memory:
-                text = f"{worker} was killed for using too much memory; {MEMORY_REMEDY}"
+                text = f"{worker} was killed for using too much memory; {memory_remedy()}"
                 return _say(driver, error_message(ClusterError, text))
             return _say(driver, Message("exited", {"text": f"{worker} {how}"}))
 

@@ -11,8 +11,11 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 from tensorflow.python.framework import meta_graph, ops
 
+from tfspark.errors import TrainingError
 from tfspark.program.ancestry import nested_ops
+from tfspark.program.model import where
 
+_GRAPH_BYTES = 2_000_000_000  # protobuf's limit, less some room for the ops
 _GRADIENT = "_gradient_op_type"
 _CUSTOM = b"CustomGradient-"
 _ORIGINAL = "_tfspark_custom_gradient"
@@ -23,6 +26,7 @@ class GraphCopy(tf.Graph):
     """The same ops under the same names, with their inferred shapes but without devices."""
 
     def __init__(self, original: tf.Graph) -> None:
+        _require_small_enough(original)
         super().__init__()
         marked = (op for op in nested_ops(original) if op.type == "IdentityN")
         #: The original's ops, by the name under which each one's gradient is registered.
@@ -39,6 +43,26 @@ class GraphCopy(tf.Graph):
     def twin(self, element: Any) -> Any:
         """The copy of a tensor or an op of the original."""
         return self.as_graph_element(element.name)
+
+
+def _require_small_enough(graph: tf.Graph) -> None:
+    constants = [op for op in nested_ops(graph) if op.type == "Const"]
+    total = sum(map(_constant_bytes, constants))
+    if total > _GRAPH_BYTES:
+        largest = max(constants, key=_constant_bytes)
+        raise TrainingError(
+            f"the graph's constants take {total / 1e9:.1f} GB, and a graph over 2 GB cannot be "
+            f"sent to the workers; the largest is {largest.name!r} "
+            f"({_constant_bytes(largest) / 1e9:.1f} GB). Make it a variable that starts at zero, "
+            f"and fill that with variable.load(array, optimizer.sess){where(largest)}"
+        )
+
+
+def _constant_bytes(op: tf.Operation) -> int:
+    (value,) = op.outputs
+    size = (value.shape.num_elements() or 0) * value.dtype.size
+    # One repeated number is stored once, so only the stored form can tell.
+    return op.node_def.ByteSize() if size > 1 << 20 else size
 
 
 def _import_with_contexts(graph_def: tf.GraphDef, original: tf.Graph, copy: tf.Graph) -> None:

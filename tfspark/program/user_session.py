@@ -53,7 +53,7 @@ def write_variables(session: tf.Session, model: Model, values: Mapping[str, np.n
                 later.append((initializer, value))
             else:
                 ops.append(initializer)
-                feed[initializer.inputs[1].name] = np.array(value)  # the variable may keep it
+                feed[initializer.inputs[1].name] = np.asarray(value, order="C")
         # Not ``session.run``, which refuses to feed a constant that shape inference has looked at.
         make_callable(session, list(feed), [], [op.name for op in ops])(*feed.values())
         waiting = later

@@ -9,10 +9,15 @@ from collections.abc import Mapping
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
+from pyspark.sql.utils import is_remote
 
 from tfspark.errors import ClusterError
 from tfspark.spark.jobs import use_own_python
 
+NO_CONNECT = (
+    "Spark Connect has neither RDDs nor barrier stages, which tfspark needs; use a classic session "
+    "(spark.master in place of spark.remote or SPARK_REMOTE), or spark-submit"
+)
 _JAVA_HELP = (
     "Spark needs Java 17 or newer: install it (on Debian or Ubuntu, "
     "`sudo apt-get install default-jre-headless`) or point JAVA_HOME at it"
@@ -41,6 +46,8 @@ def init_nncontext(
         settings = {"spark.app.name": conf}
     else:
         settings = dict(conf.getAll() if isinstance(conf, SparkConf) else conf or {})
+    if "spark.remote" in settings or is_remote() or os.environ.get("SPARK_REMOTE"):
+        raise ClusterError(NO_CONNECT)
     if not any(map(os.environ.get, ("PYSPARK_GATEWAY_PORT", "JAVA_HOME"))) and not shutil.which(
         "java"
     ):

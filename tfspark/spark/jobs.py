@@ -18,6 +18,10 @@ from tfspark.spark import jvm, shipping
 _CANCEL_SECONDS = 10
 
 
+class SparkFailure(ClusterError):
+    """Spark gave a job up for a reason of its own, such as a lost executor."""
+
+
 def is_local(context: SparkContext) -> bool:
     """Whether tasks run inside the driver's JVM."""
     return re.fullmatch(r"local(\[.*\])?", str(context.master)) is not None
@@ -38,23 +42,16 @@ def use_own_python(context: SparkContext) -> None:
         context.pythonExec = sys.executable
 
 
-def require_usable(context: SparkContext) -> None:
+def require_running(context: SparkContext) -> None:
     if jvm.is_stopped(context):
         raise ClusterError(
             "the dataset's SparkContext has stopped; start another, and make the dataset again"
-        )
-    dynamic = context.getConf().get("spark.dynamicAllocation.enabled", "false").lower() == "true"
-    if dynamic and not is_local(context):
-        raise ClusterError(
-            "training needs all its executors at once, which dynamic allocation does not promise; "
-            "set spark.dynamicAllocation.enabled=false and spark.executor.instances"
         )
 
 
 def prepare(context: SparkContext) -> None:
     """Make the executors able to run our functions."""
-    if jvm.is_stopped(context):
-        require_usable(context)
+    require_running(context)
     use_own_python(context)
     shipping.ship(context)
 
@@ -115,6 +112,11 @@ def explain(doing: str, report: str, python: str) -> TFSparkError:
             f"the executors' Python ({python}) has no module {missing[1]!r}; install it there, "
             "or point PYSPARK_PYTHON at an environment that has it"
         )
+    if "No space left on device" in report:
+        return ClusterError(
+            f"an executor's disk filled up while {doing}; Spark's scratch folders need room for "
+            "three copies of the records: point spark.local.dir at a larger disk, or use more hosts"
+        )
     if raised:
         module, _, message = raised[-1].partition(": ")
         if module == "tfspark.errors.ClusterError":
@@ -126,4 +128,4 @@ def explain(doing: str, report: str, python: str) -> TFSparkError:
     cause = re.sub(
         r"^.*most recent failure: Lost task .*?\): |^: (org\.apache\.spark\.\w+: )?", "", cause
     )
-    return ClusterError(f"Spark failed while {doing}: {cause[:400]}")
+    return SparkFailure(f"Spark failed while {doing}: {cause[:400]}")

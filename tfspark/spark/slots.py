@@ -10,7 +10,7 @@ from pyspark import SparkContext
 from tfspark.errors import ClusterError
 from tfspark.settings import SLOT_TIMEOUT, Settings
 from tfspark.spark import jvm
-from tfspark.spark.jobs import is_local, require_usable
+from tfspark.spark.jobs import is_local, require_running
 
 # Where the configuration does not say how many executors to expect, a young application is
 # taken to have them all once none has registered for this long.
@@ -22,7 +22,7 @@ _STRAGGLER_SECONDS = 20.0
 
 def guess(context: SparkContext) -> int:
     """The slots that training will probably find. It leaves complaints to ``wait``."""
-    if jvm.is_stopped(context):
+    if jvm.is_stopped(context) or _is_dynamic(context):
         return 1
     return _watch(context, None, min(_timeout(context), _STRAGGLER_SECONDS)) or 1
 
@@ -32,7 +32,12 @@ def wait(context: SparkContext, needed: int | None = None) -> int:
 
     Too few is an error at once where no more can come. Spark itself would retry for ten minutes.
     """
-    require_usable(context)
+    require_running(context)
+    if _is_dynamic(context):
+        raise ClusterError(
+            "training needs all its executors at once, which dynamic allocation does not promise; "
+            "set spark.dynamicAllocation.enabled=false and spark.executor.instances"
+        )
     slots = _watch(context, needed, _timeout(context))
     if not slots:
         raise ClusterError(
@@ -45,6 +50,11 @@ def wait(context: SparkContext, needed: int | None = None) -> int:
             "once; lower num_workers or spark.task.cpus, or give Spark more cores"
         )
     return slots
+
+
+def _is_dynamic(context: SparkContext) -> bool:
+    enabled = context.getConf().get("spark.dynamicAllocation.enabled", "false")
+    return enabled.lower() == "true" and not is_local(context)  # which ignores the setting
 
 
 def _timeout(context: SparkContext) -> float:

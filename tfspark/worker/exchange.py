@@ -8,10 +8,8 @@ import numpy as np
 
 from tfspark.optim.clipping import Clipping
 from tfspark.program.spec import Program
+from tfspark.worker.aligned import ALIGNMENT, aligned_zeros
 from tfspark.worker.group import Group
-
-# TensorFlow uses a fed array in place if it is aligned to this, and copies it otherwise.
-_ALIGNMENT = 64
 
 LOSS, WEIGHT, STOP = range(3)
 
@@ -35,10 +33,10 @@ class Exchange:
             self.feeds += [gradient.feed_ids, gradient.feed]
 
         dtype = np.dtype(program.dtype)
-        unit = _ALIGNMENT // dtype.itemsize
+        unit = ALIGNMENT // dtype.itemsize
         starts = np.cumsum([0, *(-(-gradient.size // unit) * unit for gradient in dense)])
         end = int(starts[-1])
-        self._buffer = _aligned_zeros(end + 3 + program.state_size, dtype)
+        self._buffer = aligned_zeros(end + 3 + program.state_size, dtype)
         self._flat, self._tail = self._buffer[:end], self._buffer[end:]
         self.header, self.state_change = self._tail[:3], self._tail[3:]
         self._dense = [
@@ -107,12 +105,6 @@ class Exchange:
 
     def _gradients(self) -> list[np.ndarray]:
         return [self._flat, *(rows for _, rows in self._rows)]
-
-
-def _aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
-    spare = np.zeros(size + _ALIGNMENT // dtype.itemsize, dtype)
-    start = -spare.ctypes.data % _ALIGNMENT // dtype.itemsize
-    return spare[start : start + size]
 
 
 def _sum_by_id(ids: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

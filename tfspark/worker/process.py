@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import pickle
 import queue
-import re
 import shutil
 import socket
 import sys
@@ -16,21 +15,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from tfspark.errors import ClusterError, TFSparkError, TrainingError
+from tfspark.errors import ClusterError
 from tfspark.settings import Ports
 from tfspark.worker import network
 from tfspark.worker.assignment import Assignment, Cargo
 from tfspark.worker.channel import Channel, Contact, Role, connect
-from tfspark.worker.group import Group, MpiGroup, PeerLost, unlink_shared_memory
+from tfspark.worker.failures import describe, error_message, has_address_limit, memory_remedy
+from tfspark.worker.group import Group, MpiGroup, unlink_shared_memory
 from tfspark.worker.wire import Message
 
 if TYPE_CHECKING:
     from tfspark.worker.loop import Loop
-
-MEMORY_REMEDY = (
-    "lower batch_size, or give the executors more memory outside the JVM "
-    "(spark.executor.memoryOverhead)"
-)
 
 
 @dataclass(frozen=True)
@@ -64,7 +59,8 @@ def main(orders: Orders, placement: Placement) -> NoReturn:
         driver.send(Message("done"))
     except Exception as error:
         traceback.print_exc()
-        driver.send(_describe(error, placement, loop.doing if loop else "starting"))
+        worker = f"worker {placement.rank} on {placement.spark_host}"
+        driver.send(describe(error, worker, loop.doing if loop else "starting"))
     # Leaving now would make the others fail too, and their errors could hide this one.
     driver.wait_for_hang_up()
 
@@ -107,7 +103,7 @@ class _DriverLink:
         except MemoryError as error:
             self.send(
                 error_message(
-                    ClusterError, f"a worker ran out of memory ({error}); {MEMORY_REMEDY}"
+                    ClusterError, f"a worker ran out of memory ({error}); {memory_remedy()}"
                 )
             )
             self._leave()
@@ -143,8 +139,10 @@ def _require_tensorflow(wanted: str, host: str) -> None:
     try:
         from tensorflow import __version__ as found
     except ImportError as error:
+        if has_address_limit():
+            remedy = memory_remedy()
         raise ClusterError(
-            f"{sys.executable} on {host} cannot import TensorFlow ({error}); {remedy}"
+            f"{sys.executable} on {host} cannot import TensorFlow ({str(error)[-200:]}); {remedy}"
         ) from None
     if found.split(".")[:2] != wanted.split(".")[:2]:
         raise ClusterError(
@@ -183,27 +181,3 @@ def _join(orders: Orders, placement: Placement, driver: _DriverLink) -> Group:
     if peers:
         threading.Thread(target=watch_peers, daemon=True).start()
     return group
-
-
-def _describe(error: Exception, placement: Placement, doing: str) -> Message:
-    worker = f"worker {placement.rank} on {placement.spark_host}"
-    if isinstance(error, PeerLost):
-        return Message("lost", {"text": f"{worker} lost touch with another worker ({error})"})
-    if isinstance(error, TFSparkError):
-        return error_message(type(error), str(error))
-    # TensorFlow's errors have a ``message``, whose later lines name the op for the driver.
-    detail = str(getattr(error, "message", error))
-    lines = [line.strip() for line in detail.splitlines()]
-    cause = next((line for line in lines if line and "root error(s) found" not in line), "")
-    cause = re.sub(r"\{\{function_node [^}]*\}\} ?|^\(0\) [A-Z_]+: ", "", cause)
-    cause = f"{type(error).__name__}: {cause[:300]}{'...' * (len(cause) > 300)}"
-    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
-        return error_message(
-            ClusterError, f"{worker} ran out of memory ({cause}); {MEMORY_REMEDY}", detail
-        )
-    return error_message(TrainingError, f"{doing} failed in {worker} with {cause}", detail)
-
-
-def error_message(kind: type[TFSparkError], text: str, detail: str = "") -> Message:
-    name = "ClusterError" if issubclass(kind, ClusterError) else kind.__name__
-    return Message("error", {"type": name, "text": text, "detail": detail[-10_000:]})

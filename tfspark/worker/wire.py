@@ -12,6 +12,8 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 
+from tfspark.worker.aligned import aligned_zeros
+
 _LENGTH = struct.Struct("!Q")
 _MAX_HEADER = 64 << 20
 _CHUNK = 4 << 20
@@ -46,7 +48,7 @@ def write(message: Message, send: Callable[[np.ndarray], object]) -> None:
 
 def read(receive_into: Callable[[np.ndarray], object]) -> Message:
     def take(shape: Any, dtype: str) -> np.ndarray:
-        array = np.empty(shape, dtype)
+        array = aligned_zeros(shape, dtype)
         _in_chunks(array, receive_into)
         return array
 

@@ -1,0 +1,64 @@
+"""Makes things happen inside real workers at an exact step, and looks at what a run leaves."""
+
+import os
+import time
+from pathlib import Path
+
+import psutil
+
+from tfspark import TriggerOr
+from tfspark.optim.triggers import Trigger
+
+
+def with_events(end_trigger, events, folder, rank=0):
+    """``end_trigger``, and ``events[n]()`` called in one worker, once, after step n."""
+    driver, folder = os.getpid(), str(folder)
+
+    class Events(Trigger):
+        def fires(self, position):
+            marker = Path(folder, f"event-{position.steps}")
+            is_chosen = os.getpid() != driver and int(os.environ.get("PMI_RANK", 0)) == rank
+            if is_chosen and position.steps in events and not marker.exists():
+                marker.write_text(str(os.getpid()))
+                events[position.steps]()
+            return False
+
+    return TriggerOr(Events(), end_trigger)
+
+
+def our_processes():
+    """The fork servers and workers that this process's Spark has started."""
+    found = []
+    for child in psutil.Process().children(recursive=True):
+        try:
+            if "tfspark.cluster.forkserver" in child.cmdline():
+                found.append(child)
+        except psutil.Error:
+            continue
+    return found
+
+
+def leftovers(sc):
+    """Workers, listening ports, and spooled or shared-memory files."""
+    processes = our_processes()
+    found = [process for process in processes if process.parent() in processes]
+    for process in (psutil.Process(), *processes):
+        found += [c for c in process.net_connections() if c.status == psutil.CONN_LISTEN]
+    scratch = sc.range(1, numSlices=1).map(lambda _: os.environ["SPARK_LOCAL_DIRS"]).first()
+    return {
+        *map(str, (*found, *Path(scratch).glob("tfspark-*"), *Path("/dev/shm").glob("mpich_*")))
+    }
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.1)
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -1,0 +1,129 @@
+"""The control channel admits only the launch's own processes, and one host needs only loopback."""
+
+import dataclasses
+import json
+import os
+import pickle
+import socket
+import struct
+
+import ml_dtypes
+import numpy as np
+import psutil
+import pytest
+
+from tests.cluster.faults import with_events
+from tests.harness import (
+    assert_same,
+    classification,
+    classifier,
+    dataset_of,
+    in_one_process,
+    in_order,
+    optimizer_of,
+    values,
+)
+from tfspark import ClusterError, MaxEpoch, TFSparkWarning
+from tfspark.cluster.pmi import process_mapping
+from tfspark.cluster.server import ControlServer
+from tfspark.worker.channel import Channel, Role, connect
+from tfspark.worker.wire import Message
+
+ARRAYS = classification(32)
+
+
+@pytest.fixture
+def server():
+    opened = ControlServer("127.0.0.1", "127.0.0.1", None, workers=1, timeout=30)
+    yield opened
+    opened.close()
+
+
+def test_arrays_cross_the_channel_whole(server):
+    arrays = {
+        "large": np.arange(3_000_000),
+        "scalar": np.array(1.5, ml_dtypes.bfloat16),
+        "strided": np.eye(3, dtype=bool)[:, 1],
+        "empty": np.zeros((0, 2), np.float16),
+        "strings": np.array([[b"a\0", b""]], object),
+    }
+    channel = Channel(connect(server.contact, Role.WORKER, 0))
+    channel.send(Message("test", {"number": float("inf")}, arrays))
+    received = server.events.get(timeout=30).message
+    channel.close()
+    assert (received.kind, received.body) == ("test", {"number": float("inf")})
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(received.arrays[name], array, strict=True)
+
+
+def test_the_wrong_secret_is_turned_away(server):
+    with pytest.raises(ConnectionError):
+        connect(dataclasses.replace(server.contact, secret=b"wrong"), Role.WORKER, 0)
+    assert server.events.empty()
+    assert repr(server.contact.secret) not in repr(server.contact)
+
+
+@pytest.mark.parametrize(
+    "frame", [struct.pack("!Q", 2**60), struct.pack("!Q", 4) + pickle.dumps(1)[:4]]
+)
+def test_a_malformed_frame_ends_only_its_connection(server, frame):
+    with connect(server.contact, Role.WORKER, 0) as connection:
+        connection.sendall(frame)
+        assert server.events.get(timeout=30).message.kind == "closed"
+    connect(server.contact, Role.WORKER, 0).close()
+
+
+def test_strangers_neither_stop_nor_stall_a_run_that_listens_on_loopback_only(
+    sc, setting, tmp_path
+):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        first = taken.getsockname()[1]
+        setting("spark.tfspark.portRange", f"{first}-{first + 20}")
+        driver, report = os.getpid(), tmp_path / "listening.json"
+        others = {c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN"}
+
+        def look_and_meddle():
+            listening = [
+                tuple(connection.laddr)
+                for process in (psutil.Process(driver), psutil.Process())
+                for connection in process.net_connections()
+                if connection.status == "LISTEN" and connection.laddr not in others
+            ]
+            report.write_text(json.dumps(listening))
+            for junk in (b"", b"GET / HTTP/1.0\r\n\r\n" * 9, struct.pack("!Q", 2**60) * 20):
+                stranger = socket.create_connection(("127.0.0.1", listening[0][1]))
+                stranger.sendall(junk)
+                stranger.detach()  # stays open until the worker ends
+
+        optimizer = optimizer_of(classifier, dataset_of(sc, ARRAYS, 16), max_retries=0)
+        optimizer.optimize(with_events(MaxEpoch(2), {1: look_and_meddle}, tmp_path))
+    ((address, port),) = json.loads(report.read_text())
+    assert address == "127.0.0.1"
+    assert first < port <= first + 20
+    assert_same(values(optimizer.sess), in_one_process(classifier, ARRAYS, in_order(32, 16)))
+
+
+def test_an_unknown_interface_is_named(sc, setting):
+    setting("spark.tfspark.interface", "nosuch0")
+    with pytest.raises(ClusterError, match=r"interface is 'nosuch0', but .* has only .*lo"):
+        optimizer_of(classifier, dataset_of(sc, ARRAYS, 16)).optimize()
+
+
+def test_sparks_encryption_brings_a_warning(sc, setting):
+    optimizer = optimizer_of(classifier, dataset_of(sc, ARRAYS, 16))
+    setting("spark.authenticate.enableSaslEncryption", "true")
+    with pytest.warns(TFSparkWarning, match="does not encrypt"):
+        optimizer.optimize()
+
+
+@pytest.mark.parametrize(
+    ("hosts", "mapping"),
+    [
+        ("aa", "(0,1,2)"),
+        ("aabbcc", "(0,3,2)"),
+        ("abab", "(0,2,1),(0,2,1)"),
+        ("baa", "(0,1,1),(1,1,2)"),
+    ],
+)
+def test_the_process_mapping(hosts, mapping):
+    assert process_mapping(hosts) == f"(vector,{mapping})"

@@ -1,0 +1,83 @@
+"""The wording of failures that are hard to bring about for real."""
+
+import signal
+import socket
+from types import SimpleNamespace
+
+import pytest
+
+from tfspark import ClusterError, init_nncontext
+from tfspark.cluster import child
+from tfspark.cluster.forkserver import NUMBER
+from tfspark.cluster.task import visible_gpus
+from tfspark.settings import Settings
+from tfspark.spark import context
+from tfspark.worker import network
+from tfspark.worker.failures import describe
+
+
+@pytest.mark.parametrize(("kills_since", "for_memory"), [(0, False), (1, True)])
+def test_a_kill_is_put_down_to_memory_only_if_the_kernel_counted_one(
+    monkeypatch, tmp_path, kills_since, for_memory
+):
+    counts = iter([7, 7 + kills_since])
+    monkeypatch.setattr(child, "_memory_kills", lambda: next(counts))
+    monkeypatch.setattr(child, "warm_up", lambda log: None)
+    worker = child.Child(tmp_path)
+    worker._server, server = socket.socketpair()
+    with server:
+        server.sendall(NUMBER.pack(-signal.SIGKILL))
+        assert worker.wait(5)[1] is for_memory
+    worker.close()
+
+
+def test_a_failed_allocation_names_the_remedy():
+    body = describe(MemoryError("Unable to allocate 9 GiB"), "worker 1", "step 3").body
+    assert body["type"] == "ClusterError"
+    assert "9 GiB" in body["text"]
+    assert "spark.executor.memoryOverhead" in body["text"]
+
+
+@pytest.mark.parametrize(
+    ("given", "confined", "visible"),
+    [
+        (None, "0,1", ""),
+        (["1"], None, "1"),
+        (["1"], "4,7", "7"),
+        (["7"], "4,7", "7"),
+        (["GPU-a"], "4", "GPU-a"),
+    ],
+)
+def test_visible_gpus(given, confined, visible):
+    resources = {"gpu": SimpleNamespace(addresses=given)} if given else {}
+    assert (
+        visible_gpus(resources, {"CUDA_VISIBLE_DEVICES": confined} if confined else {}) == visible
+    )
+
+
+def test_an_unreachable_peer_names_both_ends():
+    here = network.Endpoint("lo", "127.0.0.1")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.2", 0))
+        with pytest.raises(
+            ClusterError, match=r"worker 0 at 127.0.0.1 \(lo\) cannot reach worker 1 at 127.0.0.2"
+        ):
+            network.probe(0, here, [(1, *deaf.getsockname())])
+
+
+def test_spark_connect_is_refused(monkeypatch):
+    monkeypatch.setattr(context, "_live_context", lambda: None)
+    with pytest.raises(ClusterError, match="use a classic session"):
+        init_nncontext({"spark.remote": "sc://localhost"})
+
+
+def test_a_live_context_is_reused(sc):
+    assert init_nncontext("another name") is sc
+
+
+@pytest.mark.parametrize(
+    "pair", [("spark.tfspark.slotTimeout", "soon"), ("spark.tfspark.portRange", "9-1")]
+)
+def test_a_bad_setting_is_named(pair):
+    with pytest.raises(ValueError, match=f"{pair[0]} must be"):
+        Settings.of([pair])

@@ -1,0 +1,158 @@
+"""Programs with a Spark of their own: real executor JVMs, and a driver that dies."""
+
+import shlex
+import signal
+import sys
+import sysconfig
+
+import numpy as np
+import pytest
+
+from tests.cluster.faults import eventually, has_ended
+from tests.cluster.scripts import executable, run_script
+from tests.harness import (
+    ROOT,
+    assert_same,
+    classification,
+    classifier,
+    dataset_of,
+    in_one_process,
+    in_order,
+    on_spark,
+    optimizer_of,
+    values,
+)
+from tfspark import Adam, MaxEpoch
+
+
+def python_without_tfspark(folder, first_on_path=""):
+    """It gets the libraries by PYTHONPATH, as under PEX, which skips an editable install."""
+    path = f'$(echo "$PYTHONPATH" | tr : "\\n" | grep -vxF {shlex.quote(str(ROOT))} | paste -sd:)'
+    libraries = shlex.quote(first_on_path + sysconfig.get_path("purelib"))
+    return executable(
+        folder / "python", f'PYTHONPATH="{path}":{libraries} exec {sys._base_executable} "$@"'
+    )
+
+
+def test_on_executor_jvms_that_lack_tfspark_and_have_gpus_and_one_is_killed(tmp_path):
+    discovery = executable(tmp_path / "gpus", """echo '{"name": "gpu", "addresses": ["5", "6"]}'""")
+    result = run_script(
+        f"""
+        sc = init_nncontext({{
+            "spark.master": "local-cluster[2,1,1024]",
+            "spark.worker.resource.gpu.amount": "2",
+            "spark.worker.resource.gpu.discoveryScript": {discovery!r},
+            "spark.executor.resource.gpu.amount": "1",
+            "spark.task.resource.gpu.amount": "1",
+        }})
+        with pytest.raises(Exception, match="No module named 'tfspark'"):
+            sc.range(1).map(lambda _: __import__("tfspark")).count()
+        dataset = dataset_of(sc, classification(45), 16, [0, 44, 1])
+
+        def note_gpus():
+            (HERE / "gpus-seen").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+
+        def kill_executor():
+            next(p for p in psutil.Process().parents() if p.name() == "java").kill()
+            time.sleep(60)
+
+        for name, events in [("calm", {{1: note_gpus}}), ("disturbed", {{5: kill_executor}})]:
+            optimizer = optimizer_of(classifier, dataset, num_workers=2, model_dir=name)
+            optimizer.optimize(with_events(MaxEpoch(3), events, HERE))
+            np.savez(name, **values(optimizer.sess))
+        with pytest.raises(ClusterError, match="can run only 2 tasks"):
+            optimizer_of(classifier, dataset, num_workers=3).optimize()
+        servers = our_processes()
+        assert servers
+        sc.stop()
+        eventually(lambda: all(has_ended(server.pid) for server in servers))
+        """,
+        tmp_path,
+        PYSPARK_PYTHON=python_without_tfspark(tmp_path),
+    )
+    calm, disturbed = (dict(np.load(tmp_path / f"{name}.npz")) for name in ("calm", "disturbed"))
+    assert_same(calm, in_one_process(classifier, classification(45), in_order(45, 16, 3)))
+    assert_same(disturbed, calm, 0)
+    assert "went away; relaunching from step 3" in result.stderr
+    assert (tmp_path / "gpus-seen").read_text() in ("5", "6")
+
+
+@pytest.mark.parametrize(
+    "moment", ["mid-checkpoint", pytest.param("mid-epoch", marks=pytest.mark.cluster)]
+)
+def test_a_run_resumes_after_its_driver_is_killed(sc, tmp_path, moment):
+    result = run_script(
+        f"""
+        from tfspark.train import checkpoint_format
+        sc = init_nncontext({{"spark.master": "local[2]"}})
+        driver, write = os.getpid(), checkpoint_format._write_bundle
+
+        def write_or_die(prefix, values):
+            if {moment == "mid-checkpoint"} and prefix.match("step-12/optimizer"):
+                os.kill(driver, signal.SIGKILL)
+            write(prefix, values)
+
+        def note_or_kill():
+            if {moment == "mid-epoch"}:
+                while not (HERE / "model/run-1/step-8/manifest.json").exists():
+                    time.sleep(0.1)
+                os.kill(driver, signal.SIGKILL)
+
+        checkpoint_format._write_bundle = write_or_die
+        dataset = dataset_of(sc, classification(50), 9, shuffle=True, seed=4)
+        optimizer = optimizer_of(classifier, dataset, Adam(0.01), num_workers=2, model_dir="model")
+        end = with_events(MaxEpoch(10**6), {{10: note_or_kill}}, HERE)
+        optimizer.optimize(end, SeveralIteration(4))
+        """,
+        tmp_path,
+        check=False,
+    )
+    assert result.returncode == -signal.SIGKILL, result.stderr
+    eventually(lambda: has_ended(int((tmp_path / "event-10").read_text())))
+
+    dataset = dataset_of(sc, classification(50), 9, shuffle=True)
+    optimizer = optimizer_of(classifier, dataset, Adam(0.01), num_workers=2)
+    optimizer.load_checkpoint(tmp_path / "model")
+    assert [epoch["records"] for epoch in optimizer.optimize(MaxEpoch(3)).epochs] == [32, 50]
+    seeded = dataset_of(sc, classification(50), 9, shuffle=True, seed=4)
+    assert_same(values(optimizer.sess), on_spark(classifier, seeded, 2, 3, Adam(0.01)), 0)
+
+
+@pytest.mark.cluster
+def test_dynamic_allocation_is_refused(tmp_path):
+    run_script(
+        """
+        sc = init_nncontext(
+            {"spark.master": "local-cluster[1,1,1024]", "spark.dynamicAllocation.enabled": "true"}
+        )
+        with pytest.raises(ClusterError, match="set spark.dynamicAllocation.enabled=false"):
+            optimizer_of(classifier, dataset_of(sc, classification(9), 4)).optimize()
+        assert not sc.statusTracker().getJobIdsForGroup()
+        """,
+        tmp_path,
+    )
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(
+    ("module", "source", "message"),
+    [
+        ("tensorflow", "raise ImportError('absent')", "cannot import TensorFlow"),
+        ("tensorflow", "__version__ = '2.3.0'", "the driver has TensorFlow .* has 2.3.0"),
+        ("mpi4py", "raise ImportError('absent')", "MPICH cannot be loaded"),
+        ("psutil", "import absent", "has no module 'absent'"),
+    ],
+)
+def test_what_the_executors_lack_is_named(tmp_path, module, source, message):
+    (tmp_path / "fakes").mkdir()
+    (tmp_path / "fakes" / f"{module}.py").write_text(source)
+    run_script(
+        f"""
+        sc = init_nncontext({{"spark.master": "local[2]"}})
+        with pytest.raises(ClusterError, match={message!r}) as error:
+            optimizer_of(classifier, dataset_of(sc, classification(32), 16)).optimize()
+        assert_short(error, lines=1)
+        """,
+        tmp_path,
+        PYSPARK_PYTHON=python_without_tfspark(tmp_path, f"{tmp_path / 'fakes'}:"),
+    )

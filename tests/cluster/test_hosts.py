@@ -1,0 +1,156 @@
+"""A standalone Spark cluster of two hosts, each a network namespace.
+
+``link0`` joins them. ``aaa0`` leads nowhere, sorts first, and has the same subnet on both.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyspark
+import pytest
+
+from tests.cluster.scripts import run_script
+from tests.harness import (
+    assert_same,
+    classification,
+    classifier,
+    fresh_environment,
+    in_one_process,
+    in_order,
+)
+
+pytestmark = [
+    pytest.mark.cluster,
+    pytest.mark.timeout(600),
+    pytest.mark.skipif(
+        os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2"
+    ),
+]
+
+FIRST, SECOND = (f"tfspark-{os.getpid()}-{name}" for name in "ab")
+ADDRESSES = {FIRST: "10.77.0.1", SECOND: "10.77.0.2"}
+MASTER = "spark://10.77.0.1:7077"
+START = f"""
+        sc = init_nncontext({{
+            "spark.master": {MASTER!r},
+            "spark.driver.host": "10.77.0.1",
+            "spark.cores.max": "2",
+            "spark.executor.cores": "1",
+            "spark.ui.enabled": "false",
+            "spark.network.timeout": "30s",
+            "spark.network.timeoutInterval": "5s",
+            "spark.executor.heartbeatInterval": "5s",
+            "spark.shuffle.io.maxRetries": "0",
+            "spark.tfspark.heartbeatTimeout": "12s",
+            "spark.tfspark.portRange": "41000-41050",
+        }})
+        dataset = dataset_of(sc, classification(45), 16)
+"""
+
+
+def ip(arguments):
+    subprocess.run(["ip", *arguments.split()], check=True, timeout=30)
+
+
+@pytest.fixture
+def on_cluster(tmp_path):
+    daemons = []
+    spark_class = Path(pyspark.__file__).parent / "bin" / "spark-class"
+
+    def start(host, name, *arguments):
+        own = fresh_environment(
+            SPARK_LOCAL_IP=ADDRESSES[host], SPARK_HOME=str(spark_class.parents[1])
+        )
+        command = [
+            spark_class,
+            f"org.apache.spark.deploy.{name}",
+            "--host",
+            ADDRESSES[host],
+            *arguments,
+        ]
+        with open(tmp_path / f"{host}-{name}.log", "w") as log:
+            daemons.append(
+                subprocess.Popen(
+                    ["ip", "netns", "exec", host, *command], env=own, stdout=log, stderr=log
+                )
+            )
+
+    try:
+        for host in ADDRESSES:
+            ip(f"netns add {host}")
+            ip(f"-n {host} link add aaa0 type veth peer name aaa1")
+        ip(f"-n {FIRST} link add link0 type veth peer name link0 netns {SECOND}")
+        for host, address in ADDRESSES.items():
+            ip(f"-n {host} address add {address}/24 dev link0")
+            ip(f"-n {host} address add {address.replace('77', '66')}/24 dev aaa0")
+            for interface in ("lo", "aaa0", "aaa1", "link0"):
+                ip(f"-n {host} link set {interface} up")
+        start(FIRST, "master.Master")
+        for host in ADDRESSES:
+            start(
+                host,
+                "worker.Worker",
+                "--cores",
+                "1",
+                "--memory",
+                "1g",
+                "--work-dir",
+                tmp_path / host,
+                MASTER,
+            )
+        yield lambda script: run_script(
+            START + script,
+            tmp_path,
+            prefix=["ip", "netns", "exec", FIRST],
+            timeout=550,
+            SPARK_LOCAL_IP=ADDRESSES[FIRST],
+            PYSPARK_PYTHON=sys.executable,
+        )
+    finally:
+        for daemon in daemons:
+            for child in psutil.Process(daemon.pid).children():
+                child.kill()
+            daemon.kill()
+            daemon.wait()
+        for host in ADDRESSES:
+            subprocess.run(["ip", "netns", "delete", host], timeout=30)
+
+
+def test_training_an_unreachable_peer_and_a_cut_link(on_cluster, tmp_path):
+    result = on_cluster(
+        f"""
+        def note_connections():
+            pairs = [(c.laddr, c.raddr) for c in psutil.Process().net_connections()]
+            listening = [own for own, other in pairs if not other]
+            assert all(own.ip.startswith("10.77") and 41000 <= own.port <= 41050 for own in listening)
+            assert any(other and other.ip != own.ip for own, other in pairs)
+
+        optimizer = optimizer_of(classifier, dataset, max_retries=0)
+        optimizer.optimize(with_events(MaxEpoch(3), {{2: note_connections}}, HERE))
+        np.savez("calm", **values(optimizer.sess))
+
+        sc._conf.set("spark.tfspark.interface", "aaa0")
+        both_ends = r"worker . at 10.66.0.. \\(aaa0\\) cannot reach worker . at 10.66.0."
+        with pytest.raises(ClusterError, match=both_ends):
+            optimizer_of(classifier, dataset).optimize()
+        sc._conf.set("spark.tfspark.interface", "")
+
+        def cut_the_link():
+            subprocess.run("ip -n {SECOND} link set link0 down".split(), check=True)
+
+        optimizer = optimizer_of(classifier, dataset, model_dir="model")
+        optimizer.optimize(with_events(MaxEpoch(3), {{5: cut_the_link}}, HERE))
+        np.savez("cut", **values(optimizer.sess))
+        """
+    )
+    expected = in_one_process(classifier, classification(45), in_order(45, 16, 3))
+    for name in ("calm", "cut"):
+        assert_same(dict(np.load(tmp_path / f"{name}.npz")), expected)
+    before, _, after = result.stderr.partition("relaunching from step 3")
+    assert "training on 2 workers" in before
+    assert "training on 1 worker " in after

@@ -1,0 +1,165 @@
+"""Workers are killed, frozen and interrupted, and nothing is lost or left behind."""
+
+import os
+import signal
+import threading
+import time
+
+import pytest
+
+from tests.cluster.faults import eventually, leftovers, with_events
+from tests.harness import (
+    assert_same,
+    assert_short,
+    classification,
+    classifier,
+    dataset_of,
+    in_one_process,
+    in_order,
+    on_spark,
+    optimizer_of,
+    values,
+)
+from tfspark import Adam, ClusterError, MaxEpoch, MaxIteration, SeveralIteration, TrainSummary
+
+ARRAYS = classification(50)
+
+
+@pytest.fixture(scope="module")
+def dataset(sc):
+    return dataset_of(sc, ARRAYS, 9, shuffle=True, seed=4)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(dataset):
+    return on_spark(classifier, dataset, 2, 3, Adam(0.01))
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left(sc):
+    before = leftovers(sc)
+    yield
+    eventually(lambda: leftovers(sc) <= before)
+
+
+def signal_self(number):
+    return lambda: os.kill(os.getpid(), number)
+
+
+@pytest.mark.parametrize(
+    ("rank", "number", "cause"),
+    [
+        (0, signal.SIGKILL, "was killed (SIGKILL)"),
+        (1, signal.SIGSEGV, "died of SIGSEGV"),
+        (1, signal.SIGSTOP, "sent no heartbeat for 4 s"),
+    ],
+)
+def test_a_lost_worker_changes_no_bit(
+    dataset, undisturbed, setting, tmp_path, caplog, rank, number, cause
+):
+    setting("spark.tfspark.heartbeatTimeout", "4s")
+    optimizer = optimizer_of(classifier, dataset, Adam(0.01), num_workers=2)
+    summary = TrainSummary(tmp_path, "app")
+    optimizer.set_train_summary(summary)
+    # Without a model_dir, snapshots are taken by the clock: the pause makes one due.
+    events = {7: lambda: time.sleep(2.5), 11: signal_self(number)}
+    history = optimizer.optimize(with_events(MaxEpoch(3), events, tmp_path, rank))
+
+    assert_same(values(optimizer.sess), undisturbed, 0)
+    assert f"worker {rank} on " in caplog.text
+    assert cause in caplog.text
+    assert "relaunching from step 8 (retry 1 of 3)" in caplog.text
+    assert [epoch["records"] for epoch in history.epochs] == [50] * 3
+    assert [row[0] for row in summary.read_scalar("Loss")] == list(range(1, 19))
+
+
+def test_a_long_step_is_not_a_dead_worker(dataset, undisturbed, setting, tmp_path):
+    setting("spark.tfspark.heartbeatTimeout", "3s")
+    optimizer = optimizer_of(classifier, dataset, Adam(0.01), num_workers=2, max_retries=0)
+    optimizer.optimize(with_events(MaxEpoch(3), {2: lambda: time.sleep(4)}, tmp_path))
+    assert_same(values(optimizer.sess), undisturbed, 0)
+
+
+def test_giving_up_keeps_the_last_snapshot(dataset, undisturbed, tmp_path):
+    optimizer = optimizer_of(
+        classifier, dataset, Adam(0.01), num_workers=2, max_retries=1, model_dir=tmp_path
+    )
+    events = dict.fromkeys([5, 10], signal_self(signal.SIGKILL))
+    with pytest.raises(
+        ClusterError, match=r"(?s)worker 0 .*SIGKILL.*max_retries=1.*step 8"
+    ) as error:
+        optimizer.optimize(with_events(MaxEpoch(3), events, tmp_path), SeveralIteration(4))
+    assert_short(error)
+    optimizer.optimize(MaxEpoch(3))
+    assert_same(values(optimizer.sess), undisturbed, 0)
+
+
+def test_ctrl_c_keeps_the_weights_and_the_optimizer(sc, tmp_path):
+    optimizer = optimizer_of(classifier, dataset_of(sc, ARRAYS, 9), num_workers=2)
+    summary = TrainSummary(tmp_path, "app")
+    optimizer.set_train_summary(summary)
+    handler, driver = signal.getsignal(signal.SIGINT), os.getpid()
+    events = {step: lambda: time.sleep(0.1) for step in range(1, 600)}
+
+    def interrupt_once_steps_show():
+        eventually(lambda: len(summary.read_scalar("Loss")) >= 3, 120)
+        os.kill(driver, signal.SIGINT)
+
+    threading.Thread(target=interrupt_once_steps_show).start()
+    with pytest.raises(KeyboardInterrupt):
+        optimizer.optimize(with_events(MaxEpoch(100), events, tmp_path))
+    steps, batches = len(summary.read_scalar("Loss")), in_order(50, 9, 100)
+    assert 3 <= steps < 600
+    assert signal.getsignal(signal.SIGINT) is handler
+    assert_same(values(optimizer.sess), in_one_process(classifier, ARRAYS, batches[:steps]))
+    optimizer.optimize(MaxIteration(steps + 2))
+    assert_same(values(optimizer.sess), in_one_process(classifier, ARRAYS, batches[: steps + 2]))
+
+
+def test_a_second_ctrl_c_does_not_wait_for_the_step(dataset, tmp_path):
+    driver = os.getpid()
+
+    def interrupt_twice_and_hang():
+        for pause in (0.5, 600):
+            os.kill(driver, signal.SIGINT)
+            time.sleep(pause)
+
+    with pytest.raises(KeyboardInterrupt):
+        optimizer_of(classifier, dataset, num_workers=2).optimize(
+            with_events(MaxEpoch(3), {2: interrupt_twice_and_hang}, tmp_path)
+        )
+
+
+def test_a_job_cancelled_in_spark_is_not_relaunched(sc, dataset, tmp_path):
+    def cancel():
+        eventually((tmp_path / "event-2").exists, 120)
+        sc.cancelAllJobs()
+
+    threading.Thread(target=cancel).start()
+    with pytest.raises(ClusterError, match="cancelled") as error:
+        optimizer_of(classifier, dataset, num_workers=2).optimize(
+            with_events(MaxEpoch(3), {2: lambda: time.sleep(600)}, tmp_path)
+        )
+    assert_short(error, lines=1)
+
+
+def test_slots_held_by_another_job_are_an_error_not_a_hang(
+    sc, dataset, undisturbed, setting, tmp_path
+):
+    setting("spark.tfspark.slotTimeout", "2s")
+    started, release = tmp_path / "started", tmp_path / "release"
+
+    def occupy(_):
+        started.touch()
+        while not release.exists():
+            time.sleep(0.1)
+
+    other = threading.Thread(target=sc.parallelize([0], 1).foreach, args=[occupy])
+    other.start()
+    try:
+        eventually(started.exists)
+        with pytest.raises(ClusterError, match="has not had 3 free task slots for 2 s"):
+            optimizer_of(classifier, dataset, num_workers=3).optimize()
+    finally:
+        release.touch()
+        other.join()

@@ -1,0 +1,51 @@
+"""Puts a worker's failure into one short message for the driver."""
+
+from __future__ import annotations
+
+import errno
+import re
+import resource
+
+from tfspark.errors import ClusterError, TFSparkError, TrainingError
+from tfspark.worker.group import PeerLost
+from tfspark.worker.wire import Message
+
+
+def describe(error: Exception, worker: str, doing: str) -> Message:
+    if isinstance(error, PeerLost):
+        return Message("lost", {"text": f"{worker} lost touch with another worker ({error})"})
+    if isinstance(error, TFSparkError):
+        return error_message(type(error), str(error))
+    # TensorFlow's errors have a ``message``, whose later lines name the op for the driver.
+    detail = str(getattr(error, "message", error))
+    lines = [line.strip() for line in detail.splitlines()]
+    cause = next((line for line in lines if line and "root error(s) found" not in line), "")
+    cause = re.sub(r"\{\{function_node [^}]*\}\} ?|^\(0\) [A-Z_]+: ", "", cause)
+    cause = f"{type(error).__name__}: {cause[:300]}{'...' * (len(cause) > 300)}"
+    cannot_map = getattr(error, "errno", None) == errno.ENOMEM
+    if cannot_map or isinstance(error, MemoryError) or "ResourceExhausted" in type(error).__name__:
+        return error_message(
+            ClusterError, f"{worker} ran out of memory ({cause}); {memory_remedy()}", detail
+        )
+    return error_message(TrainingError, f"{doing} failed in {worker} with {cause}", detail)
+
+
+def error_message(kind: type[TFSparkError], text: str, detail: str = "") -> Message:
+    name = "ClusterError" if issubclass(kind, ClusterError) else kind.__name__
+    return Message("error", {"type": name, "text": text, "detail": detail[-10_000:]})
+
+
+def memory_remedy() -> str:
+    if has_address_limit():
+        return (
+            "unset spark.executor.pyspark.memory, which also counts TensorFlow's libraries and "
+            "the records mapped from disk, and use spark.executor.memoryOverhead"
+        )
+    return (
+        "lower batch_size, or give the executors more memory outside the JVM "
+        "(spark.executor.memoryOverhead)"
+    )
+
+
+def has_address_limit() -> bool:
+    return resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
