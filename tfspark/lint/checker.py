@@ -29,18 +29,23 @@ def check(
     fills_batches: bool = False,
 ) -> list[Finding]:
     survey = Survey(Interpreter(graph), feeds, sizes, fills_batches)
-    found = [*_failing(survey), *_running(survey)]
-    found.sort(key=lambda entry: entry[1].severity != "error")
-    findings = []
-    seen: set[Hashable] = set()
-    for code, problem, view in found:
-        line = problem.step.maker.line
-        keys = {problem.cause or problem.step.node, (code, line or problem.step.maker.call)}
-        repeated = not seen.isdisjoint(keys)
-        seen |= keys
-        if not repeated and code not in ignore and not (line and is_silenced(code, line)):
-            findings.append(_finding(code, problem, view, survey))
-    return findings
+    causes: list[tuple[str, Problem, View]] = []
+    seen: dict[Hashable, int] = {}
+    for code, problem, view in chain(_failing(survey), _running(survey)):
+        maker = problem.step.maker
+        keys = (problem.cause or problem.step.node, (code, maker.line or maker.call))
+        at = next((seen[key] for key in keys if key in seen), len(causes))
+        if at == len(causes):
+            causes.append((code, problem, view))
+        elif problem.severity == "error":  # the first to find a cause names it best
+            causes[at] = (causes[at][0], replace(causes[at][1], severity="error"), causes[at][2])
+        seen.update(dict.fromkeys(keys, at))
+    findings = [
+        _finding(code, problem, view, survey)
+        for code, problem, view in causes
+        if code not in ignore and not is_silenced(code, problem.step.maker.line)
+    ]
+    return sorted(findings, key=lambda finding: finding.severity != "error")
 
 
 def _failing(survey: Survey) -> Iterator[tuple[str, Problem, View]]:

@@ -45,6 +45,7 @@ POINTWISE = IDENTITIES | _ops(
     "LeakyRelu Log Log1p LogicalNot Neg Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign "
     "Sin Softplus Softsign Sqrt Square Tanh"
 )
+ELEMENTWISE = POINTWISE | BROADCASTS | _ops("AddN Merge Select")
 
 AVERAGES = _ops("Mean Sum")
 ARG_EXTREMES = _ops("ArgMax ArgMin")

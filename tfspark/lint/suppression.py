@@ -11,8 +11,10 @@ from tfspark.source import SourceLine
 _COMMENT = re.compile(r"#.*\bshape-lint:\s*ignore\[([^\]]*)\]")
 
 
-def is_silenced(code: str, where: SourceLine) -> bool:
+def is_silenced(code: str, where: SourceLine | None) -> bool:
     """Whether such a comment stands on any line of the statement at ``where``."""
+    if where is None:
+        return False
     lines = linecache.getlines(where.filename)
     commented = {
         number

@@ -20,6 +20,17 @@ _ALIGNED |= {
     "TopKV2",
     "ZerosLike",
 }
+# The inputs that hold elements. A list has the shape of its elements stacked, so the ends align.
+_LIST_DATA = {
+    "TensorArrayGatherV3": (2,),
+    "TensorArrayReadV3": (2,),
+    "TensorArrayScatterV3": (2, 3),
+    "TensorArrayWriteV3": (2, 3),
+    "TensorListFromTensor": (0,),
+    "TensorListGetItem": (0,),
+    "TensorListSetItem": (0, 2),
+    "TensorListStack": (0,),
+}
 # These work on each record by itself, and keep the records on the first axis.
 _PER_RECORD = ("AvgPool", "Conv", "Depthwise", "FusedBatchNorm", "LRN", "MaxPool", "Resize")
 
@@ -32,8 +43,10 @@ def axis_map(step: Step, position: int, output: Value) -> AxisMap | None:
     if op == "Select" or op in kinds.CROSS_ENTROPIES or (op == "OneHot" and first):
         if op == "OneHot" and step.node.attr("axis", -1) != -1:
             axes.insert(step.node.attr("axis"), None)
-    elif op in _ALIGNED:
-        axes = [None] * (out_rank - rank) + axes
+    elif op in _ALIGNED or position in _LIST_DATA.get(op, ()):
+        return {out: at for out in range(out_rank) if (at := out + rank - out_rank) >= 0}
+    elif op in _LIST_DATA:
+        return {}
     elif op.startswith(_PER_RECORD):
         data = 2 if "BackpropInput" in op else 0
         axes = [0] if position == data and output.index == 0 else []

@@ -6,7 +6,7 @@ it never fit together.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 
@@ -28,32 +28,42 @@ def open_size_failures(survey: Survey) -> Iterator[Failure]:
     view = survey.at(working.rows, OPEN_SIZE)
     for step in view.trace.certain:
         failure = Failure(step, view, "warning")
-        pairs = _doubled(failure, survey.at(view.rows, 2 * OPEN_SIZE))
+        pairs = _counterparts(failure, survey.at(view.rows, 2 * OPEN_SIZE))
         if sum(small.spec != large.spec for small, large in pairs) < 2:
             continue  # one side is fixed, so some size may suit it
         sources = {source.node for source in upstream(value.step for value in failure.operands)}
         open_axes = [count for node in sources if (count := feeds.open_axes(node))]
         if len(open_axes) > 1 and not _labels_outgrow_predictions(failure):
             continue
-        if any(_passes(failure, survey, size) for size in (*_crossings(pairs), *_USUAL)):
+        ways = _ways_to_pass(failure, survey, (*_crossings(pairs), *_USUAL, *_TINY))
+        by_luck = next(ways, None)
+        if by_luck is False or False in ways:
             continue
         example = f"shown with {OPEN_SIZE} for each open size"
         if len(open_axes) > 1:
             yield replace(failure, when=f"fails if the inputs are of one size; {example}")
-        elif open_axes != [1] or any(_passes(failure, survey, size) for size in _TINY):
+        elif by_luck or open_axes != [1]:
             yield replace(failure, when=f"fails at every usual size; {example}")
         else:
             yield replace(failure, severity="error", when=f"fails at every size; {example}")
 
 
-def _doubled(failure: Failure, larger: View) -> list[tuple[Value, Value]]:
-    pairs = ((value, larger.counterpart(value, failure.view)) for value in failure.operands)
-    return [(small, large) for small, large in pairs if large is not None]
+def _counterparts(failure: Failure, view: View) -> list[tuple[Value, Value]]:
+    pairs = ((value, view.counterpart(value, failure.view)) for value in failure.operands)
+    return [(value, other) for value, other in pairs if other is not None]
 
 
-def _passes(failure: Failure, survey: Survey, size: int) -> bool:
-    twin = survey.unkept(failure.view.rows, size).twin(failure.step, failure.view)
-    return twin is None or not twin.failures
+def _ways_to_pass(failure: Failure, survey: Survey, sizes: Iterable[int]) -> Iterator[bool]:
+    """For each size at which the step passes, whether that is only as an axis shrank to 0 or 1."""
+    for size in dict.fromkeys(sizes):
+        view = survey.unkept(failure.view.rows, size)
+        twin = view.twin(failure.step, failure.view)
+        if twin is None or not twin.failures:
+            yield size == 1 or any(
+                after is not None and after <= 1 and after != before
+                for usual, now in _counterparts(failure, view)
+                for before, after in zip(usual.dims, now.dims, strict=False)
+            )
 
 
 def _crossings(pairs: list[tuple[Value, Value]]) -> list[int]:
@@ -70,7 +80,7 @@ def _crossings(pairs: list[tuple[Value, Value]]) -> list[int]:
     for (a1, a2), (b1, b2) in product(lines, repeat=2):
         if closing := (a1 - b1) - (a2 - b2):
             at = round(OPEN_SIZE * (1 + (a1 - b1) / closing))
-            sizes.update(size for size in (at - 1, at, at + 1) if size > _TINY[-1])
+            sizes.update(size for size in (at - 1, at, at + 1) if size > 0)
     return sorted(sizes)
 
 

@@ -16,6 +16,7 @@ from tfspark.lint.graph.nodes import Node
 from tfspark.lint.infer.values import Step, Trace, Value
 
 _FLAT = {"Ceil", "Floor", "FloorDiv", "PreventGradient", "Rint", "Round", "Sign", "StopGradient"}
+_FLAT |= {"Assign", "AssignAdd", "AssignSub"}
 _DISCRETE = ("bool", "int", "string", "uint")
 
 

@@ -55,6 +55,8 @@ def probability_makers(value: Value, view: View) -> list[Step]:
 
     def further(step: Step) -> Sequence[Value]:
         if step.op in kinds.DIVISIONS:
+            if view.origins[step.inputs[0]].is_label:
+                return step.inputs[1:]  # the ratio in a KL divergence
             total = flow.root(step.inputs[1]).step
             return (
                 step.inputs[:1] if total.op == "Sum" and total.inputs[0] is step.inputs[0] else ()

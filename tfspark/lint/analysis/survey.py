@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # the rules import this module, and --explain needs no Tensor
     from tfspark.lint.infer.interpreter import Interpreter
 
 OPEN_SIZE = 192  # stands in for a size left open: large enough for Inception, and halves six times
+_LARGE = 4099  # for a graph that takes any batch up to some size written into it
 NEAR = 2  # no size in the graph comes this close to a multiple of the distinct batch size
 
 
@@ -31,12 +32,16 @@ class Failure:
     view: View
     severity: Severity
     when: str | None = None
+    met_at: tuple[int, str | None] | None = None  # rows and error, if not those of the view
 
     @cached_property
     def loss(self) -> CrossEntropy | None:
         """The cross-entropy in whose call the failure lies."""
         for loss in self.view.cross_entropies:
-            if self.step in loss.step.failures and self.step.maker.call == loss.step.maker.call:
+            if self.step.maker.call == loss.step.maker.call and (
+                self.step in loss.step.failures
+                or (self.step.op == "Reshape" and loss.step.outputs[0] in self.step.inputs)
+            ):
                 return loss
         return None
 
@@ -82,6 +87,8 @@ class Survey:
         else:
             self._distinct_rows = self._choose_distinct_rows()
             self.sizes = sorted(set(sizes or (self._distinct_rows, 3, 2, 1)), reverse=True)
+            if sizes is None:
+                self.sizes.append(_LARGE)
 
     def at(self, rows: int, open_size: int | None = None) -> View:
         if (rows, open_size) not in self._views:
@@ -96,6 +103,11 @@ class Survey:
 
     def runs(self, rows: int) -> bool:
         return not self.at(rows).trace.certain
+
+    def passes(self, failure: Failure, rows: int) -> bool:
+        """Whether the step is reached, and does not fail, with another number of rows."""
+        twin = self.unkept(rows, None).twin(failure.step, failure.view)
+        return twin is not None and not twin.failures
 
     @cached_property
     def general(self) -> View:
@@ -133,16 +145,17 @@ class Survey:
     def _failures_at(self, rows: int, severity: Severity) -> Iterator[Failure]:
         view = self.at(rows)
         for step in view.trace.certain:
-            when = None
+            when = f"fails with N = {rows}"
             if severity == "warning":
                 when = f"fails on a short batch, such as N = {rows}, which tfspark will fill"
-            elif not self.feeds.fixed_rows and self.runs(self.general.rows):
-                when = f"fails with N = {rows}"
+            failure = Failure(step, view, severity, when)
             twin = self.general.twin(step, view)
-            if twin and twin.error:
-                yield Failure(twin, self.general, severity, when)
-            else:
-                yield Failure(step, view, severity, when or f"fails with N = {rows}")
+            if twin and twin.error:  # the same failure, where the batch can be shown as N
+                said = when if severity == "warning" else None
+                general = Failure(twin, self.general, severity, said, (rows, step.error))
+                if not any(value.step.failures for value in general.operands):
+                    failure = general
+            yield failure
 
     def _choose_distinct_rows(self) -> int:
         """A prime, so that a size is a multiple of it only if it grows with the batch."""

@@ -60,10 +60,19 @@ def _described(value: Value, view: View, survey: Survey) -> tuple[str, str]:
         general = best.counterpart(value, view)
         if general is not None and general.shape is not None:
             text = shape(general, best)
-            if value.shape is not None and len(general.dims) != len(value.dims):
+            if value.shape is not None and not _scales(general, best, value, view):
                 text += f", but {shape(value, view)} when N = {view.rows}"
             return text, _source(general, best)
     return shape(value, view), _source(value, view)
+
+
+def _scales(general: Value, best: View, value: Value, view: View) -> bool:
+    """Whether a shape is what the general one comes to at this view's batch size."""
+    return len(general.dims) == len(value.dims) and all(
+        size == view.rows
+        for usual, size in zip(general.dims, value.dims, strict=True)
+        if usual == best.rows and best.distinct
+    )
 
 
 def _source(value: Value, view: View) -> str:

@@ -120,7 +120,7 @@ class Run:
             where = user_line(traceback.extract_tb(error.__traceback__))
             said = _gist(str(error))
         code = "build-error"
-        silenced = code in self._target.ignore or (where and is_silenced(code, where))
+        silenced = code in self._target.ignore or is_silenced(code, where)
         if where and _is_shape_error(error) and not silenced:
             message = "TensorFlow refused these shapes while the graph was being built"
             fix = "make the shapes agree on this line; what comes after it was not checked"

@@ -16,7 +16,7 @@ from tfspark.lint.analysis.feeds import guess_feeds
 from tfspark.lint.checker import check
 from tfspark.lint.cli.targets import SAVED_MODEL_FILES, CannotCheck, Target
 from tfspark.lint.findings import Finding
-from tfspark.lint.graph.stored import read_graph_def
+from tfspark.lint.graph.stored import output_count, read_graph_def
 from tfspark.lint.op_kinds import VARIABLES
 
 
@@ -30,6 +30,9 @@ def check_stored(target: Target) -> list[Finding]:
                 graph = read_graph_def(meta.graph_def, tensor, target.path, _frozen(meta))
             except KeyError as error:
                 raise CannotCheck(f"the graph is damaged: it lacks node {error}") from None
+            node, index = graph.results[0]
+            if index >= (output_count(node) or index + 1):
+                break
             return check(graph, guess_feeds(graph), target.batch_sizes, target.ignore)
     raise CannotCheck(f"the graph has no tensor {target.loss!r}{_suggestions(target.loss, metas)}")
 
@@ -77,7 +80,7 @@ def _tensor_name(name: str, meta: Any) -> str | None:
     name = _signature_outputs(meta).get(name, name)
     op, _, index = name.partition(":")
     node = next((node for node in meta.graph_def.node if node.name == op), None)
-    if node is None or (index and not index.isdecimal()):
+    if node is None or not (index or "0").isdecimal():
         return None
     if node.op == "NoOp":
         raise CannotCheck(f"{name!r} is an op with no value; name the loss tensor")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -57,23 +58,28 @@ def _connect(protos: Iterable[Any], nodes: dict[str, Node], edge: Callable[[str]
         node.controls = [nodes[name[1:]] for name in proto.input if name.startswith("^")]
 
 
+def output_count(node: Node) -> int | None:
+    """None for an op that is not registered here."""
+    return sum(_output_widths(node).values()) or None
+
+
 def _first_index(node: Node, output: str) -> int:
     """Where a named output starts: functions say ``node:output:i`` where graphs say ``node:i``."""
-    index = 0
-    for name, number_attr, types_attr in _outputs_of(node.op):
-        if name == output:
-            return index
-        if types_attr:
-            index += len(node.attrs[types_attr].list.type)
-        else:
-            index += node.attr(number_attr, 1)
-    return 0
+    widths = _output_widths(node)
+    return sum(widths[name] for name in takewhile(output.__ne__, widths))
+
+
+def _output_widths(node: Node) -> dict[str, int]:
+    return {
+        name: len(node.attrs[types_attr].list.type) if types_attr else node.attr(number_attr, 1)
+        for name, number_attr, types_attr in _outputs_of(node.op)
+    }
 
 
 @cache
 def _outputs_of(op: str) -> list[tuple[str, str, str]]:
     try:
         op_def = tf.Graph().op_def_for_type(op)
-    except tf.errors.NotFoundError:
+    except (RuntimeError, tf.errors.NotFoundError):
         return []
     return [(arg.name, arg.number_attr, arg.type_list_attr) for arg in op_def.output_arg]

@@ -219,7 +219,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Sub": operator.sub,
 }
 
-_FOLDS: dict[str, Callable[..., Any]] = {
+_FOLDS: dict[str, Any] = {
     "All": _reduction(_and, True),
     "Any": _reduction(_or, False),
     "BroadcastArgs": lambda node, a, b: np.array(np.broadcast_shapes(_ints(a), _ints(b)), object),

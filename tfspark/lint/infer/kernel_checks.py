@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tfspark.lint.graph.nodes import Node, Shape
 from tfspark.lint.infer.tf_shapes import ShapeFunctions
-from tfspark.lint.infer.values import ShapeFailure, Spec, known
+from tfspark.lint.infer.values import Items, ShapeFailure, Spec, known
 
 _FORWARD = {
     "Conv2DBackpropInput": "Conv2D",
@@ -98,6 +98,24 @@ def _ctc(node: Node, logits: Spec, indices: Spec, values: Spec, lengths: Spec) -
         raise ShapeFailure("there is not one sequence length for each record")
 
 
+def _update(node: Node, variable: Spec, value: Spec) -> None:
+    if node.attr("validate_shape", True) and _differ(variable.shape, value.shape):
+        raise ShapeFailure("the value does not have the variable's shape")
+
+
+def _stack(container: Spec, hint_is_open: bool) -> None:
+    if hint_is_open and container.items == Items(0, None, written=False):
+        raise ShapeFailure("a list with no elements, and no shape for them, cannot be stacked")
+
+
+def _stack_list(node: Node, container: Spec, hint: Spec) -> None:
+    _stack(container, -1 in (hint.const or ()))
+
+
+def _stack_array(node: Node, handle: Spec, indices: Spec, flow: Spec) -> None:
+    _stack(flow, known(node.attr("element_shape")) is None)
+
+
 _CHECKS: dict[str, Callable[..., None]] = {
     "Assert": _assert,
     "BroadcastTo": _broadcast_to,
@@ -107,5 +125,9 @@ _CHECKS: dict[str, Callable[..., None]] = {
     "ResourceGather": _gather,
     "Slice": _slice,
     "SparseSoftmaxCrossEntropyWithLogits": _sparse_cross_entropy,
+    "TensorArrayGatherV3": _stack_array,
+    "TensorListStack": _stack_list,
+    **dict.fromkeys(("Assign", "AssignAdd", "AssignSub"), _update),
+    **dict.fromkeys(("AssignAddVariableOp", "AssignSubVariableOp"), _update),
     **{f"Segment{kind}": _segments for kind in ("Max", "Mean", "Min", "Prod", "Sum")},
 }

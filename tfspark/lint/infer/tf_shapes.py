@@ -40,6 +40,8 @@ def const_spec(node: Node) -> Spec:
 
 
 def placeholder_spec(node: Node) -> Spec:
+    if dtype_attr(node, "dtype") in _OPAQUE:  # its own shape says nothing of what it holds
+        return Spec(dtype_attr(node, "dtype"))
     declared = node.declared_shape(0)  # set_shape may have told more than the attribute does
     return Spec(dtype_attr(node, "dtype"), node.attr("shape") if declared is None else declared)
 
@@ -57,7 +59,7 @@ class ShapeFunctions:
         """The outputs; None for an op that cannot be built here, whatever its inputs' shapes."""
         try:
             return self._build(op, attrs, inputs)
-        except (ValueError, TypeError, tf.errors.OpError) as error:
+        except (ValueError, TypeError, RuntimeError, tf.errors.OpError) as error:
             blind = [Spec(spec.dtype) for spec in inputs]
             if blind == list(inputs) or self(op, attrs, blind) is None:
                 return None

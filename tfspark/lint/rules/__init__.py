@@ -12,6 +12,7 @@ from types import ModuleType
 
 from tfspark.lint.rules import (
     bare_squeeze,
+    batch_as_sequence,
     batch_axis_misaligned,
     batch_reduced_early,
     batch_scrambled,
@@ -54,6 +55,7 @@ _IN_ORDER = (
     shape_mismatch,
     cross_record_broadcast,
     batch_scrambled,
+    batch_as_sequence,
     swapped_arguments,
     squashed_logits,
     logits_as_probabilities,

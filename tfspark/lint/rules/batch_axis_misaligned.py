@@ -17,10 +17,13 @@ from collections.abc import Iterator
 from tfspark.lint import op_kinds as kinds
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.axes import axis_map
+from tfspark.lint.analysis.losses import CrossEntropy
 from tfspark.lint.analysis.survey import Failure, Survey
 from tfspark.lint.analysis.view import View
 from tfspark.lint.analysis.wording import named
+from tfspark.lint.analysis.working_size import working_size
 from tfspark.lint.infer.values import Step, Value
+from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem
 
 CODE = "batch-axis-misaligned"
@@ -28,19 +31,41 @@ CODE = "batch-axis-misaligned"
 
 def explain(failure: Failure, survey: Survey) -> Problem | None:
     step, view = failure.step, failure.view
-    if loss := failure.loss:
-        logits, labels = (list(view.batch_axes(value)) for value in loss.operands.values())
-        if len(logits) != 1 or len(labels) != 1 or logits == labels:
-            return None
-        order = list(range(len(loss.given_logits.dims)))
-        order.insert(labels[0], order.pop(logits[0]))
-        message = f"the batch is axis {logits[0]} of the logits but axis {labels[0]} of the labels"
-        return Problem(loss.step, message, f"use tf.transpose(logits, {order})", loss.operands)
-    return _broadcast(step, view) or _per_class_weights(step, view) or _product(step, view)
+    if failure.loss:
+        problem = _transposed_loss(failure.loss, view)
+    else:
+        problem = _broadcast(step, view) or _per_class_weights(step, view) or _product(step, view)
+    return problem or _other_axis_as_batch(failure, survey)
+
+
+def _transposed_loss(loss: CrossEntropy, view: View) -> Problem | None:
+    logits, labels = (list(view.batch_axes(value)) for value in loss.operands.values())
+    if len(logits) != 1 or len(labels) != 1 or logits == labels:
+        return None
+    order = fixes.moved_axis(loss.given_logits, logits[0], labels[0])
+    message = f"the batch is axis {logits[0]} of the logits but axis {labels[0]} of the labels"
+    return Problem(loss.step, message, f"use tf.transpose(logits, {order})", loss.operands)
+
+
+def _other_axis_as_batch(failure: Failure, survey: Survey) -> Problem | None:
+    """The op would pass if the batch were as long as a record's first axis, usually time."""
+    found = working_size(failure, survey)
+    if found is None or found.source.node not in survey.feeds.inputs:
+        return None
+    if survey.passes(failure, 2 * found.rows):
+        return None
+    order = fixes.moved_axis(found.source.outputs[0], 1, 0)
+    return Problem(
+        failure.step,
+        f"an axis of size {found.rows} of input {found.source.node.name!r} is taken for the batch",
+        f"check time_major on the layers and the loss, or swap the axes: tf.transpose(x, {order})",
+        failure.loss.operands if failure.loss else named(failure.tensors),
+        cause=("axes of", found.source.node),
+    )
 
 
 def check(view: View) -> Iterator[Problem]:
-    """Only a batch size that equals another size lets these run."""
+    # Only a batch size that equals another size lets these run.
     for step in () if view.distinct else view.steps:
         if problem := _broadcast(step, view) or _product(step, view):
             yield problem
@@ -71,9 +96,7 @@ def _broadcast(step: Step, view: View) -> Problem | None:
     (at,), (other_at,) = view.batch_axes(own), view.batch_axes(other)
     missing = len(other.dims) - len(own.dims)
     if missing == 0:
-        order = list(range(len(own.dims)))
-        order.insert(other_at, order.pop(at))
-        fix = f"use tf.transpose({own_name}, {order})"
+        fix = f"use tf.transpose({own_name}, {fixes.moved_axis(own, at, other_at)})"
     else:
         short, long = (own, other) if missing > 0 else (other, own)
         fix = f"use {own_name if missing > 0 else other_name}[{_index_to_match(short, long)}]"
@@ -122,7 +145,10 @@ def _product(step: Step, view: View) -> Problem | None:
             continue
         kept = axis_map(step, position, data) or {}
         if batch.keys().isdisjoint(kept.values()) and data.dims[next(iter(batch))] == view.rows:
-            fix = "put the records first and the weights second: tf.matmul(records, weights)"
+            features = data.dims[1 - next(iter(batch))]
+            flips = ", transpose_a=True" * (1 in batch)
+            flips += ", transpose_b=True" * (weights.dims[:1] != (features,))
+            fix = f"use tf.matmul(records, weights{flips})"
             message = "matmul sums over the batch axis, not over the features"
             return Problem(step, message, fix, {"records": data, "weights": weights})
     return None

@@ -82,10 +82,8 @@ def _pooled_side(step: Step, met: int, view: View) -> Step | None:
         return None  # a statistic of the labels themselves
     if wanted.per_record:
         return predicted.pooled_by
-    pooling = predicted.pooled_by or wanted.pooled_by
-    compared = step.op not in kinds.PRODUCTS  # a product with a label's total is a weighting
-    sliced = pooling is not None and pooling.op == "StridedSlice" and not predicted.per_record
-    return pooling if compared and not sliced else None
+    # Two totals compare statistics on purpose, and a product with a label's total is a weighting.
+    return wanted.pooled_by if predicted.per_record and step.op not in kinds.PRODUCTS else None
 
 
 def _cancels(step: Step, meetings: list[tuple[Step, int]], view: View) -> Step | None:

@@ -21,6 +21,7 @@ from tfspark.lint.analysis.layout import Rows
 from tfspark.lint.analysis.view import View
 from tfspark.lint.analysis.wording import place
 from tfspark.lint.infer.values import Step
+from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem
 
 CODE = "batch-scrambled"
@@ -63,7 +64,7 @@ def _problem(reshape: Step, pairing: Step, view: View) -> Problem:
             order.append(next(a for a, n in enumerate(before) if n == size and a not in order))
         fix = f"a reshape cannot move an axis: use tf.transpose(input, {order})"
     elif len(after) < len(before):
-        swapped = [1, 0, *range(2, len(before))]
+        swapped = fixes.moved_axis(source, 1, 0)
         fix = f"flatten both sides in the same order: first use tf.transpose(input, {swapped})"
     else:
         fix = (

@@ -1,8 +1,9 @@
 """A broadcast pairs every record with every other, as [N, 1] against [N] does.
 
 The result is [N, N], and its mean scores each prediction against all the labels, so the model
-learns their average. A grid that is plainly meant is let be: one that compares a tensor with
-itself, that has its axes added on both sides, or that is then masked, ranked or searched.
+learns their average. `tf.gather` without `batch_dims` does the same, and so does `tf.matmul` in
+place of a row-by-row product. A grid that is plainly meant is let be: one that compares a tensor
+with itself, that has its axes added on both sides, or that is then masked, ranked or searched.
 
 Bad:
     loss = tf.reduce_mean(tf.square(prediction - target))  # [N, 1] - [N]
@@ -18,7 +19,8 @@ from itertools import combinations
 
 from tfspark.lint import op_kinds as kinds
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import axis_map, sliced_axes
+from tfspark.lint.analysis.axes import sliced_axes
+from tfspark.lint.analysis.grids import Grid, find_grids, is_grid
 from tfspark.lint.analysis.view import View
 from tfspark.lint.analysis.wording import named, shape
 from tfspark.lint.infer.values import Step, Value, upstream
@@ -27,74 +29,74 @@ from tfspark.lint.rules.problem import Problem
 
 CODE = "cross-record-broadcast"
 
-_ELEMENTWISE = kinds.POINTWISE | kinds.BROADCASTS | {"AddN", "Merge", "Select"}
-_INDIFFERENT = _ELEMENTWISE | kinds.AVERAGES | kinds.RESHAPES  # to whether a grid was meant
 _LINEAR = kinds.ADDITIONS | kinds.IDENTITIES | {"Neg", "Sub"}
 
 
 def check(view: View) -> Iterator[Problem]:
-    births, searched, partners = _grids(view)
-    pairs = {step: pair for step in births if (pair := _crossed(step, view))}
-    suspects = {step for step, pair in pairs.items() if not _plainly_meant(pair, view)}
-    meant = set(births) - suspects
-    for step in (step for step in births if step in suspects):
-        pair = pairs[step]
-        if step in searched or partners[step] & meant or _only_averaged(step, view):
+    grids = find_grids(view)
+    pairs = {grid: pair for grid in grids if (pair := _crossed(grid.step, view))}
+    suspects = {grid for grid, pair in pairs.items() if not _plainly_meant(pair, view)}
+    meant = set(grids) - suspects
+    for grid in grids:
+        if grid.searched or (grid.partners - {grid}) & meant:
             continue
-        expanded = any(_is_expanded(value, view) for value in pair)
-        if expanded and (meant or _feeds_kernel(step, view)):
-            continue
-        grid = shape(step.outputs[0], view)
-        certain = not expanded and _prediction_and_label(pair, view)
-        yield Problem(
-            step,
-            f"broadcasting pairs each record with every other, giving {grid}",
-            _fix(pair, view),
-            named(pair),
-            "error" if certain else "warning",
-            cause=(CODE, frozenset(view.origins[value].inputs for value in pair)),
+        if grid in suspects:
+            elsewhere = bool(meant) or _feeds_kernel(grid)
+            yield from _broadcast(grid.step, pairs[grid], elsewhere, view)
+        elif len(grids) == 1:
+            yield from _gathered_or_multiplied(grid, view)
+
+
+def _broadcast(
+    step: Step, pair: tuple[Value, Value], signs_of_intent: bool, view: View
+) -> Iterator[Problem]:
+    expanded = any(_is_expanded(value, view) for value in pair)
+    if (expanded and signs_of_intent) or _only_averaged(step, view):
+        return
+    certain = not (expanded or signs_of_intent) and _prediction_and_label(pair, view)
+    yield Problem(
+        step,
+        _message("broadcasting", step, view),
+        _fix(pair, view),
+        named(pair),
+        "error" if certain else "warning",
+        cause=(CODE, frozenset(view.origins[value].inputs for value in pair)),
+    )
+
+
+def _gathered_or_multiplied(grid: Grid, view: View) -> Iterator[Problem]:
+    """An op that makes a grid, where one value for each record was meant."""
+    step, pair = grid.step, grid.step.inputs[:2]
+    if len(pair) < 2 or any(len(view.batch_axes(value)) != 1 for value in pair):
+        return
+    meets = [
+        (user, view.origins[value])
+        for user in grid.users
+        for value in user.inputs
+        if view.batch_axes(value) and not is_grid(value, view)
+    ]
+    # A ranking loss sets the grid against each record's own score.
+    contrasted = any(origin.learned for _, origin in meets) or _feeds_kernel(grid)
+    of_labels = _prediction_and_label(pair, view) and not contrasted
+    scoring = {loss.step for loss in view.cross_entropies}
+    scored = view.origins[step.outputs[0]].learned and any(
+        origin.is_label and (user.op in kinds.DIFFERENCES or user in scoring)
+        for user, origin in meets
+    )
+    if step.op == "GatherV2" and of_labels:
+        fix = "take each record's own index: tf.gather(left, right, batch_dims=1)"
+        yield Problem(step, _message("gather", step, view), fix, named(pair))
+    elif step.op == "MatMul" and (of_labels or scored):
+        sides = (
+            name if 0 in view.batch_axes(value) else f"tf.transpose({name})"
+            for name, value in named(pair).items()
         )
+        fix = f"multiply row by row: tf.reduce_sum({' * '.join(sides)}, axis=1)"
+        yield Problem(step, _message("matmul", step, view), fix, named(pair))
 
 
-def _is_grid(value: Value, view: View) -> bool:
-    if view.distinct:
-        return len(view.batch_axes(value)) > 1
-    # With a batch size written into the graph, a mask such as tf.eye is a plain constant.
-    square = value.dims.count(view.rows) > 1 and flow.is_constant(value, view)
-    return square or len(view.batch_axes(value)) > 1
-
-
-def _grids(view: View) -> tuple[list[Step], set[Step], dict[Step, set[Step]]]:
-    """Where grids begin, which of them are used as grids, and which others each is joined to."""
-    origins: dict[Value, set[Step]] = {}
-    births, searched = [], set()
-    partners: dict[Step, set[Step]] = {}
-    for step in view.steps:
-        grids = [value for value in step.inputs if value in origins]
-        sources = set().union(*(origins[value] for value in grids))
-        if grids and _treats_as_grid(step, grids[0], view):
-            searched |= sources
-        for source in sources:
-            partners[source] |= sources
-        for output in step.outputs:
-            if _is_grid(output, view):
-                if not grids and step not in partners:
-                    births.append(step)
-                    partners[step] = set()
-                origins[output] = sources or {step}
-    return births, searched, partners
-
-
-def _treats_as_grid(step: Step, grid: Value, view: View) -> bool:
-    if step.op in _INDIFFERENT or step.op in kinds.SHAPE_READERS:
-        return False
-    batch = view.batch_axes(grid).keys()
-    if step.op in kinds.SOFTMAXES | {"TopKV2"}:
-        return len(grid.dims) - 1 in batch
-    if step.op in kinds.MATMULS:
-        return all(view.origins[value].inputs for value in step.inputs)  # else it is a layer
-    kept = axis_map(step, list(step.inputs).index(grid), step.outputs[0]) if step.outputs else None
-    return step.op == "Transpose" or kept is None or not batch <= set(kept.values())
+def _message(what: str, step: Step, view: View) -> str:
+    return f"{what} pairs each record with every other, giving {shape(step.outputs[0], view)}"
 
 
 def _crossed(step: Step, view: View) -> tuple[Value, Value] | None:
@@ -135,7 +137,7 @@ def _is_expanded(value: Value, view: View) -> bool:
     """Whether the user moved this operand's batch axis away from the other's on purpose."""
 
     def same_shape(step: Step) -> list[Value]:
-        own = step.outputs[0].shape if step.op in _ELEMENTWISE else None
+        own = step.outputs[0].shape if step.op in kinds.ELEMENTWISE else None
         return [source for source in step.inputs if own and source.shape == own]
 
     for step in upstream([value.step], same_shape):
@@ -161,19 +163,18 @@ def _only_averaged(step: Step, view: View) -> bool:
     )
 
 
-def _feeds_kernel(step: Step, view: View) -> bool:
-    """``exp(-distance)`` summed over one side is a kernel density."""
-    uses = view.uses(step.outputs[0], lambda user: user.op in _INDIFFERENT and user.op != "Exp")
-    return any(user.op == "Exp" and _is_grid(value, view) for user, value in uses)
+def _feeds_kernel(grid: Grid) -> bool:
+    """``exp(-distance)`` summed over one side is a kernel density, or a softmax."""
+    softplus = {user.inputs[0] for user in grid.users if user.op == "Log1p"}
+    return any(user.op == "Exp" and user.outputs[0] not in softplus for user in grid.users)
 
 
 def _fix(pair: tuple[Value, Value], view: View) -> str:
     (name, longer), (_, shorter) = sorted(named(pair).items(), key=lambda item: -len(item[1].dims))
     extra = len(longer.dims) - len(shorter.dims)
-    (at,), (other_at,) = view.batch_axes(longer), view.batch_axes(shorter)
+    at, other_at = min(view.batch_axes(longer)), min(view.batch_axes(shorter))
     spare = [axis for axis in fixes.unit_axes(longer) if axis > at][:extra]
     if extra and len(spare) == extra and at == other_at:
         return f"line the batch axes up: use {fixes.squeeze(name, spare)}"
-    order = list(range(len(longer.dims)))
-    order.insert(other_at + extra, order.pop(at))
+    order = fixes.moved_axis(longer, at, other_at + extra)
     return f"line the batch axes up: use tf.transpose({name}, {order})"

@@ -17,6 +17,13 @@ def squeeze(name: str, axes: Sequence[int]) -> str:
     return f"tf.squeeze({name}, axis={axes[0] if len(axes) == 1 else list(axes)})"
 
 
+def moved_axis(value: Value, source: int, destination: int) -> list[int]:
+    """The permutation for ``tf.transpose`` that moves one axis."""
+    order = list(range(len(value.dims)))
+    order.insert(destination, order.pop(source))
+    return order
+
+
 def is_bare_squeeze(step: Step) -> bool:
     return step.op == "Squeeze" and not step.node.attr("squeeze_dims")
 

@@ -12,11 +12,14 @@ Good:
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tfspark.lint import op_kinds as kinds
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.survey import Failure, Survey
+from tfspark.lint.analysis.view import View
 from tfspark.lint.analysis.wording import named
-from tfspark.lint.infer.values import Value
+from tfspark.lint.infer.values import Step, Value, upstream
 from tfspark.lint.rules.problem import Problem
 
 CODE = "length-mismatch"
@@ -56,6 +59,33 @@ def explain(failure: Failure, survey: Survey) -> Problem | None:
         fix,
         operands,
     )
+
+
+def check(view: View) -> Iterator[Problem]:
+    for step in filter(_is_mask_without_maxlen, view.steps):
+        for user, mask in view.uses(step.outputs[0], lambda s: s.op in kinds.POINTWISE):
+            if user.op != "Mul":
+                continue
+            masked = flow.other_operand(user, mask)
+            dims = (view.unfilled.counterpart(masked, view) or masked).dims
+            if len(dims) == len(mask.dims) and dims[-1] not in (1, None):
+                yield Problem(
+                    step,
+                    f"the mask has {dims[-1]} steps only if some record of the batch is that long",
+                    f"pass maxlen={dims[-1]} to tf.sequence_mask",
+                    {"mask": mask, "steps": masked},
+                )
+
+
+def _is_mask_without_maxlen(step: Step) -> bool:
+    """``tf.sequence_mask(lengths)`` is ``range(maximum(0, max(lengths))) < lengths``."""
+    if step.op != "Less" or step.inputs[0].op != "Range" or step.inputs[0].dims != (None,):
+        return False
+    limit = upstream(
+        [step.inputs[0].step.inputs[1].step], lambda s: s.inputs if s.op == "Maximum" else ()
+    )
+    lengths = flow.root(step.inputs[1])
+    return any(s.op == "Max" and flow.root(s.inputs[0]) is lengths for s in limit)
 
 
 def _unflattened(value: Value) -> Value:

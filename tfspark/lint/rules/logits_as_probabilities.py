@@ -1,4 +1,4 @@
-"""Raw scores go to a loss that takes their logarithm, as if they were probabilities.
+"""Raw scores are used as if they were probabilities: under a logarithm, or as soft labels.
 
 Keras's losses and `tf.losses.log_loss` expect probabilities by default. Keras clips scores into
 (0, 1), which leaves most of them no gradient; a bare `tf.log` gives NaN.
@@ -36,7 +36,7 @@ def check(view: View) -> Iterator[Problem]:
         if term.log.op != "Log":
             continue
         makers = probability_makers(term.log.inputs[0], view)
-        if all(_can_be_negative(maker, view) for maker in makers):
+        if all(_can_be_negative(maker, view) or _is_cut_at_one(maker, view) for maker in makers):
             yield Problem(
                 term.step,
                 "the loss takes the logarithm of raw scores, as if they were probabilities",
@@ -45,6 +45,27 @@ def check(view: View) -> Iterator[Problem]:
                 {"scores": makers[0].outputs[0], "labels": term.labels},
                 cause=makers[0].node,
             )
+    for loss in view.cross_entropies:
+        # With labels in the logits' place too, the arguments are swapped.
+        if loss.kind != "sparse" and all(
+            view.origins[v].is_prediction for v in loss.operands.values()
+        ):
+            makers = flow.makers(loss.given_labels, view)
+            if all(_can_be_negative(maker, view) for maker in makers):
+                squash = "tf.sigmoid" if loss.kind == "sigmoid" else "tf.nn.softmax"
+                yield Problem(
+                    loss.step,
+                    "the loss wants probabilities as labels but gets raw scores",
+                    f"use {squash}(labels)",
+                    loss.operands,
+                    cause=makers[0].node,
+                )
+
+
+def _is_cut_at_one(step: Step, view: View) -> bool:
+    """A ReLU is a fair rate for a Poisson loss, but Keras clips it if it expects a probability."""
+    uses = view.uses(step.outputs[0], flow.is_rearrangement) if step.op == "Relu" else ()
+    return any(user.op in ("ClipByValue", "Minimum") for user, _ in uses)
 
 
 def _can_be_negative(step: Step, view: View) -> bool:

@@ -37,12 +37,10 @@ def explain(failure: Failure, survey: Survey) -> Problem | None:
     extra = len(logits) - len(labels) - (loss.kind == "sparse")
     if extra == 0 or (loss.kind == "sparse" and extra == -1 and labels[-1:] == (1,) and _cut(loss)):
         return None
-    return Problem(
-        loss.step,
-        f"logits have rank {len(logits)} but labels have rank {len(labels)}",
-        f"{_WANTS[loss.kind]};\n{_fix(loss)}",
-        loss.operands,
-    )
+    message = f"logits have rank {len(logits)} but labels have rank {len(labels)}"
+    if len(logits) == len(labels):
+        message = f"logits and labels both have rank {len(labels)}, but logits need an axis more"
+    return Problem(loss.step, message, f"{_WANTS[loss.kind]};\n{_fix(loss)}", loss.operands)
 
 
 def _cut(loss: CrossEntropy) -> bool:

@@ -1,7 +1,7 @@
-"""A softmax or an argmax runs across the records instead of across the classes.
+"""A softmax, an argmax or `l2_normalize` runs across the records instead of within each.
 
-`tf.argmax` takes axis 0 unless told otherwise, and a hand-written softmax sums over every axis. A
-record's result then depends on the others in its batch. Ranking a batch as one list is let be.
+`tf.argmax` takes axis 0 unless told otherwise, and `l2_normalize` and `reduce_sum` take every axis.
+A record's result then depends on the others in its batch. Ranking a batch as one list is let be.
 
 Bad:
     probabilities = tf.nn.softmax(logits, axis=0)
@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from tfspark.lint import op_kinds as kinds
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.axes import reduced_axes
-from tfspark.lint.analysis.probabilities import Softmax, softmaxes
+from tfspark.lint.analysis.probabilities import Softmax, as_softmax, softmaxes
 from tfspark.lint.analysis.survey import Failure, Survey
 from tfspark.lint.analysis.view import View
 from tfspark.lint.infer.values import Step, Value
@@ -33,13 +33,19 @@ def explain(failure: Failure, survey: Survey) -> Problem | None:
 
 def check(view: View) -> Iterator[Problem]:
     across = [s for s in softmaxes(view) if _crosses_records(s.scores, s.axes, view)]
-    if any(view.origins[softmax.scores].is_label for softmax in across):
-        return  # the labels are normalised in the same way: the batch is a list
+    if any(_normalises_labels(step, view) for step in view.steps):
+        return  # the batch is a list
+    yield from _unit_lengths(view)
     for softmax in across:
-        if _has_classes(softmax.scores, view):
-            yield _softmax_problem(softmax.step, softmax.scores, "tf.nn.softmax(scores, axis=-1)")
-        elif _has_complement(softmax, view):
-            yield _softmax_problem(softmax.step, softmax.scores, "tf.sigmoid(scores)")
+        if not _is_trained_through(softmax.step.outputs[0], view):
+            continue  # targets balanced over the batch, as by Sinkhorn's method
+        if _class_axis(softmax.scores, view) is not None or _has_complement(softmax, view):
+            scores = softmax.scores
+            if scores.op == "Transpose" and scores.step.maker.call == softmax.step.maker.call:
+                scores = scores.step.inputs[0]  # softmax moves its axis to the end
+            axis = _class_axis(scores, view)
+            fix = "tf.sigmoid(scores)" if axis is None else f"tf.nn.softmax(scores, axis={axis})"
+            yield _softmax_problem(softmax.step, scores, f"use {fix}")
     for loss in view.cross_entropies:
         if problem := _argmax_behind(loss.labels, view):
             yield problem
@@ -48,17 +54,51 @@ def check(view: View) -> Iterator[Problem]:
             and _crosses_records(loss.logits, {1}, view)
             and flow.root(loss.labels).op == "Placeholder"
         ):
-            use = "axis=-1" if _has_classes(loss.logits, view) else "the sigmoid cross-entropy"
-            yield _softmax_problem(loss.step, loss.logits, use)
+            axis = _class_axis(loss.given_logits, view)
+            fix = "use sigmoid cross-entropy" if axis is None else f"pass axis={axis}"
+            yield _softmax_problem(loss.step, loss.given_logits, fix)
 
 
-def _softmax_problem(step: Step, scores: Value, use: str) -> Problem:
-    if scores.op == "Transpose" and scores.step.maker.call == step.maker.call:
-        scores = scores.step.inputs[0]  # softmax moves its axis to the end
+def _normalises_labels(step: Step, view: View) -> bool:
+    if softmax := as_softmax(step):
+        is_label = view.origins[softmax.scores].is_label
+        return is_label and _crosses_records(softmax.scores, softmax.axes, view)
+    if step.op not in kinds.DIVISIONS or not view.origins[step.outputs[0]].is_label:
+        return False
+    total = view.origins[step.inputs[1]].pooled_by
+    return total is not None and total.op == "Sum" and total.inputs[0] is step.inputs[0]
+
+
+def _is_trained_through(value: Value, view: View) -> bool:
+    (loss,) = view.trace.results
+    uses = view.uses(value, lambda step: step.op != "StopGradient" and step is not loss.step)
+    return any(step is loss.step for step, _ in uses)
+
+
+def _unit_lengths(view: View) -> Iterator[Problem]:
+    """``tf.nn.l2_normalize`` with no axis gives the whole batch, not each record, length 1."""
+    for step in view.steps:
+        if step.op != "Mul" or step.inputs[1].op != "Rsqrt":
+            continue
+        vectors, total = step.inputs[0], view.origins[step.inputs[1]].pooled_by
+        if total is None or total.op != "Sum" or total.inputs[0].op != "Square":
+            continue
+        axis, axes = _class_axis(vectors, view), reduced_axes(total) or set()
+        own = total.inputs[0].step.inputs[0] is vectors and view.origins[vectors].is_prediction
+        if own and axis in axes and _crosses_records(vectors, axes, view):
+            yield Problem(
+                step,
+                "l2_normalize runs across the records of the batch, not within each",
+                f"name the axis: tf.nn.l2_normalize(input, axis={axis})",
+                {"input": vectors},
+            )
+
+
+def _softmax_problem(step: Step, scores: Value, fix: str) -> Problem:
     return Problem(
         step,
         "softmax normalises across the records of the batch, not across classes",
-        f"use {use}, so that each record is normalised by itself",
+        f"{fix}, so that each record is normalised by itself",
         {"scores": scores},
     )
 
@@ -84,17 +124,16 @@ def _crosses_records(value: Value, axes: set[int] | None, view: View) -> bool:
     if len(batch) != 1 or not axes or not view.origins[value].per_record:
         return False
     (axis,) = batch
-    own_size = value.dims[axis] == view.rows or len(axes) > 1
-    return (
-        axis in axes
-        and own_size
-        and (view.distinct or value.dims.count(view.rows) == 1 or (value.op == "Transpose"))
-    )
+    folded = value.dims[axis] != view.rows and len(axes) == 1  # say, over all of a batch's steps
+    # With a batch size written into the graph, a grid's second batch axis may go unnoticed.
+    unclear = not view.distinct and value.dims.count(view.rows) > 1 and value.op != "Transpose"
+    return axis in axes and not folded and not unclear
 
 
-def _has_classes(value: Value, view: View) -> bool:
+def _class_axis(value: Value, view: View) -> int | None:
     batch = view.batch_axes(value)
-    return any(size != 1 for axis, size in enumerate(value.dims) if axis not in batch)
+    axes = [axis for axis, size in enumerate(value.dims) if size != 1 and axis not in batch]
+    return max(axes, default=None)
 
 
 def _has_complement(softmax: Softmax, view: View) -> bool:

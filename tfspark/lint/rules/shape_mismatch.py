@@ -12,6 +12,8 @@ Good:
 
 from __future__ import annotations
 
+import re
+
 from tfspark.lint.analysis.survey import Failure, Survey
 from tfspark.lint.analysis.wording import named
 from tfspark.lint.rules.problem import Problem
@@ -23,9 +25,10 @@ def explain(failure: Failure, survey: Survey) -> Problem:
     step, view = failure.step, failure.view
     operands = failure.loss.operands if failure.loss else named(failure.tensors)
     what = "a shape assertion" if step.op == "Assert" else step.op
-    said = (
-        f"with N = {view.rows}, " * (not view.feeds.fixed_rows) + f"TensorFlow says: {step.error}"
-    )
+    rows, error = failure.met_at or (view.rows, step.error)
+    said = f"TensorFlow says: {error}"
+    if not failure.when and re.search(rf"\b{rows}\b", said):
+        said = f"with N = {rows}, {said}"
     if len(operands) > 1:
         fix = "make these shapes fit where they are made; take sizes from tf.shape, not constants"
     else:

@@ -80,15 +80,18 @@ def _softmaxes(view: View) -> Iterator[Problem]:
 def _always_one(value: Value, axes: set[int] | None, view: View) -> bool:
     """Not by the luck of a made-up size, nor because the batch has one record."""
     value = view.unfilled.counterpart(value, view) or value
-    if not axes or not value.dims or (view.rows == 1 and set(value.dims) == {1}):
+    if not axes or not value.dims:
+        return False
+    if view.rows == 1 and (0 in axes or value.op == "Transpose" or set(value.dims) == {1}):
         return False
     return all(value.dims[axis] == 1 for axis in axes)
 
 
 def _attends_to_one_key(softmax: Softmax, view: View) -> bool:
     """Queries times transposed keys: a general layer, which may be given one key on purpose."""
-    elementwise = kinds.POINTWISE | kinds.BROADCASTS
-    sources = upstream([softmax.scores.step], lambda s: s.inputs if s.op in elementwise else ())
+    sources = upstream(
+        [softmax.scores.step], lambda s: s.inputs if s.op in kinds.ELEMENTWISE else ()
+    )
     return any(
         (step.op == "Einsum" or step.node.attr("adj_y") or step.inputs[1].op == "Transpose")
         and all(view.origins[value].inputs for value in step.inputs)

@@ -37,25 +37,53 @@ _MOST_GAIN = 2.5  # dropout scales by up to this; more is a deliberate temperatu
 
 def check(view: View) -> Iterator[Problem]:
     for step, logits in _logits(view):
-        if not view.origins[logits].is_prediction:
-            continue
         makers = _makers(logits, view, mixing=True)
-        if all(is_probability(maker) or maker.op in _BOUNDED for maker in makers):
-            what = "probabilities" if is_probability(makers[0]) else "values between -1 and 1"
-        else:
-            # A ReLU under global pooling is how SqueezeNet ends, so only a bare one counts.
-            makers, what = _makers(logits, view, mixing=False), "values that are never negative"
-            if not all(maker.op in _RECTIFIED for maker in makers):
-                continue
-        name = "softmax" if as_softmax(makers[0]) else makers[0].op.lower()
+        if all(map(is_probability, makers)):
+            yield from _problem(step, logits, makers[0], "probabilities", view)
+        elif all(is_probability(maker) or maker.op in _BOUNDED for maker in makers):
+            yield from _problem(step, logits, makers[0], "values between -1 and 1", view)
+        # A ReLU under global pooling is how SqueezeNet ends, so only a bare one counts.
+        elif all(maker.op in _RECTIFIED for maker in _makers(logits, view, mixing=False)):
+            yield from _problem(step, logits, makers[0], "values that are never negative", view)
+    for loss in view.cross_entropies:
+        maker = flow.root(loss.logits).step
+        if loss.kind == "sigmoid" and _is_log_probability(maker, view):
+            yield from _problem(
+                loss.step, loss.logits, maker, "values that are never positive", view
+            )
+    for step, scores in _hinges(view):
+        if all(map(is_probability, makers := flow.makers(scores, view))):
+            yield from _problem(step, scores, makers[0], "probabilities", view)
+
+
+def _problem(step: Step, logits: Value, maker: Step, what: str, view: View) -> Iterator[Problem]:
+    if view.origins[logits].is_prediction:
+        name = "softmax" if as_softmax(maker) else maker.op.lower()
         yield Problem(
             step,
             f"the loss wants raw logits but gets {what}",
-            f"pass the scores from before the {name} {place(makers[0])}; "
+            f"pass the scores from before the {name} {place(maker)}; "
             "for a layer, set its activation to None",
             {"logits": logits},
-            cause=makers[0].node,
+            cause=maker.node,
         )
+
+
+def _is_log_probability(step: Step, view: View) -> bool:
+    if step.op != "Log":
+        return step.op == "LogSoftmax"
+    return all(map(is_probability, probability_makers(step.inputs[0], view)))
+
+
+def _hinges(view: View) -> Iterator[tuple[Step, Value]]:
+    """``max(0, 1 - sign * score)``, with the sign made from a label as ``2 * label - 1``."""
+    for step in view.steps:
+        if step.op not in ("Maximum", "Relu") or not (gap := flow.varying_operand(step, view)):
+            continue
+        if gap.op == "Sub" and (product := gap.step.inputs[1]).op == "Mul":
+            scores, sign = sorted(product.step.inputs, key=lambda v: view.origins[v].is_label)
+            if view.origins[sign].is_label and sign.op == "Sub":
+                yield step, scores
 
 
 def _logits(view: View) -> Iterator[tuple[Step, Value]]:

@@ -41,6 +41,9 @@ def check(view: View) -> Iterator[Problem]:
 
 def _wraps(step: Step, dtype: str, view: View) -> str | None:
     wide = [_spans_its_type(value, view) for value in step.inputs]
+    users = view.consumers(step.outputs[0])
+    if users and all(user.op in ("Select", "SelectV2") for user in users):
+        return None  # where(a > b, a - b, b - a) throws the wrapped values away
     if step.op == "Neg" or step.op in kinds.DIFFERENCES:
         return "below 0" if wide[0] and not _stays_positive(step) else None
     if dtype != "uint8":

@@ -1,0 +1,1 @@
+import tfspark  # noqa: F401  (it mends tf-slim, which the cases import)

@@ -1,0 +1,59 @@
+"""Finds a batch size with which a failing op would pass, and where that size came from."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tfspark.lint.analysis.origins import data_inputs
+from tfspark.lint.analysis.survey import Failure, Survey
+from tfspark.lint.infer.values import Step, Value, upstream
+
+_MOST_TRIES = 8
+_HIGHEST_RANK = 5
+
+
+class WorkingSize(NamedTuple):
+    rows: int
+    source: Step  # brought the size into the graph; an input, if it is the size of another axis
+
+
+def working_size(failure: Failure, survey: Survey) -> WorkingSize | None:
+    """Tries the sizes that the op's own operands have or name."""
+    if survey.feeds.fixed_rows:
+        return None
+    numbers = [_numbers(value) for value in failure.operands]
+    leading = [own[0] for own in numbers if own]
+    tries = dict.fromkeys(leading + [n for own in numbers for n in own if n > 1])
+    for rows in [n for n in tries if 0 < n != failure.view.rows][:_MOST_TRIES]:
+        if survey.passes(failure, rows):
+            source = _source(rows, failure)
+            if rows > 1 or source.op == "Reshape":  # anything broadcasts against one row
+                return WorkingSize(rows, source)
+    return None
+
+
+def _numbers(value: Value) -> list[int]:
+    """A tensor's sizes; a short vector of integers may itself be a shape."""
+    const = value.spec.const if (value.spec.dtype or "").startswith("int") else None
+    if const is not None and len(const) <= _HIGHEST_RANK:
+        return [number for number in (*const, *value.dims) if number is not None]
+    return [size for size in value.dims if size is not None]
+
+
+def _source(size: int, failure: Failure) -> Step:
+    view = failure.view
+
+    def names_it(step: Step) -> bool:
+        target = step.inputs[1].spec.const if step.op == "Reshape" else None
+        return target is not None and target[:1] == (size,)
+
+    def carriers(step: Step) -> list[Value]:
+        return [] if names_it(step) else [v for v in data_inputs(step) if size in v.dims[:2]]
+
+    if names_it(failure.step):
+        return failure.step
+    having = [value for value in failure.operands if size in value.dims[:2]]
+    starts = [value for value in having if not view.batch_axes(value)] or having
+    sources = [s for s in upstream((v.step for v in starts), carriers) if not carriers(s)]
+    inputs = [step for step in sources if step.node in view.feeds.inputs]
+    return (inputs or sources or [failure.step])[0]
