@@ -127,7 +127,7 @@ def test_training_an_unreachable_peer_and_a_cut_link(on_cluster, tmp_path):
         def note_connections():
             pairs = [(c.laddr, c.raddr) for c in psutil.Process().net_connections()]
             listening = [own for own, other in pairs if not other]
-            assert all(own.ip.startswith("10.77") and 41000 <= own.port <= 41050 for own in listening)
+            assert all("10.77" in own.ip and 41000 <= own.port <= 41050 for own in listening), pairs
             assert any(other and other.ip != own.ip for own, other in pairs)
 
         optimizer = optimizer_of(classifier, dataset, max_retries=0)

@@ -304,3 +304,32 @@ def test_random_ops_differ_between_workers_and_between_calls(sc):
     optimizer.optimize(MaxEpoch(2))
     draws = [*first, *(values(optimizer.sess)["w"] - first)]
     assert len(set(np.round(draws, 4))) == 4
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_compressed_gradients_are_close_and_losses_exact(sc, workers):
+    def model(x, y):
+        return classifier(x + tf.gather(weight("table", 20_000, 4), y), y)
+
+    arrays = classification(24)
+    options = {"num_workers": workers, "gradient_compression": "bfloat16"}
+    optimizer = optimizer_of(model, dataset_of(sc, arrays, 24), **options)
+    start = values(optimizer.sess)
+    (epoch,) = optimizer.optimize().epochs
+    exact = optimizer_of(model, dataset_of(sc, arrays, 24), num_workers=workers)
+    assert epoch["loss"] == pytest.approx(exact.optimize().epochs[0]["loss"], rel=1e-6)
+    for name, expected in in_one_process(model, arrays, in_order(24, 24, 1)).items():
+        error = np.abs(values(optimizer.sess)[name] - expected).max()
+        assert 1e-6 < error < np.abs(expected - start[name]).max() / 50
+
+
+def test_a_gradient_of_several_chunks(sc):
+    def model(x, y):
+        return classifier(
+            tf.tanh(x @ weight("wide", 4, 300_000)) @ weight("back", 300_000, 4) / 500, y
+        )
+
+    arrays = classification(8)
+    assert_same(
+        on_spark(model, dataset_of(sc, arrays, 4), 2), in_one_process(model, arrays, in_order(8, 4))
+    )

@@ -21,6 +21,7 @@ from tfspark import (
     TrainSummary,
     ValidationSummary,
 )
+from tfspark.train.engine import Engine
 
 ARRAYS = classification(40)
 
@@ -106,3 +107,23 @@ def test_one_bar_on_a_terminal(sc, graph, monkeypatch):
 
 def test_progress_can_be_switched_off(sc, graph, monkeypatch):
     assert shown(sc, monkeypatch, Terminal(), progress=False) == ""
+
+
+@pytest.mark.parametrize(
+    ("seconds", "hint"),
+    [
+        ((1, 9, 30, 0), "75% of the training time went into the all-reduce"),
+        ((30, 9, 1, 0), "75% of the training time went into preparing batches"),
+        ((9, 30, 9, 0), None),
+        ((0, 0, 3, 0), None),
+    ],
+)
+def test_a_hint_comes_once_when_something_else_dominates(sc, monkeypatch, caplog, seconds, hint):
+    def pretend(engine, goal, recorder):
+        recorder.history.timing.update(zip(recorder.history.timing, seconds, strict=True))
+
+    monkeypatch.setattr(Engine, "train", pretend)
+    optimizer = optimizer_of(classifier, dataset_of(sc, ARRAYS, 16))
+    optimizer.optimize()
+    optimizer.optimize()
+    assert caplog.text.count(hint or "training time") == (hint is not None)

@@ -90,13 +90,12 @@ class Stepper:
         if isinstance(local, tf.IndexedSlices):
             values = tf.cast(local.values, self.dtype)
             if math.prod(cell.shape) >= _SPARSE_FROM:
-                ids, group = tf.unique(tf.cast(local.indices, tf.int64))
-                fetch = tf.unsorted_segment_sum(values, group, tf.size(ids))
+                fetch, ids = _sum_repeated(values, tf.cast(local.indices, tf.int64))
                 feed = tf.placeholder(self.dtype, [None, *cell.shape[1:]])
                 rows = tf.placeholder(tf.int64, [None])
                 names = fetch.name, feed.name, ids.name, rows.name
                 self.gradients.append(Gradient(cell.name, cell.shape, *names))
-                return feed, rows
+                return _sum_repeated(feed, rows)
             local = tf.unsorted_segment_sum(values, local.indices, cell.shape[0])
         fetch = tf.identity(tf.cast(local, self.dtype))
         feed = tf.placeholder(self.dtype, cell.shape)
@@ -126,3 +125,8 @@ class Stepper:
         with tf.control_dependencies([weight, *new_state.values()]):
             self._moves.append(cell.assign(weight, rows))
             self._moves += [state[slot].assign(value, rows) for slot, value in new_state.items()]
+
+
+def _sum_repeated(values: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    distinct, group = tf.unique(rows)
+    return tf.unsorted_segment_sum(values, group, tf.size(distinct)), distinct

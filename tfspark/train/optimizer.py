@@ -23,7 +23,7 @@ from tfspark.train import describe
 from tfspark.train import progress as displays
 from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.engine import Engine, Goal, Resources
-from tfspark.train.history import History
+from tfspark.train.history import History, speed_hint
 from tfspark.train.recorder import Recorder
 from tfspark.train.sizing import Sizing
 from tfspark.train.state import TrainingState
@@ -66,6 +66,7 @@ class TFOptimizer:
         threads_per_worker: By default ``spark.task.cpus``.
         model_dir: A folder or fsspec URL for checkpoints.
         max_retries: How often one ``optimize()`` relaunches after losing a worker.
+        gradient_compression: ``"bfloat16"`` halves the traffic, and rounds gradients to 3 digits.
         ignore: Codes of shape-checker findings to pass over.
         progress: Whether to show progress.
         graph, tensors_with_value, freeze: From TFPark 0.4 to 0.6. The graph is always the loss's,
@@ -97,6 +98,7 @@ class TFOptimizer:
         threads_per_worker: int | None = None,
         model_dir: str | os.PathLike[str] | None = None,
         max_retries: int = 3,
+        gradient_compression: str | None = None,
         ignore: Sequence[str] = (),
         progress: bool = True,
         graph: tf.Graph | None = None,
@@ -107,11 +109,16 @@ class TFOptimizer:
         describe.check_methods(optim_method)
         if sess is not None and getattr(sess, "graph", None) is not graph:
             raise ValueError("sess must be a session on the graph of the loss")
+        if gradient_compression not in (None, "bfloat16"):
+            raise ValueError(
+                f"gradient_compression must be None or 'bfloat16', not {gradient_compression!r}"
+            )
         resources = Resources(
             _optional_count("num_workers", num_workers),
             _optional_count("threads_per_worker", threads_per_worker),
             whole("max_retries", max_retries),
             b"" if session_config is None else session_config.SerializeToString(),
+            compress_gradients=gradient_compression is not None,
         )
         store = None if model_dir is None else CheckpointStore(model_dir)
         self._clipping = Clipping()
@@ -158,6 +165,7 @@ class TFOptimizer:
             model, built, checks.metrics, records, sizing, resources, store, sess, state
         )
         self._shows_progress = progress
+        self._has_hinted = False
         self._train_summary: TrainSummary | None = None
         self._val_summary: ValidationSummary | None = None
 
@@ -185,6 +193,7 @@ class TFOptimizer:
         num_workers: int | None = None,
         threads_per_worker: int | None = None,
         max_retries: int = 3,
+        gradient_compression: str | None = None,
         ignore: Sequence[str] = (),
         progress: bool = True,
     ) -> TFOptimizer:
@@ -230,6 +239,9 @@ class TFOptimizer:
         display = displays.for_this_output(self._shows_progress)
         with Recorder(display, self._train_summary, self._val_summary) as recorder:
             engine.train(goal, recorder)
+        if not self._has_hinted and (hint := speed_hint(recorder.history)):
+            self._has_hinted = True
+            logger.info(hint)
         return recorder.history
 
     def load_checkpoint(self, path: str | os.PathLike[str], version: int | None = None) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from tfspark.optim.clipping import Clipping
 from tfspark.program.spec import Program
@@ -18,11 +19,12 @@ class Exchange:
     """One flat buffer holds all that a step all-reduces; sparse gradients travel as rows.
 
     The buffer is the dense gradients, then ``header`` (LOSS, WEIGHT, STOP), then
-    ``state_change``.
+    ``state_change``. With ``compress``, the gradients travel as bfloat16, and the rest as it is.
     """
 
     def __init__(self, program: Program, group: Group, compress: bool) -> None:
-        self._group, self._compress = group, compress
+        self._group = group
+        self._compress = compress and group.size > 1
         dense = [gradient for gradient in program.gradients if gradient.fetch_ids is None]
         self._sparse = [gradient for gradient in program.gradients if gradient.fetch_ids]
         self.fetches = [gradient.fetch for gradient in dense]
@@ -68,14 +70,20 @@ class Exchange:
     def all_reduce(self) -> None:
         if self._is_empty:
             self._flat[:] = 0
-        self._group.add_up(self._buffer)
+        if self._compress:
+            halved = self._flat.astype(bfloat16)
+            self._group.add_up(halved)
+            self._flat[:] = halved
+            self._group.add_up(self._tail)
+        else:
+            self._group.add_up(self._buffer)
         self._rows = []
         for gradient, parts in zip(self._sparse, self._parts, strict=True):
             none = np.empty(0, np.int64), np.empty((0, *gradient.shape[1:]), self._buffer.dtype)
-            ids, rows = (
-                self._group.gather(np.concatenate(own)) for own in zip(none, *parts, strict=True)
-            )
-            self._rows.append(_sum_by_id(ids, rows))
+            ids, rows = map(np.concatenate, zip(none, *parts, strict=True))
+            ids = self._group.gather(ids)
+            rows = self._group.gather(rows.astype(bfloat16) if self._compress else rows)
+            self._rows.append((ids, rows.astype(self._buffer.dtype, copy=False)))
 
     def scale(self, factor: float) -> None:
         for gradient in self._gradients():
@@ -90,26 +98,19 @@ class Exchange:
             )
 
     def clip(self, clipping: Clipping) -> None:
-        if clipping.keeps_zeros:
-            clipping.apply(self._gradients())
+        if clipping == Clipping():
             return
+        # Workers may have sent the same row, and only its sum can be clipped.
         for index, (gradient, (ids, rows)) in enumerate(zip(self._sparse, self._rows, strict=True)):
-            whole = np.zeros(gradient.shape, rows.dtype)
-            whole[ids] = rows
-            self._rows[index] = np.arange(len(whole)), whole
-        clipping.apply([*self._dense, *self._gradients()[1:]])  # not the padding between them
+            distinct = np.unique(ids) if clipping.keeps_zeros else np.arange(gradient.shape[0])
+            sums = np.zeros((len(distinct), *rows.shape[1:]), rows.dtype)
+            np.add.at(sums, np.searchsorted(distinct, ids), rows)
+            self._rows[index] = distinct, sums
+        clipping.apply([*self._dense, *(rows for _, rows in self._rows)])
 
     def totals(self) -> list[np.ndarray]:
-        """The whole batch's gradients, for ``feeds``."""
+        """The whole batch's gradients, for ``feeds``. A sparse one may list a row twice."""
         return self._dense + [array for pair in self._rows for array in pair]
 
     def _gradients(self) -> list[np.ndarray]:
         return [self._flat, *(rows for _, rows in self._rows)]
-
-
-def _sum_by_id(ids: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    order = np.argsort(ids, kind="stable")
-    distinct, starts = np.unique(ids[order], return_index=True)
-    if len(distinct) == len(ids):
-        return ids, rows
-    return distinct, np.add.reduceat(rows[order], starts)

@@ -13,9 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from tfspark.errors import ClusterError
 from tfspark.worker import wire
+
+# MPICH allocates a scratch buffer as large as the message. At this size the allocator reuses it and
+# it stays in cache: 100 MB takes a third of the time that it takes in one piece.
+_CHUNK_BYTES = 4 << 20
 
 
 class PeerLost(Exception):
@@ -55,13 +60,23 @@ class MpiGroup(Group):
                 f"MPI ({vendor}) joined {self._world.size} of {size} workers; tfspark needs "
                 "MPICH: `pip install mpich` on the executors, and unset MPI4PY_LIBMPI"
             )
+        self._add_bfloat16 = self._mpi.Op.Create(_add_bfloat16, commute=True)
         self._collective(self._world.Barrier)
         unlink_shared_memory()
 
     def add_up(self, buffer: np.ndarray) -> None:
-        self._collective(self._world.Allreduce, self._mpi.IN_PLACE, buffer)
+        flat, add = buffer.reshape(-1), self._mpi.SUM
+        if buffer.dtype == bfloat16:
+            flat, add = flat.view(np.uint16), self._add_bfloat16
+        length = _CHUNK_BYTES // flat.itemsize
+        for start in range(0, len(flat), length):
+            self._collective(
+                self._world.Allreduce, self._mpi.IN_PLACE, flat[start : start + length], add
+            )
 
     def gather(self, array: np.ndarray) -> np.ndarray:
+        if array.dtype == bfloat16:
+            return self.gather(array.view(np.uint16)).view(bfloat16)
         lengths = np.empty(self.size, np.int64)
         self._collective(self._world.Allgather, np.array([len(array)], np.int64), lengths)
         joined = np.empty((lengths.sum(), *array.shape[1:]), array.dtype)
@@ -86,6 +101,12 @@ class MpiGroup(Group):
             raise PeerLost(str(error).strip().splitlines()[-1]) from None
         finally:
             self.waiting_since = None
+
+
+def _add_bfloat16(part: Any, total: Any, datatype: Any) -> None:
+    sums = np.frombuffer(total, bfloat16)
+    with np.errstate(all="ignore"):
+        sums += np.frombuffer(part, bfloat16)
 
 
 def unlink_shared_memory(pid: int | str = "self") -> None:

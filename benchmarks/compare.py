@@ -1,0 +1,166 @@
+"""Runs tfspark, the floor and the peers in turn, several times, and prints medians and ranges."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+JOBS = Path(__file__).resolve().parent / "jobs"
+# The peers listen on every interface, so every job gets a network that is only loopback.
+ISOLATED = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
+ISOLATED += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"], "1"
+)
+SUITES = {  # records and epochs
+    "mlp": (59_904, 4),
+    "lenet": (3_072, 4),
+    "resnet50": (128, 4),
+    "embedding": (59_904, 4),
+}
+COLUMNS = ["step_ms", "outside_s", "later_outside_s", "peak_gb", "accuracy"]
+Results = dict[str, list[dict[str, float]]]
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    job: str
+    model: str
+    python: str = sys.executable
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+def contenders(suite: str, horovod: Path | None) -> list[Contender]:
+    """The first is the one that the others' ratios refer to."""
+    if suite == "embedding":
+        return [
+            Contender(f"tfspark, {rows} rows", "with_tfspark", f"table{rows}")
+            for rows in ("10k", "1m")
+        ]
+    one_dnn = {**ONE_THREAD, "TF_ENABLE_ONEDNN_OPTS": "1"}
+    found = [
+        Contender("floor", "floor", suite, environment=one_dnn),
+        Contender("tfspark", "with_tfspark", suite),
+    ]
+    if suite != "resnet50":
+        found.append(
+            Contender(
+                "spark-tensorflow-distributor", "with_distributor", suite, environment=one_dnn
+            )
+        )
+        if horovod is not None:
+            python = str(horovod.absolute() / "bin" / "python")
+            found.append(Contender("Horovod", "with_horovod", suite, python, ONE_THREAD))
+            found.append(Contender("Horovod, oneDNN on", "with_horovod", suite, python, one_dnn))
+    return found
+
+
+def measure(contender: Contender, options: list[str]) -> dict[str, float]:
+    environment = {
+        **os.environ,
+        **contender.environment,
+        "PATH": f"{Path(contender.python).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(JOBS),
+        "PYSPARK_PYTHON": contender.python,
+        "SPARK_LOCAL_IP": "127.0.0.1",
+    }
+    command = [
+        contender.python,
+        str(JOBS / f"{contender.job}.py"),
+        "--model",
+        contender.model,
+        *options,
+    ]
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+        job = psutil.Popen([*ISOLATED, *command], env=environment, stdout=output, stderr=log)
+        peak, deadline = 0, time.monotonic() + 1800
+        while job.poll() is None:
+            if time.monotonic() > deadline:
+                job.kill()
+            peak = max(peak, _resident_bytes(job))
+            time.sleep(0.5)
+        output.seek(0)
+        log.seek(0)
+        if job.returncode:
+            sys.exit(f"{contender.name} failed:\n{log.read()[-3000:]}")
+        result = [line for line in output if line.startswith('{"step_ms"')][-1]
+    return {**json.loads(result), "peak_gb": peak / 1e9}
+
+
+def _resident_bytes(job: psutil.Process) -> int:
+    """Of the job and all that it started, without libraries and other mapped files."""
+    try:
+        sizes = [process.memory_info() for process in (job, *job.children(recursive=True))]
+    except psutil.Error:
+        return 0
+    return sum(size.rss - size.shared for size in sizes)
+
+
+def table(results: Results) -> str:
+    def cell(values: list[float]) -> str:
+        return (
+            f"{statistics.median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
+            if values
+            else ""
+        )
+
+    base = next(iter(results.values()))
+    lines = [f"| | step ratio | {' | '.join(COLUMNS)} |", "|---" * (len(COLUMNS) + 2) + "|"]
+    for name, rounds in results.items():
+        ratios = [
+            own["step_ms"] / first["step_ms"] for own, first in zip(rounds, base, strict=True)
+        ]
+        cells = [cell([each[column] for each in rounds if column in each]) for column in COLUMNS]
+        lines.append(f"| {name} | {cell(ratios)} | {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=list(SUITES), help=", ".join(SUITES))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--horovod", type=Path, metavar="ENV", help="an environment with Horovod")
+    parser.add_argument("--only", nargs="+", metavar="JOB", help="such as floor with_tfspark")
+    parser.add_argument("--data", metavar="DIR", help="Fashion-MNIST (default: Debian's package)")
+    parser.add_argument(
+        "--out", type=Path, default=Path("build/benchmarks"), help="for the raw figures"
+    )
+    args = parser.parse_args()
+    if unknown := set(args.suites) - set(SUITES):
+        parser.error(f"no suite {unknown.pop()!r}; choose from {', '.join(SUITES)}")
+    if subprocess.run([*ISOLATED, "true"]).returncode:
+        sys.exit("cannot make a network namespace: install iproute2, and allow user namespaces")
+    args.out.mkdir(parents=True, exist_ok=True)
+    for suite in args.suites:
+        records, epochs = SUITES[suite]
+        options = [
+            f"--records={records}",
+            f"--epochs={epochs}",
+            *([f"--data={args.data}"] if args.data else []),
+        ]
+        chosen = [
+            each
+            for each in contenders(suite, args.horovod)
+            if each.job in (args.only or [each.job])
+        ]
+        results: Results = {each.name: [] for each in chosen}
+        for _ in range(args.rounds):
+            for each in chosen:
+                results[each.name].append(measure(each, options))
+        (args.out / f"{suite}.json").write_text(json.dumps(results, indent=1))
+        print(f"\n{suite}: {records:,} records, {epochs} epochs\n\n{table(results)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""The floor: bare TensorFlow processes that do a worker's step and exchange nothing.
+
+It is as quick as we can make it: one session call a step, by the same private shortcut and with
+the same thread settings as tfspark's workers.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import time
+from typing import Any
+
+import numpy as np
+import workload
+
+
+def train(args: argparse.Namespace, rank: int, barrier: Any, results: Any) -> None:
+    import graphs
+    import tensorflow.compat.v1 as tf
+
+    from tfspark.program.callables import make_callable
+
+    images, labels = (array[rank :: workload.WORKERS].copy() for array in workload.load(args))
+    rows = workload.BATCH[args.model] // workload.WORKERS
+    config = tf.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1)
+    with tf.Graph().as_default(), tf.Session(config=config) as session:
+        x, y = (tf.placeholder(array.dtype, [None, *array.shape[1:]]) for array in (images, labels))
+        loss = graphs.loss(graphs.logits(args.model, x), y)
+        minimize = tf.train.AdamOptimizer(workload.LEARNING_RATE).minimize(loss)
+        update = tf.group(minimize, *tf.get_collection(tf.GraphKeys.UPDATE_OPS))
+        session.run(tf.global_variables_initializer())
+        step = make_callable(session, [x.name, y.name], [loss.name], [update.name])
+        seconds = []
+        for epoch in range(args.epochs):
+            order = np.random.default_rng(epoch).permutation(len(labels))
+            barrier.wait()
+            started = time.perf_counter()
+            for batch in order.reshape(-1, rows):
+                step(images.take(batch, 0), labels.take(batch, 0))
+            seconds.append(time.perf_counter() - started)
+    results.put(seconds)
+
+
+def main() -> None:
+    args = workload.arguments()
+    barrier, results = (
+        multiprocessing.Barrier(workload.WORKERS, timeout=600),
+        multiprocessing.Queue(),
+    )
+    for rank in range(workload.WORKERS):
+        multiprocessing.Process(target=train, args=(args, rank, barrier, results)).start()
+    each = [results.get(timeout=3600) for _ in range(workload.WORKERS)]
+    workload.report(args, np.mean(each, axis=0).tolist())
+
+
+if __name__ == "__main__":
+    main()
