@@ -6,7 +6,7 @@ WITH_JAVA = if [ -d $(VENV)/jdk/lib/jvm ]; then export JAVA_HOME="$(CURDIR)/$(VE
 
 export SPARK_LOCAL_IP ?= 127.0.0.1
 
-.PHONY: setup demo check test test-cluster
+.PHONY: setup demo check test test-cluster bench
 
 setup: $(VENV)/installed
 	@$(WITH_JAVA) scripts/ensure-java $(VENV)/jdk
@@ -25,6 +25,13 @@ test: setup check
 # Slow, and partly root-only: several hosts, a 2.5 GB model, data larger than memory.
 test-cluster: setup
 	@$(WITH_JAVA) $(BIN)/pytest -m cluster
+
+# HOROVOD=DIR adds Horovod from that environment; docs/performance.md says how to make one.
+bench: setup
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	@$(WITH_JAVA) $(BIN)/python benchmarks/compare.py $(if $(HOROVOD),--horovod $(HOROVOD))
+	@$(WITH_JAVA) $(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/projection.py
 
 $(VENV)/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tfspark needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -1,7 +1,8 @@
+import re
 import sys
 
 import tfspark
-from tests.harness import run
+from tests.harness import ROOT, run
 
 
 def test_importing_it_loads_neither_tensorflow_nor_spark(tmp_path):
@@ -17,3 +18,9 @@ def test_sparks_python_workers_do_not_load_tensorflow(tmp_path):
 
 def test_every_public_name_resolves():
     assert [getattr(tfspark, name).__name__ for name in tfspark.__all__] == tfspark.__all__
+
+
+def test_the_readmes_program_prints_what_it_says(sc, graph, capsys):
+    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    exec(program, {"__name__": "__main__"})
+    assert program.endswith("# " + capsys.readouterr().out)

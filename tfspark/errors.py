@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class TFSparkError(Exception):
@@ -35,3 +39,19 @@ class TrainingError(TFSparkError):
 
 class TFSparkWarning(UserWarning):
     """Training goes on, but probably not as intended."""
+
+
+def without_our_frames(
+    function: Callable[_Arguments, _Result],
+) -> Callable[_Arguments, _Result]:
+    """Ends a ``TFSparkError``'s traceback at the user's call. Other errors keep all of theirs."""
+
+    @functools.wraps(function)
+    def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        try:
+            return function(*arguments, **keywords)
+        except TFSparkError as error:
+            error.__traceback__ = None
+            raise
+
+    return call

@@ -1,5 +1,6 @@
 import re
 import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -62,9 +63,10 @@ def tfpark_program(sc, network, mend):
 def test_resnet_200_is_refused_in_a_few_lines(sc, graph):
     with pytest.raises(ShapeError) as error:
         tfpark_program(sc, resnet_v1.resnet_v1_200, lambda logits: logits)
-    lines = str(error.value).splitlines()
-    assert len(lines) <= 15
-    assert re.search(r"test_resnet_slim.py:\d+ +loss = tf.losses", lines[1])
+    # As a script prints it: the traceback from the call of TFOptimizer, and the message.
+    printed = "".join(traceback.format_exception(error.type, error.value, error.tb.tb_next))
+    assert len(printed.splitlines()) <= 15
+    assert re.search(r"--> .*test_resnet_slim.py:\d+ +loss = tf.losses", printed)
     assert "[N, 1, 1, 5]" in str(error.value)
 
 

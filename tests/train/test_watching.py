@@ -22,6 +22,8 @@ from tfspark import (
     ValidationSummary,
 )
 from tfspark.train.engine import Engine
+from tfspark.worker.reporting import StepReport
+from tfspark.worker.wire import Message
 
 ARRAYS = classification(40)
 
@@ -120,7 +122,9 @@ def test_progress_can_be_switched_off(sc, graph, monkeypatch):
 )
 def test_a_hint_comes_once_when_something_else_dominates(sc, monkeypatch, caplog, seconds, hint):
     def pretend(engine, goal, recorder):
-        recorder.history.timing.update(zip(recorder.history.timing, seconds, strict=True))
+        for step in (1, 2):
+            report = StepReport(step, 1, 0.5, 16, 0.1, 0, 0.0, *seconds)
+            recorder.record(Message("steps", arrays={"steps": np.array([report])}))
 
     monkeypatch.setattr(Engine, "train", pretend)
     optimizer = optimizer_of(classifier, dataset_of(sc, ARRAYS, 16))

@@ -38,7 +38,7 @@ class History:
 
 
 def speed_hint(history: History) -> str | None:
-    """Advice, if a run that was long enough to tell spent most of its time outside the model."""
+    """Advice, if a run is long enough to tell, and spends most of its time outside the model."""
     total = sum(history.timing.values())
     for phase, (doing, remedy) in _HINTS.items():
         if total >= _LEAST_HINT_SECONDS and (share := history.timing[phase] / total) > 0.5:

@@ -10,6 +10,7 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.arguments import number, whole
 from tfspark.data.dataset import TFDataset
+from tfspark.errors import without_our_frames
 from tfspark.log import logger, warn
 from tfspark.optim.clipping import Clipping
 from tfspark.optim.methods import OptimMethod
@@ -73,6 +74,7 @@ class TFOptimizer:
             the second is ``tensor_with_value``, and ``freeze`` has no effect.
     """
 
+    @without_our_frames
     def __init__(
         self,
         loss: tf.Tensor,
@@ -170,6 +172,7 @@ class TFOptimizer:
         self._val_summary: ValidationSummary | None = None
 
     @classmethod
+    @without_our_frames
     def from_loss(
         cls,
         loss: tf.Tensor,
@@ -207,6 +210,7 @@ class TFOptimizer:
         """The session that training takes the weights from, and leaves them in."""
         return self._engine.session
 
+    @without_our_frames
     def optimize(
         self, end_trigger: Trigger | None = None, checkpoint_trigger: Trigger | None = None
     ) -> History:
@@ -237,13 +241,11 @@ class TFOptimizer:
                 *(goal.end_trigger, position.epochs, position.steps),
             )
         display = displays.for_this_output(self._shows_progress)
-        with Recorder(display, self._train_summary, self._val_summary) as recorder:
+        with Recorder(display, self._train_summary, self._val_summary, self._advise) as recorder:
             engine.train(goal, recorder)
-        if not self._has_hinted and (hint := speed_hint(recorder.history)):
-            self._has_hinted = True
-            logger.info(hint)
         return recorder.history
 
+    @without_our_frames
     def load_checkpoint(self, path: str | os.PathLike[str], version: int | None = None) -> None:
         """Resume from the newest sound checkpoint in ``path``, or from that of step ``version``.
 
@@ -266,6 +268,11 @@ class TFOptimizer:
     def set_gradient_clipping_by_l2_norm(self, clip_norm: float) -> None:
         """Scale all gradients together down to this L2 norm, after any clipping by value."""
         self._clipping = self._clipping.by_norm(clip_norm)
+
+    def _advise(self, history: History) -> None:
+        if not self._has_hinted and (hint := speed_hint(history)):
+            self._has_hinted = True
+            logger.info(hint)
 
 
 def _optional_count(name: str, value: int | None) -> int | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tfspark.train.history import PHASES, History
@@ -21,9 +21,11 @@ class Recorder:
         progress: Progress,
         train_summary: TrainSummary | None,
         val_summary: ValidationSummary | None,
+        advise: Callable[[History], None],
     ) -> None:
         self.history = History()
         self.progress = progress
+        self._advise = advise
         self._train_summary, self._val_summary = train_summary, val_summary
         self._step = self._reviewed = self._drawn = self._shown = 0
 
@@ -75,6 +77,7 @@ class Recorder:
                 if report.logged
             )
         self.progress.update(self._step, epochs[-1])
+        self._advise(self.history)
 
     def _add_review(self, review: Mapping[str, Any]) -> None:
         self._reviewed, metrics = review["step"], dict(review["validation"])

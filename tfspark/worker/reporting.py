@@ -73,6 +73,7 @@ class Reporter:
         self._keeper = keeper_of_best(assignment.end_trigger)
         self._waiting: list[tuple[float, ...]] = []
         self._report_due = 0.0
+        self._step_ended: float | None = None  # None after work that is not training
         self._snapshot_step = assignment.position.steps
         size = sum(4 * np.prod(s.shape) for s in assignment.program.stored if s.changes)
         self._plan_snapshot(size / _FIRST_GUESS_BYTES_PER_SECOND)
@@ -80,6 +81,10 @@ class Reporter:
     def step(
         self, position: Position, epoch: int, records: int, rate: float, seconds: tuple[float, ...]
     ) -> None:
+        now = time.perf_counter()
+        if self._step_ended is not None:  # all that happens between two steps counts as input
+            seconds = (now - self._step_ended - sum(seconds[1:]), *seconds[1:])
+        self._step_ended = now
         logged = sum(bit for bit, trigger in self._bits if trigger.fires(position))
         row = position.steps, epoch + 1, position.batch_loss, records, rate, logged, time.time()
         self._waiting.append(row + seconds)
@@ -92,6 +97,7 @@ class Reporter:
     def review(self, review: Review) -> None:
         self.flush()
         self._driver.send(Message("review", asdict(review)))
+        self._step_ended = None
 
     def after_step(self, position: Position, checkpoint_due: bool) -> None:
         """Send a snapshot if one is wanted for a checkpoint, as the best, or for recovery."""
@@ -112,7 +118,7 @@ class Reporter:
                 raise NotFinite(f"the variable {name!r} is not finite")
         body = {"position": position.to_json(), "save": save, "best": best}
         self._driver.send_snapshot(Message("snapshot", body, values))
-        self._snapshot_step = position.steps
+        self._snapshot_step, self._step_ended = position.steps, None
         self._plan_snapshot(time.monotonic() - started)
 
     def flush(self) -> None:
@@ -134,3 +140,4 @@ class Reporter:
                 moments = [flat.min(), flat.max(), flat.size, flat.sum(), flat @ flat]
                 arrays[name] = np.concatenate([moments, edges[1:], counts])
         self._driver.send(Message("histograms", {"step": step}, arrays))
+        self._step_ended = None
