@@ -12,7 +12,7 @@ from pyspark.sql import Row
 
 from tfspark.data import spool
 from tfspark.data.blocks import BadRecord, to_blocks
-from tfspark.data.dealing import convert, deal
+from tfspark.data.dealing import Dealer, convert
 from tfspark.data.declare import flat_layout, nested_layout
 from tfspark.data.plan import BatchPlan
 
@@ -162,14 +162,15 @@ def test_records_reach_the_workers_whole(tmp_path_factory, records, batch_size, 
     partitions = [list(convert(layout, part, False)) for part in (numbered[:3], [], numbered[3:])]
     plan = BatchPlan(len(records), batch_size, workers, seed=5)
     folders = [tmp_path_factory.mktemp("spool") for _ in range(workers)]
+    dealer = Dealer("split", layout, plan, [part[-1] for part in partitions])
     for index, partition in enumerate(partitions):
-        for rank, piece in deal("split", plan, [part[-1] for part in partitions], index, partition):
+        for rank, piece in dealer.deal(index, partition):
             spool.append(folders[rank], piece.split, piece.slots, piece.block)
 
     seen = []
     for rank, folder in enumerate(folders):
         shard = spool.Shard(folder, "split", layout.specs, plan, rank)
-        for rows in shard.epoch(1):
+        for _, rows in shard.epoch(1):
             ids, ints, texts = (column.batch(rows) for column in shard.columns)
             assert ints.shape[1] == max((len(records[number][0]) for number in ids), default=0)
             for number, own_ints, own_texts in zip(ids, ints.tolist(), texts.tolist(), strict=True):
@@ -185,5 +186,6 @@ def test_records_reach_the_workers_whole(tmp_path_factory, records, batch_size, 
 def test_a_partition_that_changed_is_flagged_to_every_worker(again):
     layout = one_input([], tf.int32)
     *_, tally = convert(layout, [[1], [2], [3]], False)
-    dealt = deal("split", BatchPlan(3, 2, 2, seed=0), [tally], 0, convert(layout, again, False))
+    dealer = Dealer("split", layout, BatchPlan(3, 2, 2, seed=0), [tally])
+    dealt = dealer.deal(0, convert(layout, again, False))
     assert [rank for rank, piece in dealt if piece.block is None] == [0, 1]

@@ -52,7 +52,7 @@ def train_alone(make_loss, arrays, method, steps):
     plan = BatchPlan(len(arrays[0]), len(arrays[0]), 1)
     assignment = Assignment(
         program=built.program,
-        specs=tuple(layout.specs),
+        layout=layout,
         plans={spool.TRAINING: plan},
         fill_sizes={spool.TRAINING: {}},
         methods=built.methods,

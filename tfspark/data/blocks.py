@@ -30,6 +30,9 @@ class Block:
             return self
         return Block(len(rows), tuple(column.take(rows) for column in self.columns))
 
+    def narrowed(self, layout: Layout) -> Block:
+        return Block(self.rows, tuple(map(Column.narrowed, self.columns, layout.specs)))
+
     def checksum(self, running: int) -> int:
         for column in self.columns:
             for plane in column.planes.values():
@@ -44,9 +47,12 @@ class BadRecord(Exception):
         super().__init__(problem)
         self.index = index
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BadRecord, (self.index, str(self))
+
 
 def to_blocks(
-    layout: Layout, records: Iterable[Any], block_bytes: int = BLOCK_BYTES
+    layout: Layout, records: Iterable[Any], block_bytes: float = BLOCK_BYTES
 ) -> Iterator[Block]:
     """Blocks of ``records``, in order. Raises ``BadRecord`` for the first that is bad."""
     specs = layout.specs

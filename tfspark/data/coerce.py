@@ -18,6 +18,9 @@ _MEND = "mend the record or the declaration"
 
 def to_array(spec: InputSpec, value: Any) -> np.ndarray:
     """A copy of ``value`` in the declared shape. Numbers are cast later, by ``to_column``."""
+    is_numbers = type(value) is np.ndarray and value.dtype.kind in "biuf"
+    if is_numbers and value.shape == spec.shape and spec.dtype != STRING:
+        return value.copy()
     if hasattr(value, "toArray"):  # Spark ML's vectors and matrices
         value = value.toArray()
     elif isinstance(value, bytearray) and spec.dtype == STRING:
@@ -43,17 +46,26 @@ def to_column(spec: InputSpec, arrays: Sequence[np.ndarray]) -> Column:
         run = list(alike)
         elements = np.concatenate(run, axis=None)
         if spec.dtype != STRING and elements.dtype != spec.storage:
-            cast, lost = _cast(elements, spec.storage)
-            if lost.any():
-                first = int(lost.argmax())
-                row += int(np.searchsorted(np.cumsum([a.size for a in run]), first, side="right"))
-                found = f"it holds {elements[first]}, which {spec.dtype} cannot hold"
-                raise BadValue(spec, found, "declare a type that can, or convert the value", row)
-            elements = cast
+            elements = cast_numbers(spec, elements, [array.size for array in run], row)
         parts.append(elements)
         row += len(run)
     shapes = [array.shape for array in arrays] if spec.varies else []
     return Column.of(spec, parts[0] if len(parts) == 1 else np.concatenate(parts), shapes)
+
+
+def cast_numbers(
+    spec: InputSpec, elements: np.ndarray, sizes: Sequence[int] | np.ndarray, first_row: int = 0
+) -> np.ndarray:
+    """The elements of consecutive records, which have ``sizes`` each, in the declared type."""
+    if elements.dtype == spec.storage:
+        return elements
+    cast, lost = _cast(elements, spec.storage)
+    if lost.any():
+        first = int(lost.argmax())
+        row = first_row + int(np.searchsorted(np.cumsum(sizes), first, side="right"))
+        found = f"it holds {elements[first]}, which {spec.dtype} cannot hold"
+        raise BadValue(spec, found, "declare a type that can, or convert the value", row)
+    return cast
 
 
 def _reshaped(spec: InputSpec, array: np.ndarray) -> np.ndarray:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -48,15 +49,22 @@ class Column:
 
     def take(self, rows: np.ndarray) -> Column:
         """A column of just these records."""
-        return Column.of(self.spec, self._elements(rows), self._shapes_of(rows))
+        return Column.of(self.spec, self._elements(rows), self.shapes(rows))
 
-    def batch(self, rows: np.ndarray) -> np.ndarray:
-        """These records as one new array. Lengths that vary are padded to the longest."""
+    def narrowed(self, spec: InputSpec) -> Column:
+        """The same values, under a spec that fixes sizes that turned out not to vary."""
+        return Column(spec, {name: self.planes[name] for name in self.plane_types(spec)})
+
+    def batch(self, rows: np.ndarray, longest: Iterable[int] | None = None) -> np.ndarray:
+        """These records as one new array. Lengths that vary are padded to those in the shape
+        ``longest``, by default the longest among them."""
         elements = self._elements(rows)
         if not self.spec.varies:
             return elements.reshape(len(rows), *self.spec.shape)
-        shapes = self._shapes_of(rows)
-        padded = (len(rows), *shapes.max(axis=0, initial=0))
+        shapes = self.shapes(rows)
+        longest = shapes.max(axis=0, initial=0) if longest is None else longest
+        sizes = zip(self.spec.shape, longest, strict=True)
+        padded = (len(rows), *(most if size is None else size for size, most in sizes))
         real = np.ones(padded, bool)
         for axis, index in enumerate(np.indices(padded, sparse=True)[1:]):
             real &= index < shapes[:, axis].reshape(-1, *[1] * len(self.spec.shape))
@@ -64,10 +72,24 @@ class Column:
         batch[real] = elements
         return batch
 
-    def _shapes_of(self, rows: np.ndarray) -> np.ndarray:
+    def records(self, rows: np.ndarray) -> Sequence[Any]:
+        """Each of these records' own value, in new memory and unpadded."""
+        elements = self._elements(rows)
+        if self.spec.is_text and self.spec.dtype == STRING:
+            elements = np.array(
+                [text.decode(errors="surrogateescape") for text in elements], object
+            )
         if not self.spec.varies:
-            return np.empty((0, 0), np.int64)
-        return self.planes["shapes"].reshape(-1, len(self.spec.shape))[rows]
+            return list(elements.reshape(len(rows), *self.spec.shape))
+        shapes = self.shapes(rows)
+        parts = np.split(elements, np.cumsum(shapes.prod(axis=1)))
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=False)]
+
+    def shapes(self, rows: np.ndarray) -> np.ndarray:
+        """The true shape of each of these records."""
+        if not self.spec.varies:
+            return np.broadcast_to(np.array(self.spec.shape, np.int64), (len(rows), self._rank))
+        return self.planes["shapes"].reshape(-1, self._rank)[rows]
 
     def _elements(self, rows: np.ndarray) -> np.ndarray:
         values = self.planes["values"]
@@ -85,9 +107,13 @@ class Column:
         bounds = zip(self._string_offsets[index], self._string_offsets[index + 1], strict=True)
         return np.array([values[start:end].tobytes() for start, end in bounds], object)
 
+    @property
+    def _rank(self) -> int:
+        return len(self.spec.shape)
+
     @cached_property
     def _record_offsets(self) -> np.ndarray:
-        return _offsets(self.planes["shapes"].reshape(-1, len(self.spec.shape)).prod(axis=1))
+        return _offsets(self.planes["shapes"].reshape(-1, self._rank).prod(axis=1))
 
     @cached_property
     def _string_offsets(self) -> np.ndarray:

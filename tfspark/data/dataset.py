@@ -1,70 +1,57 @@
-"""``TFDataset``: records in Spark, and the placeholders that stand for them in a graph."""
+"""``TFDataset`` and its constructors, one for each source."""
 
 from __future__ import annotations
 
-import re
-import secrets
-from collections.abc import Sequence
-from typing import Any
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
-import tensorflow.compat.v1 as tf
-from pyspark import RDD
+from pyspark import RDD, SparkContext
+from pyspark.sql import DataFrame
 
-from tfspark.arguments import whole
-from tfspark.data.declare import flat_layout, nested_layout
-from tfspark.data.plan import BatchPlan
-from tfspark.data.spec import InputSpec, Layout
-from tfspark.data.split import Split
-from tfspark.data.spool import TRAINING, VALIDATION
-from tfspark.errors import DataError
-from tfspark.log import logger
-from tfspark.spark import slots
+from tfspark.data.base import DatasetBase
+from tfspark.data.options import Options
+from tfspark.data.sources.arrays import of_arrays
+from tfspark.data.sources.frames import Columns, of_frames, of_parquet
+from tfspark.data.sources.rdd import of_records, of_strings
+from tfspark.data.sources.tf_data import of_tf_data
+from tfspark.data.sources.tfrecord import of_tfrecords
 
-_DEFAULT_BATCH_SIZE = 32
-# Not a string, so that TensorFlow leaves this collection out of saved meta graphs.
-_PLACEHOLDERS = ("tfspark", "placeholders")
+Transform: TypeAlias = Callable[[Any], Any]
+Shape: TypeAlias = Sequence[int | None]
+Paths: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+ColumnNames: TypeAlias = str | Sequence[Any] | Mapping[str, Any]
 
 
-class TFDataset:
-    """Records held by Spark, to be fed to a TensorFlow graph. Make one with ``from_rdd``."""
+class TFDataset(DatasetBase):
+    """Records held by Spark, to be fed to a TensorFlow graph. Make one with a ``from_*`` method.
 
-    has_batch = True  # ``tensors`` always keeps the batch axis
-
-    def __init__(
-        self,
-        layout: Layout,
-        rdd: RDD,
-        val_rdd: RDD | None,
-        *,
-        batch_size: int | None,
-        batch_per_thread: int | None,
-        hard_code_batch_size: bool,
-        shuffle: bool,
-        seed: int | None,
-    ) -> None:
-        self.batch_size = _size("batch_size", batch_size)
-        self.batch_per_thread = _size("batch_per_thread", batch_per_thread)
-        if self.batch_size > 0 and self.batch_per_thread > 0:
-            raise ValueError("pass batch_size to train or batch_per_thread to predict, not both")
-        if self.batch_size < 0 and self.batch_per_thread < 0:
-            self.batch_size = _DEFAULT_BATCH_SIZE
-        self.hard_code_batch_size = hard_code_batch_size
-        self.shuffle = shuffle
-        self.seed = secrets.randbits(63) if seed is None else whole("seed", seed)
-        self.rdd = _require_rdd("rdd", rdd)
-        self.val_rdd = None if val_rdd is None else _require_rdd("val_rdd", val_rdd)
-        self._layout = layout
-        self._splits = {TRAINING: Split(TRAINING, rdd, layout)}
-        if val_rdd is not None:
-            self._splits[VALIDATION] = Split(VALIDATION, val_rdd, layout)
-        self._dealt: tuple[dict[str, BatchPlan], RDD] | None = None
+    Args that they share:
+        batch_size: Records in one step, over all workers together; by default 32.
+        batch_per_thread: Rows in one run of a dataset that is not for training.
+        hard_code_batch_size: Give the placeholders a fixed leading size, ``batch_size`` divided
+            by the cluster's task slots.
+        shuffle: Shuffle all records once, and reorder them every epoch.
+        sequential_order: True is the same as ``shuffle=False``.
+        seed: Fixes the order, the transform's random numbers and the random ops in training.
+            By default one is drawn.
+        transform: Makes a new record of each, on the workers and afresh every epoch. What is
+            declared describes its output.
+        val_transform: The same for validation records; by default ``transform``.
+        features: ``(dtype, shape)``, or nested lists and dicts of those. Records are then
+            ``(features, labels)``. Except in ``from_rdd``, it goes with ``transform``.
+        labels: The same for the labels.
+        bucket_by: The name of an input whose length varies, to batch records of like length.
+        bucket_boundaries: The rising lengths at which a new bucket begins.
+        memory_type: Accepted for TFPark's sake. Records are always mapped from local disk.
+    """
 
     @classmethod
     def from_rdd(
         cls,
         rdd: RDD,
         names: Sequence[str] | None = None,
-        shapes: Sequence[Sequence[int | None]] | None = None,
+        shapes: Sequence[Shape] | None = None,
         types: Sequence[Any] | None = None,
         batch_size: int = -1,
         batch_per_thread: int = -1,
@@ -77,166 +64,206 @@ class TFDataset:
         shuffle: bool = True,
         *,
         seed: int | None = None,
+        transform: Transform | None = None,
+        val_transform: Transform | None = None,
+        bucket_by: str | None = None,
+        bucket_boundaries: Sequence[int] | None = None,
     ) -> TFDataset:
-        """Declare the inputs that each record of ``rdd`` holds. Nothing is computed yet.
+        """Records that are lists, tuples, dicts or Rows, with one value for each input.
 
-        Args:
-            rdd: Records, each a list, tuple, dict or Row with one value for each input.
-            names: The inputs' names; by default ``features`` and ``labels``.
-            shapes: Each input's shape in one record, without the batch axis. ``[]`` is a scalar,
-                and ``None`` a length that varies and is padded with zeros.
-            types: Each input's type; by default float32.
-            batch_size: Records in one step, over all workers together; by default 32.
-            batch_per_thread: Rows in one run of a dataset that is not for training.
-            hard_code_batch_size: Give the placeholders a fixed leading size, ``batch_size``
-                divided by the cluster's task slots.
-            val_rdd: Validation records, laid out like those of ``rdd``.
-            features: In place of ``names``, ``shapes`` and ``types``: ``(dtype, shape)``, or
-                nested lists and dicts of those. Records are then ``(features, labels)``.
-            labels: The same for the labels.
-            memory_type: Accepted for TFPark's sake. Records are always mapped from local disk.
-            sequential_order: True is the same as ``shuffle=False``.
-            shuffle: Shuffle all records once, and reorder them every epoch.
-            seed: Fixes the order, and the random ops in training. By default one is drawn.
+        ``shapes`` leave out the batch axis: ``[]`` is a scalar, and ``None`` a length that varies.
+        Without them, the RDD is read now to infer shapes and types. With them but without
+        ``types``, numbers are float32, and the first partition is read now to find strings.
         """
-        if features is None and labels is not None:
-            raise ValueError("labels= goes with features=; or use names=, shapes= and types=")
-        return cls(
-            flat_layout(names, shapes, types)
-            if features is None
-            else nested_layout(features, labels),
-            rdd,
-            val_rdd,
-            batch_size=batch_size,
-            batch_per_thread=batch_per_thread,
-            hard_code_batch_size=hard_code_batch_size,
-            shuffle=shuffle and not sequential_order,
-            seed=seed,
-        )
+        options = Options.among(locals())
+        return cls(*of_records(rdd, val_rdd, names, shapes, types, options), options)
 
-    @property
-    def tensors(self) -> Any:
-        """The inputs as placeholders of the default graph, each with a leading batch axis.
+    @classmethod
+    def from_ndarrays(
+        cls,
+        tensors: Any,
+        batch_size: int = -1,
+        batch_per_thread: int = -1,
+        hard_code_batch_size: bool = False,
+        val_tensors: Any = None,
+        memory_type: str = "DRAM",
+        sequential_order: bool = False,
+        shuffle: bool = True,
+        *,
+        features: Any = None,
+        labels: Any = None,
+        seed: int | None = None,
+        transform: Transform | None = None,
+        val_transform: Transform | None = None,
+        bucket_by: str | None = None,
+        bucket_boundaries: Sequence[int] | None = None,
+    ) -> TFDataset:
+        """An array, or nested tuples, lists and dicts of arrays, with one row for each record."""
+        options = Options.among(locals())
+        return cls(*of_arrays(tensors, val_tensors, options), options)
 
-        They are a list, or ``(features, labels)`` in the structure that was declared.
+    @classmethod
+    def from_dataframe(
+        cls,
+        df: DataFrame,
+        feature_cols: ColumnNames,
+        labels_cols: ColumnNames | None = None,
+        batch_size: int = -1,
+        batch_per_thread: int = -1,
+        hard_code_batch_size: bool = False,
+        validation_df: DataFrame | None = None,
+        memory_type: str = "DRAM",
+        sequential_order: bool = False,
+        shuffle: bool = True,
+        *,
+        shapes: Mapping[str, Shape] | None = None,
+        types: Mapping[str, Any] | None = None,
+        features: Any = None,
+        labels: Any = None,
+        seed: int | None = None,
+        transform: Transform | None = None,
+        val_transform: Transform | None = None,
+        bucket_by: str | None = None,
+        bucket_boundaries: Sequence[int] | None = None,
+    ) -> TFDataset:
+        """Columns of a DataFrame. ``tensors`` is ``(features, labels)``, nested as the names are.
+
+        ``shapes`` and ``types``, by column name, replace what the schema and the rows say.
         """
-        if tf.executing_eagerly():
-            tf.disable_eager_execution()
-            logger.info("switched TensorFlow to graph mode, which dataset.tensors needs")
-        graph = tf.get_default_graph()
-        placeholders = placeholders_of(graph).get(self)
-        if placeholders is None:
-            rows = self._fixed_rows()
-            with tf.name_scope(None), tf.control_dependencies(None):
-                placeholders = {spec.name: _placeholder(spec, rows) for spec in self._layout.specs}
-            graph.add_to_collection(_PLACEHOLDERS, (self, placeholders))
-        return self._layout.map(lambda spec: placeholders[spec.name])
+        options = Options.among(locals())
+        columns = Columns(feature_cols, labels_cols, shapes, types)
+        return cls(*of_frames(df, validation_df, columns, options), options)
 
-    @property
-    def feature_tensors(self) -> Any:
-        return self._part(0, "feature_tensors")
+    @classmethod
+    def from_parquet(
+        cls,
+        path: Paths,
+        feature_cols: ColumnNames,
+        labels_cols: ColumnNames | None = None,
+        batch_size: int = -1,
+        batch_per_thread: int = -1,
+        hard_code_batch_size: bool = False,
+        validation_path: Paths | None = None,
+        *,
+        shuffle: bool = True,
+        shapes: Mapping[str, Shape] | None = None,
+        types: Mapping[str, Any] | None = None,
+        features: Any = None,
+        labels: Any = None,
+        seed: int | None = None,
+        transform: Transform | None = None,
+        val_transform: Transform | None = None,
+        bucket_by: str | None = None,
+        bucket_boundaries: Sequence[int] | None = None,
+    ) -> TFDataset:
+        """As ``from_dataframe``, for Parquet files. They are read in the order of their names."""
+        options = Options.among(locals())
+        columns = Columns(feature_cols, labels_cols, shapes, types)
+        return cls(*of_parquet(path, validation_path, columns, options), options)
 
-    @property
-    def label_tensors(self) -> Any:
-        return self._part(1, "label_tensors")
+    @classmethod
+    def from_string_rdd(
+        cls,
+        string_rdd: RDD,
+        batch_size: int = -1,
+        batch_per_thread: int = -1,
+        hard_code_batch_size: bool = False,
+        validation_string_rdd: RDD | None = None,
+        *,
+        shuffle: bool = True,
+        features: Any = None,
+        labels: Any = None,
+        seed: int | None = None,
+        transform: Transform | None = None,
+        val_transform: Transform | None = None,
+        bucket_by: str | None = None,
+        bucket_boundaries: Sequence[int] | None = None,
+    ) -> TFDataset:
+        """Each record is one ``str``, which the graph gets as UTF-8."""
+        options = Options.among(locals())
+        names = "string_rdd", "validation_string_rdd"
+        return cls(*of_strings(names, string_rdd, validation_string_rdd, options), options)
 
-    @property
-    def input_names(self) -> Any:
-        """The inputs' names, in the structure of ``tensors``."""
-        return self._layout.map(lambda spec: spec.name)
+    @classmethod
+    def from_bytes_rdd(
+        cls,
+        bytes_rdd: RDD,
+        batch_size: int = -1,
+        batch_per_thread: int = -1,
+        hard_code_batch_size: bool = False,
+        validation_bytes_rdd: RDD | None = None,
+        *,
+        shuffle: bool = True,
+        features: Any = None,
+        labels: Any = None,
+        seed: int | None = None,
+        transform: Transform | None = None,
+        val_transform: Transform | None = None,
+        bucket_by: str | None = None,
+        bucket_boundaries: Sequence[int] | None = None,
+    ) -> TFDataset:
+        """Each record is one ``bytes``."""
+        options = Options.among(locals())
+        names = "bytes_rdd", "validation_bytes_rdd"
+        return cls(*of_strings(names, bytes_rdd, validation_bytes_rdd, options), options)
 
-    @property
-    def output_shapes(self) -> Any:
-        """The placeholders' shapes, in the structure of ``tensors``."""
-        rows = self._fixed_rows()
-        return self._layout.map(lambda spec: [rows, *spec.shape])
+    @classmethod
+    def from_tfrecord_file(
+        cls,
+        sc: SparkContext,
+        file_path: Paths,
+        batch_size: int = -1,
+        batch_per_thread: int = -1,
+        hard_code_batch_size: bool = False,
+        validation_file_path: Paths | None = None,
+        sequential_order: bool = False,
+        shuffle: bool = True,
+        *,
+        features: Any = None,
+        labels: Any = None,
+        seed: int | None = None,
+        transform: Transform | None = None,
+        val_transform: Transform | None = None,
+        bucket_by: str | None = None,
+        bucket_boundaries: Sequence[int] | None = None,
+    ) -> TFDataset:
+        """Each record of some TFRecord files, plain or gzipped, as one string.
 
-    @property
-    def tensor_structure(self) -> Any:
-        """A ``tf.TensorSpec`` for each input of one record, in the structure of ``tensors``."""
-        return self._layout.map(lambda spec: tf.TensorSpec(spec.shape, spec.dtype, spec.name))
+        A path is a file, a folder or a pattern. Several come in a list, or between commas.
+        """
+        options = Options.among(locals())
+        return cls(*of_tfrecords(sc, file_path, validation_file_path, options), options)
 
-    def get_num_partitions(self) -> int:
-        return self.rdd.getNumPartitions()
+    @classmethod
+    def from_tf_data_dataset(
+        cls,
+        dataset: Any,
+        batch_size: int = -1,
+        batch_per_thread: int = -1,
+        hard_code_batch_size: bool = False,
+        validation_dataset: Any = None,
+        sequential_order: bool = False,
+        shuffle: bool = True,
+        remove_checking: bool = False,
+        batch_outside: bool = False,
+        inter_threads: int | None = None,
+        intra_threads: int | None = None,
+        auto_shard_files: bool = False,
+        *,
+        features: Any = None,
+        labels: Any = None,
+        seed: int | None = None,
+        transform: Transform | None = None,
+        val_transform: Transform | None = None,
+        bucket_by: str | None = None,
+        bucket_boundaries: Sequence[int] | None = None,
+    ) -> TFDataset:
+        """The elements of a ``tf.data.Dataset``, which is read once, now, on the driver.
 
-    def __len__(self) -> int:
-        """The number of training records. The first call evaluates the RDD."""
-        return self._splits[TRAINING].count()
-
-    def __bool__(self) -> bool:
-        return True  # or ``if dataset:`` would start a Spark job
-
-    def __repr__(self) -> str:
-        inputs = ", ".join(f"{spec.name}: {spec}" for spec in self._layout.specs)
-        return f"<TFDataset {inputs}>"
-
-    def _part(self, index: int, name: str) -> Any:
-        if not isinstance(self._layout.tree, tuple):
-            raise ValueError(f"{name} needs a dataset declared with features=; use .tensors")
-        return (*self.tensors, None)[index]
-
-    def _fixed_rows(self) -> int | None:
-        if not self.hard_code_batch_size:
-            return None
-        if self.batch_per_thread > 0:
-            return self.batch_per_thread
-        return max(1, self.batch_size // slots.wait(self.rdd.context))
-
-    def _count(self, split: str) -> int:
-        records = self._splits[split].count()
-        if not records:
-            raise DataError(
-                f"the {split} RDD has no records; check its source and any filter in front of it"
-            )
-        return records
-
-    def _holding_out(self, fraction: float) -> TFDataset:
-        """The same records, with about this share of them set aside for validation."""
-        if self.val_rdd is not None:
-            raise ValueError("the dataset has a val_rdd already; leave out that or val_split")
-        # A fixed seed, so that a resumed run validates on records that it has never trained on.
-        kept, held = self.rdd.randomSplit([1 - fraction, fraction], seed=0)
-        return TFDataset(
-            self._layout,
-            kept,
-            held,
-            batch_size=self.batch_size,
-            batch_per_thread=None,
-            hard_code_batch_size=self.hard_code_batch_size,
-            shuffle=self.shuffle,
-            seed=self.seed,
-        )
-
-    def _deal(self, plans: dict[str, BatchPlan]) -> RDD:
-        """One partition of pieces for each worker. Spark reuses the shuffle while we keep it."""
-        if self._dealt is None or self._dealt[0] != plans:
-            dealt = [self._splits[split].dealt(plan) for split, plan in plans.items()]
-            pieces = dealt[0] if len(dealt) == 1 else self.rdd.context.union(dealt)
-            self._dealt = plans, pieces.partitionBy(plans[TRAINING].workers, int)
-        return self._dealt[1]
-
-    def _forget_counts(self) -> None:
-        self._dealt = None
-        for split in self._splits.values():
-            split.forget_count()
-
-
-def placeholders_of(graph: tf.Graph) -> dict[TFDataset, dict[str, tf.Tensor]]:
-    """The datasets that have placeholders in ``graph``, with those by input name."""
-    return dict(graph.get_collection(_PLACEHOLDERS))
-
-
-def _placeholder(spec: InputSpec, rows: int | None) -> tf.Tensor:
-    op_name = re.sub(r"[^A-Za-z0-9_.\-]", "_", spec.name).lstrip("_-") or "input"
-    return tf.placeholder(spec.dtype, [rows, *spec.shape], op_name)
-
-
-def _size(name: str, value: int | None) -> int:
-    return -1 if value is None or value == -1 else whole(name, value, least=1)
-
-
-def _require_rdd(name: str, value: Any) -> RDD:
-    if not isinstance(value, RDD):
-        remedy = "pass its .rdd" if hasattr(type(value), "rdd") else "make one with sc.parallelize"
-        raise TypeError(f"{name} must be an RDD, not a {type(value).__name__}; {remedy}")
-    return value
+        One that is batched or repeats is refused, unless ``remove_checking``. With
+        ``batch_outside`` its batches are taken apart. ``inter_threads``, ``intra_threads`` and
+        ``auto_shard_files`` are accepted for TFPark's sake, and have no effect.
+        """
+        options = Options.among(locals())
+        made = of_tf_data(dataset, validation_dataset, not remove_checking, batch_outside, options)
+        return cls(*made, options)

@@ -1,27 +1,25 @@
-"""Turns the arguments of ``TFDataset.from_rdd`` into a ``Layout``."""
+"""Turns what the user declares about the inputs into a ``Layout``."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.arguments import whole
-from tfspark.data.spec import STRING, InputSpec, Layout
+from tfspark.data.spec import STRING, InputSpec, Layout, unused_name
 
 
 def flat_layout(names: Any, shapes: Any, types: Any) -> Layout:
-    """For records that list their inputs. Types default to float32."""
-    if shapes is None:
-        raise ValueError(
-            "declare the inputs: pass shapes=, one for each input and without the batch axis "
-            "(such as [[28, 28, 1], []]), or features= and labels="
-        )
+    """For records that list their inputs. Types default to float32, and shapes to scalars."""
     for argument, given in (("names", names), ("shapes", shapes), ("types", types)):
         if given is not None and not isinstance(given, list | tuple):
             raise ValueError(f"{argument} must be a list, one entry for each input, not {given!r}")
+    if shapes is None:
+        shapes = [[]] * len(types if names is None else names)
     if names is None:
         usual = ["features", "labels"]
         names = usual[: len(shapes)] if len(shapes) <= 2 else _numbered("input", len(shapes))
@@ -47,14 +45,25 @@ def nested_layout(features: Any, labels: Any) -> Layout:
         if not isinstance(part, list | tuple) or not part:
             raise ValueError(f"declare {name!r} as (dtype, shape), not {part!r}")
         if len(part) == 2 and not isinstance(part[0], list | tuple | Mapping | tf.TensorSpec):
-            candidates = [name, *_numbered(name, len(taken) + 1)[1:]]
-            free = next(candidate for candidate in candidates if candidate not in taken)
-            taken.add(free)
-            return _spec(free, part[1], part[0])
+            return _spec(unused_name(name, taken), part[1], part[0])
         return list(map(build, part, _numbered("list_input", len(part))))
 
     parts = [features] if labels is None else [features, labels]
     return Layout(tuple(build(part, f"input{index}") for index, part in enumerate(parts)))
+
+
+def amended(layout: Layout, shapes: Mapping[str, Any], types: Mapping[str, Any]) -> Layout:
+    """``layout`` with the shapes and types that are given by input name."""
+    names = [spec.name for spec in layout.specs]
+    for name in (*shapes, *types):
+        if name not in names:
+            raise ValueError(f"shapes= or types= names {name!r}, but the inputs are {names}")
+
+    def amend(spec: InputSpec) -> InputSpec:
+        shape, dtype = shapes.get(spec.name, spec.shape), types.get(spec.name, spec.dtype)
+        return replace(spec, shape=_shape(spec.name, shape), dtype=dtype_name(spec.name, dtype))
+
+    return Layout(layout.map(amend))
 
 
 def _numbered(stem: str, count: int) -> list[str]:
@@ -64,7 +73,7 @@ def _numbered(stem: str, count: int) -> list[str]:
 def _spec(name: Any, shape: Any, dtype: Any) -> InputSpec:
     if not isinstance(name, str) or not name:
         raise ValueError(f"an input's name must be a string, not {name!r}")
-    return InputSpec(name, _shape(name, shape), _dtype(name, dtype))
+    return InputSpec(name, _shape(name, shape), dtype_name(name, dtype))
 
 
 def _shape(name: str, shape: Any) -> tuple[int | None, ...]:
@@ -79,7 +88,7 @@ def _shape(name: str, shape: Any) -> tuple[int | None, ...]:
     return tuple(None if size is None else whole(what, size) for size in shape)
 
 
-def _dtype(name: str, dtype: Any) -> str:
+def dtype_name(name: str, dtype: Any) -> str:
     try:
         known = tf.string if dtype in (str, bytes) else tf.as_dtype(dtype)
     except TypeError:

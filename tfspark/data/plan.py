@@ -13,6 +13,7 @@ The table never depends on the worker count, so neither do the batches.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,7 +63,7 @@ class BatchPlan:
         if self.seed is None:
             return np.arange(count)
         slots = np.arange(self.steps)[:, None] * self.batch_size + lanes
-        keys = _mix(slots.astype(np.uint64) + _key(self.seed, _FEISTEL_ROUNDS + epoch))
+        keys = random_keys(slots, self.seed, epoch)
         keys[slots >= self.records] = np.iinfo(np.uint64).max  # empty cells stay in the last row
         rows = np.argsort(keys, axis=0, kind="stable")
         return (rows * len(lanes) + np.arange(len(lanes))).reshape(-1)[:count]
@@ -70,6 +71,22 @@ class BatchPlan:
     def span(self, rank: int, step: int) -> slice:
         start = step * self.worker_rows(rank, 0)
         return slice(start, start + self.worker_rows(rank, step))
+
+    def schedule(self, rank: int, epoch: int) -> Iterator[tuple[int, slice]]:
+        """For each step, the rows of the whole batch and the worker's ``span``."""
+        return ((self.batch_rows(step), self.span(rank, step)) for step in range(self.steps))
+
+
+def random_keys(numbers: np.ndarray, seed: int, draw: int) -> np.ndarray:
+    """A random uint64 for each of ``numbers``, which depends on nothing but the arguments."""
+    return _mix(numbers.astype(np.uint64) + _key(seed, _FEISTEL_ROUNDS + draw))
+
+
+def derived_seed(seed: int, *purposes: int) -> int:
+    """A seed whose random keys have nothing to do with those of ``seed``."""
+    for purpose in purposes:
+        seed = int(_key(seed, 2**64 - 1 - purpose)[0])
+    return seed
 
 
 def _mix(values: np.ndarray) -> np.ndarray:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ class InputSpec:
     name: str
     shape: tuple[int | None, ...]
     dtype: str  # a NumPy name, or STRING
+    is_text: bool = field(default=False, compare=False)  # a transform gets ``str``, not ``bytes``
 
     @property
     def varies(self) -> bool:
@@ -34,6 +36,14 @@ class InputSpec:
 
     def __str__(self) -> str:
         return f"{self.dtype} {shape_text(self.shape)}"
+
+
+def unused_name(name: str, taken: set[str]) -> str:
+    """``name``, numbered if need be. It is added to ``taken``."""
+    candidates = [name, *(f"{name}_{number + 1}" for number in range(len(taken)))]
+    free = next(candidate for candidate in candidates if candidate not in taken)
+    taken.add(free)
+    return free
 
 
 class BadValue(Exception):
@@ -49,6 +59,7 @@ class Layout:
     """Where a record holds each input: ``tree`` is lists, tuples and dicts of ``InputSpec``.
 
     A list at the top is the ``names=`` style. A tuple is ``(features, labels)`` or ``(features,)``.
+    A dict is a record of named inputs.
     """
 
     tree: Any
@@ -61,7 +72,7 @@ class Layout:
             if names.count(name) > 1:
                 raise ValueError(f"two inputs are named {name!r}; give each its own name")
 
-    @property
+    @cached_property
     def specs(self) -> list[InputSpec]:
         return _leaves(self.tree)
 
@@ -75,13 +86,22 @@ class Layout:
 
     def values(self, record: Any) -> list[Any]:
         """The record's value for each of ``specs``. Fields beyond those declared are ignored."""
+        return self.parts([record] if self._is_bare(record) else record)
+
+    def parts(self, structure: Any) -> list[Any]:
+        """The same for something that is known to be nested as ``tree`` is."""
         found: list[Any] = []
-        _collect(self.tree, [record] if self._is_bare(record) else record, found)
+        _collect(self.tree, structure, found)
         return found
+
+    def nest(self, parts: Sequence[Any]) -> Any:
+        """The reverse of ``parts``."""
+        waiting = iter(parts)
+        return self.map(lambda _: next(waiting))
 
     def _is_bare(self, record: Any) -> bool:
         """Whether the record is the only declared part itself, with nothing around it."""
-        if len(self.tree) > 1:
+        if len(self.tree) > 1 or isinstance(self.tree, dict):
             return False
         part = self.tree[0]
         if isinstance(self.tree, list):
@@ -89,6 +109,13 @@ class Layout:
         if isinstance(part, InputSpec):
             return not isinstance(record, tuple)
         return type(record) is not tuple or (isinstance(part, list) and len(record) == len(part))
+
+
+def field_names(value: Any) -> Sequence[str] | None:
+    """Those of a Row or a named tuple."""
+    if type(value) in (tuple, list):
+        return None
+    return getattr(value, "__fields__", None) or getattr(value, "_fields", None)
 
 
 def _leaves(tree: Any) -> list[InputSpec]:
@@ -114,7 +141,7 @@ def _collect(tree: Any, value: Any, found: list[Any]) -> None:
     if isinstance(tree, InputSpec):
         found.append(value)
         return
-    fields = getattr(value, "__fields__", None) or getattr(value, "_fields", None)
+    fields = field_names(value)
     if isinstance(tree, dict):
         keyed = tree
     elif (fields or isinstance(value, Mapping)) and _named_in(tree, fields or value):
@@ -127,10 +154,10 @@ def _collect(tree: Any, value: Any, found: list[Any]) -> None:
         try:
             if isinstance(value, str | bytes):
                 raise TypeError
-            field = value[key]
+            held = value[key]
         except (LookupError, TypeError):
             raise _missing(_leaves(part)[0], value) from None
-        _collect(part, field, found)
+        _collect(part, held, found)
 
 
 def _named_in(tree: Sequence[Any], names: Any) -> bool:

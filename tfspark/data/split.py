@@ -2,65 +2,225 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
-from pyspark import RDD, StorageLevel, TaskContext
+import numpy as np
+from pyspark import RDD, SparkContext, StorageLevel, TaskContext
 
+from tfspark.data import dealing
 from tfspark.data.blocks import Block
-from tfspark.data.dealing import Tally, convert, deal
+from tfspark.data.buckets import Bucketing, BucketPlan, Plan
+from tfspark.data.dealing import Dealer, Reader, Tally, blocks_in
 from tfspark.data.plan import BatchPlan
+from tfspark.data.sighting import Sighting, merged
 from tfspark.data.spec import Layout
-from tfspark.errors import DataError
+from tfspark.data.storage import records_in
+from tfspark.data.transform import Transform, ship
+from tfspark.errors import DataError, TFSparkError
 from tfspark.spark import jobs
 
 
-class Split:
-    """Evaluates its RDD once, on first use, and keeps the blocks on the executors' disks."""
+@dataclass(frozen=True)
+class Source:
+    """Where records come from. Every kind ends in the same blocks."""
 
-    def __init__(self, name: str, rdd: RDD, layout: Layout) -> None:
-        self.name, self.rdd, self._layout = name, rdd, layout
+    kind: str  # for messages: "the training RDD", "the training DataFrame"
+    context: SparkContext
+    partitions: Callable[[Layout], RDD]  # called on the driver
+    read: Reader  # called on each of those partitions
+    rdd: RDD | None = None  # the records, if the user has them as an RDD
+    origin: Split | None = None  # the split whose count ``partitions`` relies on
+
+
+class Split:
+    """Evaluates its source once, on first use, and keeps the blocks on the executors' disks."""
+
+    def __init__(
+        self, name: str, source: Source, stored: Layout, function: Callable[[Any], Any] | None
+    ) -> None:
+        self.name, self.source, self.stored, self.function = name, source, stored, function
         self._blocks: RDD | None = None
         self._tallies: list[Tally] | None = None
+        self._bucketed: tuple[RDD, np.ndarray] | None = None
+
+    @cached_property
+    def rdd(self) -> RDD:
+        """The records, before any transform."""
+        if self.source.rdd is not None:
+            return self.source.rdd
+        return self.blocks().mapPartitions(partial(_records, self.stored))
+
+    def blocks(self) -> RDD:
+        """Each partition's blocks, then its tally."""
+        if self._blocks is None:
+            jobs.prepare(self.source.context)
+            attempts = jobs.task_attempts(self.source.context)
+            task = partial(_convert_partition, self.stored, self.source.read, attempts)
+            converted = self.source.partitions(self.stored).mapPartitions(task)
+            self._blocks = converted.persist(StorageLevel.DISK_ONLY)
+        return self._blocks
+
+    def tallies(self) -> list[Tally]:
+        if self._tallies is None:
+            tallies = self._tally()
+            seen = (zip(t.sightings, self.stored.specs, strict=False) for t in tallies)
+            if not all(sighting.fits(spec) for pairs in seen for sighting, spec in pairs):
+                self.release()  # the blocks predate the inferred layout, which is now checked
+                tallies = self._tally()
+            self._tallies = tallies
+        return self._tallies
 
     def count(self) -> int:
-        if self._tallies is None:
-            self._tallies = self._convert()
-        return sum(tally.records for tally in self._tallies)
+        return sum(tally.records for tally in self.tallies())
+
+    def require_records(self) -> int:
+        if not self.count():
+            raise DataError(
+                f"the {self.name} {self.source.kind} has no records; check its source and any "
+                "filter in front of it"
+            )
+        return self.count()
+
+    def sightings(self) -> tuple[Sighting, ...]:
+        return merged((tally.sightings for tally in self.tallies()), len(self.stored.specs))
+
+    def scan(self, look: Callable[[int, Iterator[Block]], Any], doing: str) -> list[Any]:
+        """``look(first position, blocks)`` for each partition."""
+        task = partial(_scan_partition, look, self.tallies())
+        return _results(self.blocks().mapPartitionsWithIndex(task), doing)
+
+    def transform(self) -> Transform | None:
+        if self.function is None:
+            return None
+        return Transform(self.name, ship("transform", self.function), self.stored)
+
+    def plan(
+        self, batch_size: int, workers: int, seed: int | None, by: Bucketing | None, fed: Layout
+    ) -> Plan:
+        """``fed`` is the layout of what the graph gets, to which ``by`` refers."""
+        records = self.require_records()
+        if by is None:
+            return BatchPlan(records, batch_size, workers, seed)
+        if self._bucketed is None:
+            task = partial(dealing.find_buckets, by, self.transform(), fed, self.tallies())
+            bucketed = self.blocks().mapPartitionsWithIndex(task)
+            if self.function is not None:
+                bucketed.persist(StorageLevel.DISK_ONLY)
+            counting = bucketed.mapPartitions(partial(_count_buckets, by))
+            counts = _results(counting, f"measuring the {self.name} records")
+            self._bucketed = bucketed, np.array(counts)
+        counts = self._bucketed[1].sum(axis=0).tolist()
+        return BucketPlan(tuple(counts), batch_size, workers, seed)
+
+    def dealt(self, plan: Plan) -> RDD:
+        """``(worker, piece)`` pairs, for the latest ``plan``."""
+        items, counts = self._bucketed or (self.blocks(), None)
+        has_transform = self.function is not None
+        dealer = Dealer(self.name, self.stored, plan, self.tallies(), counts, has_transform)
+        return items.mapPartitionsWithIndex(dealer.deal)
 
     def forget_count(self) -> None:
-        self._tallies = None
+        if self._bucketed is not None and self.function is not None:
+            self._bucketed[0].unpersist()
+        self._tallies = self._bucketed = None
+        if self.source.origin is not None:
+            self.source.origin.forget_count()
+            self.release()
 
-    def dealt(self, plan: BatchPlan) -> RDD:
-        """``(worker, piece)`` pairs. ``plan`` must be for ``count()`` records."""
-        assert self._blocks is not None and self._tallies is not None
-        return self._blocks.mapPartitionsWithIndex(partial(deal, self.name, plan, self._tallies))
+    def release(self) -> None:
+        """Free the executors' disks. The source is evaluated anew if it is needed again."""
+        if self._blocks is not None:
+            self._blocks.unpersist()
+        self._blocks = self._tallies = None
 
-    def _convert(self) -> list[Tally]:
-        context = self.rdd.context
-        if self._blocks is None:
-            jobs.prepare(context)
-            task = partial(_convert_partition, self._layout, jobs.task_attempts(context))
-            self._blocks = self.rdd.mapPartitions(task).persist(StorageLevel.DISK_ONLY)
-        only_tallies = self._blocks.filter(lambda item: isinstance(item, Tally))
+    def _tally(self) -> list[Tally]:
+        only_tallies = self.blocks().filter(lambda item: isinstance(item, Tally))
         tallies = jobs.collect(only_tallies, f"reading the {self.name} records")
-        position = 0
         for partition, tally in enumerate(tallies):
-            if tally.fault is not None:
-                self._blocks.unpersist()
-                self._blocks = None
-                if tally.fault.index is None:
-                    what = f"computing the {self.name} RDD failed in partition {partition}"
-                else:
-                    what = f"{self.name} record {position + tally.fault.index} (counted from 0)"
-                raise DataError(f"{what}: {tally.fault.problem}")
-            position += tally.records
+            if (fault := tally.fault) is None:
+                continue
+            self.release()
+            if fault.is_worded:
+                raise DataError(fault.problem)
+            if fault.index is None:
+                what = (
+                    f"computing the {self.name} {self.source.kind} failed in partition {partition}"
+                )
+            else:
+                position = dealing.start_of(tallies, partition) + fault.index
+                what = f"{self.name} record {position} (counted from 0)"
+            raise DataError(f"{what}: {fault.problem}")
         return tallies
 
 
+def share_of(whole: Split, name: str, held: float, is_held: bool, function: Any) -> Split:
+    """The share ``held`` of the records, or the others. Their positions alone decide which."""
+
+    def partitions(_: Layout) -> RDD:
+        task = partial(_share, whole.tallies(), held, is_held)
+        return whole.blocks().mapPartitionsWithIndex(task)
+
+    kind = f"share of the {whole.source.kind}"
+    source = Source(kind, whole.source.context, partitions, as_they_are, whole.rdd, whole)
+    return Split(name, source, whole.stored, function)
+
+
+def as_they_are(_: Layout, blocks: Iterable[Block]) -> Iterable[Block]:
+    """The ``Reader`` for partitions that hold blocks already."""
+    return blocks
+
+
 def _convert_partition(
-    layout: Layout, attempts: int, records: Iterable[Any]
+    layout: Layout, read: Reader, attempts: int, records: Iterable[Any]
 ) -> Iterator[Block | Tally]:
     task = TaskContext.get()
-    return convert(layout, records, task is not None and task.attemptNumber() + 1 < attempts)
+    will_retry = task is not None and task.attemptNumber() + 1 < attempts
+    return dealing.convert(layout, records, will_retry, read)
+
+
+def _records(layout: Layout, converted: Iterable[Block | Tally]) -> Iterator[Any]:
+    return records_in(layout, blocks_in(converted))
+
+
+def _share(
+    tallies: list[Tally], held: float, is_held: bool, partition: int, converted: Iterable[Any]
+) -> Iterator[Block]:
+    # A fixed seed, so that a resumed run validates on records that it has never trained on.
+    shuffle = BatchPlan(dealing.start_of(tallies, len(tallies)), 1, 1, seed=0)
+    start = dealing.start_of(tallies, partition)
+    for block in blocks_in(converted):
+        places = shuffle.slots(np.arange(start, start + block.rows) % shuffle.records)
+        rows = np.flatnonzero((places < round(held * shuffle.records)) == is_held)
+        start += block.rows
+        if len(rows):
+            yield block.take(rows)
+
+
+def _scan_partition(
+    look: Callable[..., Any], tallies: list[Tally], partition: int, converted: Iterable[Any]
+) -> list[Any]:
+    try:
+        return [look(dealing.start_of(tallies, partition), blocks_in(converted))]
+    except TFSparkError as error:
+        return [error]
+
+
+def _count_buckets(by: Bucketing, items: Iterable[Any]) -> list[Any]:
+    counts = by.count(np.empty(0, np.int64))
+    for item in items:
+        if isinstance(item, TFSparkError):
+            return [item]
+        if isinstance(item, np.ndarray):
+            counts += by.count(item)
+    return [counts]
+
+
+def _results(rdd: RDD, doing: str) -> list[Any]:
+    results = jobs.collect(rdd, doing)
+    for result in results:
+        if isinstance(result, TFSparkError):
+            raise result
+    return results

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from tfspark.data.blocks import Block
+from tfspark.data.buckets import Plan
 from tfspark.data.column import Column
-from tfspark.data.plan import BatchPlan
 from tfspark.data.spec import InputSpec
 
 TRAINING, VALIDATION = "training", "validation"
@@ -28,7 +29,7 @@ class Shard:
     """One worker's part of a split. It stays readable after its files are removed."""
 
     def __init__(
-        self, folder: Path, split: str, specs: Sequence[InputSpec], plan: BatchPlan, rank: int
+        self, folder: Path, split: str, specs: Sequence[InputSpec], plan: Plan, rank: int
     ) -> None:
         self.plan, self._rank = plan, rank
         self._by_slot = np.argsort(_map(folder / f"{split}.slots", np.dtype(np.int64)))
@@ -43,11 +44,14 @@ class Shard:
             for index, spec in enumerate(specs)
         ]
 
-    def epoch(self, number: int, first_step: int = 0) -> Iterator[np.ndarray]:
-        """This worker's rows of ``columns`` for each step; a step may have none."""
+    def epoch(self, number: int, first_step: int = 0) -> Iterator[tuple[int, np.ndarray]]:
+        """For each step, the size of the whole batch, and this worker's rows of ``columns``.
+
+        A worker may have no rows in a step.
+        """
         order = self._by_slot[self.plan.epoch_order(self._rank, number)]
-        for step in range(first_step, self.plan.steps):
-            yield order[self.plan.span(self._rank, step)]
+        for batch_rows, span in islice(self.plan.schedule(self._rank, number), first_step, None):
+            yield batch_rows, order[span]
 
 
 def _map(path: Path, dtype: np.dtype) -> np.ndarray:

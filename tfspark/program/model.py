@@ -26,7 +26,7 @@ class Model:
     """Tensors and ops of the user's graph. Nothing here adds to that graph."""
 
     loss: tf.Tensor
-    inputs: Sequence[tf.Tensor]  # one placeholder for each input of the dataset
+    inputs: Sequence[tf.Tensor]  # the dataset's placeholders, in the order of ``Program.inputs``
     loss_weight: tf.Tensor | None = None
     constants: Sequence[tuple[tf.Tensor, np.ndarray, np.ndarray]] = ()  # training, validation
     updates: Sequence[tf.Operation] = ()
@@ -120,7 +120,7 @@ class Model:
             if op.type in _PYTHON_OPS:
                 raise TrainingError(
                     "a py_func cannot travel to the workers; write it with TensorFlow ops, "
-                    f"or do its work in the RDD{where(op)}"
+                    f"or do its work in the dataset's transform={where(op)}"
                 )
 
 

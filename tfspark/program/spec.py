@@ -69,7 +69,7 @@ class Validation:
     means: Mapping[str, Mean]  # by metric name
     outputs: tuple[str, ...]
     labels: tuple[str, ...]
-    inputs: Mapping[int, str]  # the dataset's input number -> its placeholder
+    inputs: Mapping[int, str]  # as in ``Program``
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,9 @@ class Program:
     """A step is two runs: one for the gradients and, after the all-reduce, one for ``apply``."""
 
     dtype: str  # of everything that is all-reduced
-    inputs: Mapping[int, str]  # the dataset's input number -> its placeholder
+    # Placeholders by number. The dataset's n inputs come first; number n + k is the true shapes of
+    # input k, from which ``dataset.ragged`` is made.
+    inputs: Mapping[int, str]
     constants: tuple[str, ...]  # tensors with one fed value in training, and one in validation
     loss: Mean
     gradients: tuple[Gradient, ...]

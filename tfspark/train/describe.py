@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from tfspark.data.dataset import TFDataset, placeholders_of
+from tfspark.data.dataset import TFDataset
+from tfspark.data.placeholders import placeholders_of
 from tfspark.data.spec import BadValue
 from tfspark.optim.methods import OptimMethod
 from tfspark.optim.validation import Loss, Metrics, OutputMethod, ValidationMethod
@@ -60,11 +61,11 @@ def check_methods(optim_method: Any) -> None:
 def find_inputs(
     loss: tf.Tensor, dataset: TFDataset | None, inputs: Any
 ) -> tuple[TFDataset, list[tf.Tensor]]:
-    """The dataset, and the placeholder that each of its inputs feeds."""
+    """The dataset, and the placeholders that it feeds, in the order of ``Program.inputs``."""
     known = placeholders_of(loss.graph)
     if dataset is None:
         used = ancestors([loss])
-        users = [each for each, own in known.items() if any(p.op in used for p in own.values())]
+        users = [each for each, own in known.items() if any(p.op in used for p in own.fed)]
         if len(users) != 1:
             raise ValueError(
                 f"the loss is built on {len(users)} datasets; build it on one dataset's .tensors "
@@ -79,12 +80,13 @@ def find_inputs(
     if dataset.batch_size < 0:
         raise ValueError("training needs a dataset with batch_size=, not batch_per_thread=")
     if inputs is not None:
-        return dataset, _matched(dataset, inputs, loss.graph)
+        shapes = known[dataset].shapes if dataset in known else []
+        return dataset, [*_matched(dataset, inputs, loss.graph), *shapes]
     if dataset not in known:
         raise ValueError(
             "the loss is not built on dataset.tensors; pass its placeholders as inputs="
         )
-    return dataset, list(known[dataset].values())
+    return dataset, known[dataset].fed
 
 
 def _matched(dataset: TFDataset, inputs: Any, graph: tf.Graph) -> list[tf.Tensor]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import tensorflow.compat.v1 as tf
 
 from tfspark.cluster.launch import Launch, StaleRecords, WorkerError, WorkerLost
 from tfspark.cluster.warming import warm_up
+from tfspark.data.buckets import BucketPlan, Plan
 from tfspark.data.dataset import TFDataset
-from tfspark.data.plan import BatchPlan
 from tfspark.data.spool import TRAINING, VALIDATION
 from tfspark.errors import ClusterError, DataError
 from tfspark.log import logger, warn
@@ -135,21 +136,17 @@ class Engine:
                 time.sleep(1)  # for Spark to notice a lost executor, and stop counting its slots
 
     def _prepare(self, goal: Goal, interrupts: Interrupts) -> Launch:
-        dataset, resources, context = self.dataset, self.resources, self.dataset.rdd.context
+        dataset, resources, context = self.dataset, self.resources, self.dataset._context
         available = slots.wait(context, resources.num_workers)
         warm_up(context, available)
         records = dataset._count(TRAINING)
         rows = min(records, dataset.batch_size)
         workers = resources.num_workers or default_workers(available, rows)
         seed = self.state.seed
-        plans = {
-            TRAINING: BatchPlan(
-                records, dataset.batch_size, workers, seed if dataset.shuffle else None
-            )
-        }
+        plans = {TRAINING: dataset._plan(TRAINING, workers, seed if dataset.shuffle else None)}
         if self.metrics:
-            plans[VALIDATION] = BatchPlan(dataset._count(VALIDATION), dataset.batch_size, workers)
-        self._adopt_batching((records, dataset.batch_size, dataset.shuffle))
+            plans[VALIDATION] = dataset._plan(VALIDATION, workers, None)
+        self._adopt_batching(plans[TRAINING])
         threads = resources.threads_per_worker or Settings.of(context.getConf().getAll()).task_cpus
         logger.info(
             "training on %d worker%s with %d thread%s each: %s records in batches of %d",
@@ -166,7 +163,7 @@ class Engine:
         self._recorder.progress.expect(goal.end_trigger.last_step(position, plans[TRAINING].steps))
         assignment = Assignment(
             program=self.built.program,
-            specs=tuple(dataset._layout.specs),
+            layout=dataset._layout,
             plans=plans,
             fill_sizes={
                 split: self.sizing.fill_sizes(split, plan) for split, plan in plans.items()
@@ -183,18 +180,21 @@ class Engine:
             threads=threads,
             session_config=resources.session_config,
             compress_gradients=resources.compress_gradients,
+            transforms=dataset._transforms(),
         )
         pieces = dataset._deal(plans)
         return Launch(
             pieces, assignment, self._cargo(), self._on_report, lambda: interrupts.received
         )
 
-    def _adopt_batching(self, batching: tuple[int, int, bool]) -> None:
+    def _adopt_batching(self, plan: Plan) -> None:
+        buckets = plan.counts if isinstance(plan, BucketPlan) else ()
+        batching: Any = (plan.records, plan.batch_size, plan.seed is not None, *buckets)
         position = self.state.position
         if position.epoch_steps and self.state.batching != batching:
             warn(
-                "the record count, batch size or shuffling has changed in the middle of epoch "
-                f"{position.epochs + 1}, so that epoch starts again"
+                "the record count, batch size, bucketing or shuffling has changed in the middle of "
+                f"epoch {position.epochs + 1}, so that epoch starts again"
             )
             position = replace(position, epoch_steps=0, epoch_loss_sum=0.0)
         self.state = replace(self.state, position=position, batching=batching)

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from tfspark import lint
+from tfspark.data.buckets import Plan
 from tfspark.data.filling import choose_sizes
 from tfspark.data.plan import BatchPlan
 from tfspark.data.spool import TRAINING
@@ -42,7 +43,7 @@ class Sizing:
             self._model.loss, **self._feeds(TRAINING), batch_sizes=self.full_sizes, ignore=ignore
         )
 
-    def fill_sizes(self, split: str, plan: BatchPlan) -> dict[int, int]:
+    def fill_sizes(self, split: str, plan: Plan) -> dict[int, int]:
         return choose_sizes(plan.row_counts(), self.full_sizes, lambda n: self._accepts(split, n))
 
     def _check(self, split: str, rows: int) -> bool:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfspark.data.plan import BatchPlan
-from tfspark.data.spec import InputSpec
+from tfspark.data.buckets import Plan
+from tfspark.data.spec import Layout
 from tfspark.data.spool import Shard
+from tfspark.data.transform import POSITION, Transform
 from tfspark.optim.clipping import Clipping
 from tfspark.optim.position import Position
 from tfspark.optim.triggers import Trigger
@@ -28,8 +29,8 @@ class Assignment:
     """Small, and sent with the Spark task. The graph and weights follow as a ``Cargo``."""
 
     program: Program
-    specs: tuple[InputSpec, ...]
-    plans: Mapping[str, BatchPlan]  # by split
+    layout: Layout  # of what the graph is fed
+    plans: Mapping[str, Plan]  # by split
     fill_sizes: Mapping[str, Mapping[int, int]]  # by split; see ``data.filling``
     methods: tuple[OptimMethod, ...]
     clipping: Clipping
@@ -43,11 +44,15 @@ class Assignment:
     threads: int
     session_config: bytes
     compress_gradients: bool = False
+    transforms: Mapping[str, Transform] = field(default_factory=dict)  # by split
 
     def open_shards(self, spool: Path, rank: int) -> dict[str, Shard]:
-        return {
-            split: Shard(spool, split, self.specs, plan, rank) for split, plan in self.plans.items()
-        }
+        shards = {}
+        for split, plan in self.plans.items():
+            transform = self.transforms.get(split)
+            specs = self.layout.specs if transform is None else [*transform.stored.specs, POSITION]
+            shards[split] = Shard(spool, split, specs, plan, rank)
+        return shards
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-
-import numpy as np
 
 from tfspark.data.spool import TRAINING, VALIDATION, Shard
 from tfspark.errors import TrainingError
 from tfspark.optim.position import Position, Review
 from tfspark.worker.assignment import Assignment, Cargo
-from tfspark.worker.feeding import Feeder
+from tfspark.worker.feeding import Feed, Feeder
 from tfspark.worker.group import Group
 from tfspark.worker.replica import Replica
 from tfspark.worker.reporting import Driver, NotFinite, Reporter
@@ -32,15 +31,16 @@ class Loop:
         self._assignment, self._driver, self._shard = assignment, driver, shards[TRAINING]
         self._position = assignment.position
         self._is_validating = False
-        program, fill = assignment.program, assignment.fill_sizes
+        program = assignment.program
         replica = Replica(assignment, cargo, group.rank)
-        feeder = Feeder(self._shard, program.inputs, replica.training_constants, fill[TRAINING])
+        inputs, constants = program.inputs, replica.training_constants
+        feeder = Feeder(assignment, TRAINING, self._shard, inputs, constants, group)
         self._feeder = feeder
         self._step = Step(assignment, replica, feeder, group)
         self._validator = None
         if VALIDATION in shards and program.validation is not None:
             inputs, constants = program.validation.inputs, replica.validation_constants
-            feeder = Feeder(shards[VALIDATION], inputs, constants, fill[VALIDATION])
+            feeder = Feeder(assignment, VALIDATION, shards[VALIDATION], inputs, constants, group)
             self._validator = Validator(assignment, replica, feeder, group)
         self._reporter = Reporter(assignment, replica, driver) if group.rank == 0 else None
 
@@ -52,9 +52,10 @@ class Loop:
 
     def run(self) -> None:
         try:
-            batches, stop = self._batches(), False
+            epochs = itertools.count(self._position.epochs)
+            steps, stop = self._feeder.steps(epochs, self._position.epoch_steps), False
             while not stop and not self._assignment.end_trigger.fires(self._position):
-                stop = self._train(next(batches))
+                stop = self._train(*next(steps))
             if self._reporter:
                 self._reporter.snapshot(self._position)
         except (Diverged, NotFinite) as problem:
@@ -68,17 +69,10 @@ class Loop:
                 "for NaN in the records. The session has the last finite weights"
             ) from None
 
-    def _batches(self) -> Iterator[np.ndarray]:
-        while True:
-            yield from self._shard.epoch(self._position.epochs, self._position.epoch_steps)
-
-    def _train(self, rows: np.ndarray) -> bool:
+    def _train(self, records: int, feeds: Iterable[Feed]) -> bool:
         """Take one step, and do what is due after it. True if the driver has asked to stop."""
         before, plan = self._position, self._shard.plan
-        records = plan.batch_rows(before.epoch_steps)
-        outcome = self._step.take(
-            self._feeder.feeds(rows), records, before, self._driver.wants_stop
-        )
+        outcome = self._step.take(feeds, records, before, self._driver.wants_stop)
         loss_sum = before.epoch_loss_sum + outcome.loss * records
         ends_epoch = before.epoch_steps + 1 == plan.steps
         self._position = position = Position(

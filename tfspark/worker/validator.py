@@ -45,9 +45,11 @@ class Validator:
                 if mean.weight and count:
                     sums[index, :2] += np.array([value, 1]) * (count * feed.real / feed.size)
                 sums[index, 2:] += np.array([value, 1]) * feed.real
-            arrays = [_real_rows(array, feed) for array in fetched[2 * len(self._means) :]]
+            arrays = [self._real_rows(array, feed) for array in fetched[2 * len(self._means) :]]
             for name, (method, pair) in methods.items():
-                tallies[name].append(_tally(method, arrays[pair], arrays[self._pairs + pair]))
+                outputs, labels = arrays[pair], arrays[self._pairs + pair]
+                if len(outputs) or len(labels):  # a ragged input may have no values at all
+                    tallies[name].append(_tally(method, outputs, labels))
 
         self._group.add_up(sums)
         results = {
@@ -60,18 +62,19 @@ class Validator:
         return {name: results[name] for name in self._metrics}
 
     def _feeds(self) -> Iterator[Feed]:
-        for rows in self._feeder.shard.epoch(0):
-            yield from self._feeder.feeds(rows)
+        for _, feeds in self._feeder.steps([0]):
+            yield from feeds
 
-
-def _real_rows(fetched: np.ndarray, feed: Feed) -> np.ndarray:
-    array = np.asarray(fetched)
-    if not array.ndim or len(array) % feed.size:
-        raise TrainingError(
-            f"val_outputs and val_labels must have the batch as their first axis, but one has "
-            f"shape {list(array.shape)} for {feed.size} rows; pass a scalar under metrics= instead"
-        )
-    return array[: len(array) // feed.size * feed.real]
+    def _real_rows(self, fetched: np.ndarray, feed: Feed) -> np.ndarray:
+        """Filler repeats all real rows alike, so their part is the first of equal ones."""
+        array, copies = np.asarray(fetched), feed.size // feed.real
+        if not array.ndim or len(array) % (copies if self._feeder.has_ragged else feed.size):
+            raise TrainingError(
+                "val_outputs and val_labels must have the batch as their first axis, but one has "
+                f"shape {list(array.shape)} for {feed.size} rows; pass a scalar under metrics= "
+                "instead"
+            )
+        return array[: len(array) // copies]
 
 
 def _tally(method: OutputMethod, outputs: np.ndarray, labels: np.ndarray) -> np.ndarray:

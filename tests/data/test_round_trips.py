@@ -1,0 +1,98 @@
+"""Random nested specs and values come back exactly, by way of records and by way of Arrow."""
+
+import math
+
+import numpy as np
+import pyarrow as pa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.data.reading import read_back
+from tfspark import TFDataset
+from tfspark.data.blocks import to_blocks
+from tfspark.data.declare import nested_layout
+from tfspark.data.sources.arrow import arrow_to_blocks
+from tfspark.data.spec import Layout
+from tfspark.data.storage import PICKLED, records_in, to_pickled_blocks
+
+ELEMENTS = {
+    "int64": (st.integers(2**53, 2**63 - 1) | st.integers(-(2**63), 2**63 - 1), pa.int64()),
+    "int8": (st.integers(-128, 127), pa.int8()),
+    "bool": (st.booleans(), pa.bool_()),
+    "float32": (st.floats(width=32, allow_nan=False), pa.float32()),
+    "float64": (st.floats(allow_nan=False), pa.float64()),
+    "string": (st.text("aß\0日😀", max_size=4), pa.string()),
+}
+leaves = st.tuples(
+    st.sampled_from(list(ELEMENTS)), st.lists(st.none() | st.integers(1, 2), max_size=3)
+)
+trees = st.recursive(
+    leaves,
+    lambda inner: (
+        st.lists(inner, min_size=1, max_size=3)
+        | st.dictionaries(st.text("zaé", min_size=1, max_size=2), inner, min_size=1, max_size=3)
+    ),
+    max_leaves=4,
+)
+
+
+def draw_value(draw, spec):
+    shape = [draw(st.integers(0, 3)) if size is None else size for size in spec.shape]
+    count = math.prod(shape)
+    flat = draw(st.lists(ELEMENTS[spec.dtype][0], min_size=count, max_size=count))
+    return np.array(flat, object).reshape(shape)
+
+
+@st.composite
+def cases(draw):
+    declaration = draw(trees), draw(trees)
+    layout = nested_layout(*declaration)
+    rows = [
+        [draw_value(draw, spec) for spec in layout.specs] for _ in range(draw(st.integers(1, 5)))
+    ]
+    return declaration, layout, rows
+
+
+def expected(value):
+    encoded = [item.encode() if isinstance(item, str) else item for item in value.flat]
+    return np.array(encoded, object).reshape(value.shape).tolist()
+
+
+def assert_holds(blocks, rows):
+    found = [
+        [np.asarray(value, object).tolist() for value in values]
+        for block in blocks
+        for values in zip(*(c.records(np.arange(block.rows)) for c in block.columns), strict=True)
+    ]
+    assert found == [list(map(expected, row)) for row in rows]
+
+
+@settings(max_examples=60)
+@given(cases())
+def test_through_records(case):
+    _, layout, rows = case
+    kept = to_pickled_blocks(PICKLED, map(layout.nest, rows))
+    assert_holds(to_blocks(layout, records_in(PICKLED, kept), block_bytes=600), rows)
+
+
+@settings(max_examples=60)
+@given(cases())
+def test_through_arrow(case):
+    _, layout, rows = case
+    arrays = []
+    for spec, values in zip(layout.specs, zip(*rows, strict=True), strict=True):
+        kind = ELEMENTS[spec.dtype][1]
+        for _ in spec.shape:
+            kind = pa.list_(kind)
+        arrays.append(pa.array([value.tolist() for value in values], kind))
+    batch = pa.record_batch(arrays, [spec.name for spec in layout.specs])
+    assert_holds(arrow_to_blocks(Layout(layout.specs), [batch[:2], batch[2:]]), rows)
+
+
+@settings(max_examples=5)
+@given(cases())
+def test_through_spark(sc, case):
+    (features, labels), layout, rows = case
+    rdd = sc.parallelize(list(map(layout.nest, rows)), 2)
+    dataset = TFDataset.from_rdd(rdd, features=features, labels=labels)
+    assert read_back(dataset) == [layout.nest(list(map(expected, row))) for row in rows]

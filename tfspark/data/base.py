@@ -1,0 +1,159 @@
+"""What a ``TFDataset`` does, whatever its source."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import tensorflow.compat.v1 as tf
+from pyspark import RDD, SparkContext
+
+from tfspark.data import placeholders
+from tfspark.data.buckets import Plan
+from tfspark.data.options import Options, input_number
+from tfspark.data.spec import Layout
+from tfspark.data.split import Split, share_of
+from tfspark.data.spool import TRAINING, VALIDATION
+from tfspark.data.transform import Transform
+from tfspark.spark import slots
+
+
+class DatasetBase:
+    has_batch = True  # ``tensors`` always keeps the batch axis
+
+    def __init__(self, layout: Layout, splits: Mapping[str, Split], options: Options) -> None:
+        """``layout`` is that of what the graph gets, after any transform."""
+        self.batch_size, self.batch_per_thread = options.batch_size, options.batch_per_thread
+        self.hard_code_batch_size = options.hard_code_batch_size
+        self.shuffle, self.seed = options.shuffle, options.seed
+        self._layout, self._splits, self._options = layout, splits, options
+        self._bucketing = options.bucketing(layout)
+        self._dealt: tuple[Mapping[str, Plan], RDD] | None = None
+
+    @property
+    def tensors(self) -> Any:
+        """The inputs as placeholders of the default graph, each with a leading batch axis.
+
+        They are nested as the records are: a list, a dict, or ``(features, labels)``.
+        """
+        return self._layout.nest(self._placeholders().inputs)
+
+    @property
+    def feature_tensors(self) -> Any:
+        return self._part(0, "feature_tensors")
+
+    @property
+    def label_tensors(self) -> Any:
+        return self._part(1, "label_tensors")
+
+    def ragged(self, name: str) -> tf.RaggedTensor:
+        """The input of this name without its padding.
+
+        ``row_lengths()`` are the true lengths, any of which may be 0. ``values`` is all records'
+        rows in one tensor, and ``value_rowids()`` says to which row of ``tensors`` each belongs.
+        """
+        number = input_number(self._layout, "ragged", name)
+        if not self._layout.specs[number].shape:
+            raise ValueError(f"{name!r} is a scalar, so it has no length; take it from .tensors")
+        return self._placeholders().ragged(number)
+
+    @property
+    def input_names(self) -> Any:
+        """The inputs' names, in the structure of ``tensors``."""
+        return self._layout.map(lambda spec: spec.name)
+
+    @property
+    def output_shapes(self) -> Any:
+        """The placeholders' shapes, in the structure of ``tensors``."""
+        rows = self._fixed_rows()
+        return self._layout.map(lambda spec: [rows, *spec.shape])
+
+    @property
+    def tensor_structure(self) -> Any:
+        """A ``tf.TensorSpec`` for each input of one record, in the structure of ``tensors``."""
+        return self._layout.map(lambda spec: tf.TensorSpec(spec.shape, spec.dtype, spec.name))
+
+    @property
+    def rdd(self) -> RDD:
+        """The training records, before any transform."""
+        return self._splits[TRAINING].rdd
+
+    @property
+    def val_rdd(self) -> RDD | None:
+        """The validation records, before any transform."""
+        return self._splits[VALIDATION].rdd if VALIDATION in self._splits else None
+
+    def get_num_partitions(self) -> int:
+        return self.rdd.getNumPartitions()
+
+    def __len__(self) -> int:
+        """The number of training records. The first call reads them."""
+        return self._splits[TRAINING].count()
+
+    def __bool__(self) -> bool:
+        return True  # or ``if dataset:`` would start a Spark job
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{spec.name}: {spec}" for spec in self._layout.specs)
+        return f"<TFDataset {inputs}>"
+
+    @property
+    def _context(self) -> SparkContext:
+        return self._splits[TRAINING].source.context
+
+    def _placeholders(self) -> placeholders.Placeholders:
+        own = placeholders.placeholders_of(placeholders.default_graph()).get(self)
+        if own is None:
+            own = placeholders.Placeholders(self._layout.specs, self._fixed_rows())
+            placeholders.register(self, own)
+        return own
+
+    def _part(self, index: int, name: str) -> Any:
+        if not isinstance(self._layout.tree, tuple):
+            raise ValueError(f"{name} needs a dataset declared with features=; use .tensors")
+        return (*self.tensors, None)[index]
+
+    def _fixed_rows(self) -> int | None:
+        if not self.hard_code_batch_size:
+            return None
+        if self.batch_per_thread > 0:
+            return self.batch_per_thread
+        return max(1, self.batch_size // slots.wait(self._context))
+
+    def _count(self, split: str) -> int:
+        return self._splits[split].require_records()
+
+    def _plan(self, split: str, workers: int, seed: int | None) -> Plan:
+        by, fed = self._bucketing, self._layout
+        return self._splits[split].plan(self.batch_size, workers, seed, by, fed)
+
+    def _transforms(self) -> dict[str, Transform]:
+        found = {name: split.transform() for name, split in self._splits.items()}
+        return {name: transform for name, transform in found.items() if transform is not None}
+
+    def _holding_out(self, fraction: float) -> Self:
+        """The same records, with this share of them set aside for validation."""
+        if VALIDATION in self._splits:
+            raise ValueError("the dataset has a val_rdd already; leave out that or val_split")
+        whole, transforms = self._splits[TRAINING], self._options.transforms
+        parted = copy.copy(self)
+        parted._dealt = None
+        parted._splits = {
+            name: share_of(whole, name, fraction, name == VALIDATION, transforms.get(name))
+            for name in (TRAINING, VALIDATION)
+        }
+        return parted
+
+    def _deal(self, plans: Mapping[str, Plan]) -> RDD:
+        """One partition of pieces for each worker. Spark reuses the shuffle while we keep it."""
+        if self._dealt is None or self._dealt[0] != plans:
+            dealt = [self._splits[split].dealt(plan) for split, plan in plans.items()]
+            pieces = dealt[0] if len(dealt) == 1 else self._context.union(dealt)
+            self._dealt = plans, pieces.partitionBy(plans[TRAINING].workers, int)
+        return self._dealt[1]
+
+    def _forget_counts(self) -> None:
+        self._dealt = None
+        for split in self._splits.values():
+            split.forget_count()

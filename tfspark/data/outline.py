@@ -1,0 +1,134 @@
+"""Works out from records how they are nested, and what each of their inputs holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tfspark.data.sighting import Sighting, merged
+from tfspark.data.spec import BadValue, InputSpec, Layout, field_names, unused_name
+from tfspark.errors import DataError
+
+_USUAL = ("features", "labels")
+
+
+def is_container(value: Any) -> bool:
+    return isinstance(value, Mapping | list | tuple)
+
+
+def is_nesting(value: Any) -> bool:
+    """Whether a part of a record holds several inputs. A list of numbers or arrays is one."""
+    if isinstance(value, Mapping) or (isinstance(value, tuple) and field_names(value)):
+        return True
+    if isinstance(value, tuple) and any(isinstance(item, np.ndarray) for item in value):
+        return True
+    return isinstance(value, list | tuple) and any(map(is_nesting, value))
+
+
+def outline(
+    structure: Any, nests: Callable[[Any], bool] = is_container, usual: Sequence[str] = ()
+) -> Layout:
+    """A layout nested as ``structure`` is, with names but not yet shapes or types.
+
+    Keys and fields name their inputs. Others take the ``usual`` names if there are enough.
+    """
+    taken: set[str] = set()
+
+    def build(part: Any, name: str, is_top: bool = False) -> Any:
+        if not (is_top or nests(part)):
+            return InputSpec(unused_name(name or f"input_{len(taken)}", taken), (), "float32")
+        if not part:
+            raise ValueError(f"an empty {type(part).__name__} holds no input; leave it out")
+        if isinstance(part, Mapping):
+            return {key: build(inner, str(key)) for key, inner in part.items()}
+        is_usual = is_top and len(part) <= len(usual)
+        names = field_names(part) or (usual if is_usual else [""] * len(part))
+        return (tuple if isinstance(part, tuple) else list)(map(build, part, names))
+
+    return Layout(build(structure if is_container(structure) else (structure,), "", True))
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What some records hold."""
+
+    layout: Layout
+    sightings: tuple[Sighting, ...]
+
+    @classmethod
+    def of(cls, records: Iterable[Any], layout: Layout | None, is_given: bool) -> Survey | None:
+        """None for no records. A ``layout`` that is not given by the user is only a first guess."""
+        survey = None
+        for record in records:
+            if survey is None:
+                if layout is None or not (is_given or _has_nesting_of(layout, record)):
+                    layout = _outline_record(record)
+                survey = cls(layout, (Sighting(),) * len(layout.specs))
+            if not (is_given or _has_nesting_of(survey.layout, record)):
+                raise _unlike(survey.layout, record)
+            try:
+                seen = tuple(map(Sighting.of_value, survey.layout.values(record)))
+            except BadValue:
+                continue  # conversion will name the record
+            if seen != survey.sightings:
+                survey = cls(survey.layout, merged([survey.sightings, seen], len(seen)))
+        return survey
+
+    def __or__(self, other: Survey) -> Survey:
+        if _names(other.layout) != _names(self.layout):
+            raise _unlike(self.layout, _names(other.layout))
+        theirs = dict(zip((spec.name for spec in other.layout.specs), other.sightings, strict=True))
+        aligned = tuple(theirs[spec.name] for spec in self.layout.specs)
+        return Survey(self.layout, merged([self.sightings, aligned], len(aligned)))
+
+    def inferred(self) -> Layout:
+        pairs = zip(self.layout.specs, self.sightings, strict=True)
+        specs = [replace(spec, shape=seen.shape, dtype=seen.dtype) for spec, seen in pairs]
+        return Layout(self.layout.nest(specs))
+
+
+def _names(layout: Layout) -> Any:
+    return layout.map(lambda spec: spec.name)
+
+
+def _outline_record(record: Any) -> Layout:
+    try:
+        return outline((record,) if _is_one_input(record) else record, is_nesting, _USUAL)
+    except ValueError as error:
+        raise DataError(f"a record cannot be used: {error}") from None
+
+
+def _is_one_input(record: Any) -> bool:
+    """A list of plain values is one sequence, such as token ids; a tuple of them is fields."""
+    if isinstance(record, list):
+        return all(map(np.isscalar, record))
+    return not is_container(record)
+
+
+def _has_nesting_of(layout: Layout, record: Any) -> bool:
+    tree = layout.tree
+    if isinstance(tree, tuple) and len(tree) == 1 and not isinstance(record, tuple):
+        is_one = _is_one_input(record)
+        return is_one if isinstance(tree[0], InputSpec) else _matches(tree[0], record)
+    return _matches(tree, record)
+
+
+def _matches(tree: Any, value: Any) -> bool:
+    if isinstance(tree, InputSpec):
+        return not is_nesting(value)
+    if isinstance(tree, dict):
+        same_keys = isinstance(value, Mapping) and value.keys() == tree.keys()
+        return same_keys and all(_matches(part, value[key]) for key, part in tree.items())
+    same_length = isinstance(value, list | tuple) and len(value) == len(tree)
+    return same_length and all(map(_matches, tree, value))
+
+
+def _unlike(layout: Layout, record: Any) -> DataError:
+    names, other = _names(layout), " ".join(repr(record).split())
+    return DataError(
+        f"the records are not all nested alike: one is {names!r:.120} and another {other:.120}; "
+        "make them alike, or declare the inputs with features= and labels="
+    )

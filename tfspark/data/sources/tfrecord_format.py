@@ -1,0 +1,83 @@
+"""Reads TFRecord files without TensorFlow.
+
+A record is its length (8 bytes), the length's checksum (4), its content, and that's checksum (4).
+"""
+
+from __future__ import annotations
+
+import gzip
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import google_crc32c
+
+from tfspark.data.blocks import Block
+from tfspark.data.dealing import Reader
+from tfspark.data.spec import Layout
+from tfspark.errors import DataError
+
+_HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
+_GZIP = b"\x1f\x8b"
+
+
+def files_to_blocks(read: Reader, layout: Layout, files: Iterable[Any]) -> Iterable[Block]:
+    """``files`` are fsspec's ``OpenFile`` objects."""
+    return read(layout, (record for file in files for record in _records_of_file(file)))
+
+
+def _records_of_file(file: Any) -> Iterator[bytes]:
+    try:
+        with file as stream:
+            yield from read_records(stream, file.path)
+    except (FileNotFoundError, PermissionError) as error:
+        raise DataError(
+            f"an executor cannot open the TFRecord file {file.path} ({type(error).__name__}); "
+            "put the files where every executor can read them"
+        ) from None
+
+
+def read_records(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    start = stream.read(_HEADER.size)
+    stream.seek(0)
+    # A plain file starts as a gzipped one does if its first record has 35,615 bytes.
+    is_gzipped = start.startswith(_GZIP) and not _is_header(start)
+    source = gzip.GzipFile(fileobj=stream) if is_gzipped else stream
+    count = 0
+
+    def fault(problem: str) -> DataError:
+        return DataError(
+            f"the TFRecord file {name} is {problem} at its record {count} (counted from 0); "
+            "write or copy it again"
+        )
+
+    try:
+        while header := source.read(_HEADER.size):
+            if len(header) < _HEADER.size:
+                raise EOFError
+            if not _is_header(header):
+                if count:
+                    raise fault("damaged")
+                raise DataError(f"{name} is not a TFRecord file, plain or gzipped; leave it out")
+            length = _HEADER.unpack(header)[0]
+            content, footer = source.read(length), source.read(_FOOTER.size)
+            if len(content) < length or len(footer) < _FOOTER.size:
+                raise EOFError
+            if _FOOTER.unpack(footer)[0] != _checksum(content):
+                raise fault("damaged")
+            yield content
+            count += 1
+    except EOFError:
+        raise fault("cut short") from None
+    except (gzip.BadGzipFile, zlib.error):
+        raise fault("damaged") from None
+
+
+def _is_header(header: bytes) -> bool:
+    return len(header) == _HEADER.size and _HEADER.unpack(header)[1] == _checksum(header[:8])
+
+
+def _checksum(content: bytes) -> int:
+    crc = google_crc32c.value(content)
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
