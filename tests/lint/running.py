@@ -30,7 +30,7 @@ def run_at(fetch, inputs, sizes):
     """The value of ``fetch`` at each batch size, or None where TensorFlow refuses."""
     rng, values = np.random.default_rng(0), {}
     with tf.Session(graph=fetch.graph, config=_CONFIG) as session:
-        session.run(tf.global_variables_initializer())
+        session.run([tf.global_variables_initializer(), tf.local_variables_initializer()])
         for rows in sizes:
             try:
                 values[rows] = session.run(fetch, {p: records(p, rows, rng) for p in inputs})

@@ -14,6 +14,7 @@ from tests.lint.cases.blocks import dense, mse, xent
 from tests.lint.running import control_flow
 from tfspark import Finding, ShapeError, TFSparkWarning, check_shapes, lint
 from tfspark.lint.graph.live import registered_function
+from tfspark.lint.rules import RULES
 
 pytestmark = pytest.mark.usefixtures("graph")
 
@@ -157,6 +158,16 @@ def test_a_branch_that_data_chooses_is_an_error_only_if_both_fail(version):
 
     assert severities(1) == {"warning"}
     assert severities(2) == {"error"}
+
+
+def test_a_defect_in_the_checker_does_not_stop_training(monkeypatch):
+    fed = inputs()
+    loss = classifier(*fed)
+    monkeypatch.setattr(RULES["py-func"], "check", lambda view: 1 / 0)
+    with pytest.warns(TFSparkWarning, match="not checked.*ZeroDivisionError"):
+        lint.preflight(loss, inputs=fed, constants={}, batch_sizes=[8])
+    with pytest.raises(ZeroDivisionError):
+        check_shapes(loss)
 
 
 def test_ignoring_by_code():

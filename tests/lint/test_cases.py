@@ -39,9 +39,8 @@ def test_case(graph, case):
     assert bool(failed) == (case.kind == CRASHES)
 
     # As a stored graph, it has no tracebacks and no static shapes to go by.
-    frozen = {v.op.name for v in tf.global_variables()} - {
-        v.op.name for v in tf.trainable_variables()
-    }
+    untrained = [*tf.global_variables(), *tf.local_variables()]
+    frozen = {v.op.name for v in untrained} - {v.op.name for v in tf.trainable_variables()}
     stored = read_graph_def(graph.as_graph_def(), loss.name, "graph.pb", frozenset(frozen))
     assert len(check(stored, guess_feeds(stored), None, ())) == len(findings)
 

@@ -1,6 +1,7 @@
 """The shape-lint command. What it executes runs in child processes, Spark included."""
 
 import json
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -85,6 +86,12 @@ def test_the_installed_command_says_that_it_executes_files():
 def test_explain(shape_lint, code):
     status, out, _ = shape_lint("--explain", code)
     assert status == 0 and out.startswith(f"{code}: ") and "\nBad:\n" in out and "\nGood:\n" in out
+
+
+def test_the_manual_lists_every_rule():
+    manual = (Path(__file__).parents[2] / "docs" / "shape-lint.md").read_text()
+    rules = manual.partition("## Rules")[2].partition("\n## ")[0]
+    assert sorted(re.findall(r"^\| `([a-z-]+)` \|", rules, re.MULTILINE)) == sorted(RULES)
 
 
 @pytest.mark.parametrize(

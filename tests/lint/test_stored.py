@@ -75,11 +75,14 @@ def test_an_unknown_op_gives_an_unknown_shape(tmp_path, graph):
     x, y = tf.placeholder(tf.float32, [None, 4], "x"), tf.placeholder(tf.float32, [None], "y")
     _, custom = tf.identity_n([x, x], "custom")
     tf.identity(mse(y, dense(custom, 1)), "after")
+    tf.reduce_mean(tf.identity(dense(x, 1, "pairs") - y, "search"), name="searched")
     tf.add(tf.reduce_sum(custom), mse(y, dense(x, 1, "other")), "beside")
     stored = graph.as_graph_def()
-    next(node for node in stored.node if node.name == "custom").op = "SomeVendorsOp"
+    for node in stored.node:
+        if node.name in ("custom", "search"):
+            node.op = "SomeVendorsOp"
     (tmp_path / "graph.pb").write_bytes(stored.SerializeToString())
-    assert codes(tmp_path / "graph.pb", "after") == []
+    assert codes(tmp_path / "graph.pb", "after") == codes(tmp_path / "graph.pb", "searched") == []
     assert codes(tmp_path / "graph.pb", "beside") == ["cross-record-broadcast"]
 
 

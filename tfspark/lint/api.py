@@ -39,9 +39,16 @@ def preflight(
     ignore: Iterable[str] = (),
 ) -> None:
     """Raises ShapeError for the errors in a graph about to be trained, and warns of the rest."""
-    findings = training_findings(
-        loss, inputs=inputs, constants=constants, batch_sizes=batch_sizes, ignore=ignore
-    )
+    from tfspark.lint.rules import checked_codes
+
+    ignored, sizes = checked_codes(ignore), checked_sizes(batch_sizes)
+    try:
+        findings = training_findings(
+            loss, inputs=inputs, constants=constants, batch_sizes=sizes, ignore=ignored
+        )
+    except Exception as error:  # a defect in the checker must not keep a sound graph from training
+        warn(f"the graph's shapes were not checked, because the checker failed: {error!r}")
+        return
     for finding in findings:
         if finding.severity == "warning":
             warn(str(finding))

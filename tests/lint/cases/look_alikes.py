@@ -585,3 +585,34 @@ def relu_scores_normalised_by_their_sum(x, y):
 @sound(x=f32(4), y=f32(1))
 def relu_capped_as_a_hard_sigmoid(x, y):
     return tf_keras.losses.BinaryCrossentropy()(y, tf.nn.relu6(dense(x, 1) + 3) / 6)
+
+
+@sound(x=f32(None, None, 1))
+def open_image_rebuilt_at_one_size(x):
+    rebuilt = tf.reshape(dense(tf.reshape(x, [-1, 36]), 36), [-1, 36, 1])
+    return mse(tf.reshape(x, [tf.shape(x)[0], -1, 1]), rebuilt)
+
+
+@sound(x=f32(4), y=i32())
+def scaled_cosine_logits(x, y):
+    return xent(y, 16 * tf.nn.l2_normalize(dense(x, 3), 1))
+
+
+@sound(x=f32(4), y=i32())
+def gated_and_widely_clipped_logits(x, y):
+    return xent(y, tf.clip_by_value(tf.sigmoid(dense(x, 3, "gate")) * dense(x, 3), -30.0, 30.0))
+
+
+@sound(x=f32(4), y=f32(1))
+def records_chosen_by_another_net(x, y):
+    return tf.reduce_mean(floats(dense(x, 1, "judge") > 0) * tf.square(dense(x, 1) - y))
+
+
+@sound(x=f32(4), y=f32())
+def diagonal_of_a_grid(x, y):
+    return tf.reduce_mean(tf.square(dense(x, 1) - y) * tf.eye(tf.shape(y)[0]))
+
+
+@sound(x=f32(4), price=f32(1), y=f32(1))
+def elasticity_times_log_price(x, price, y):
+    return mse(y, dense(x, 1) * tf.log(tf.maximum(price, 0.01)))

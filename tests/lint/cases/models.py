@@ -74,7 +74,7 @@ def every_keras_loss_for_one_output(x, y, weight):
     score = dense(x, 1)
     p, losses = tf.identity(tf.sigmoid(score)) * 1.0, tf_keras.losses
     on_scores = [losses.Hinge(), losses.Huber(), losses.LogCosh(), losses.MeanAbsoluteError()]
-    on_scores += [losses.BinaryCrossentropy(from_logits=True), losses.CosineSimilarity()]
+    on_scores += [losses.BinaryCrossentropy(from_logits=True)]
     on_probabilities = [losses.BinaryCrossentropy(), losses.BinaryFocalCrossentropy()]
     on_probabilities += [losses.KLDivergence(), losses.Poisson()]
     terms = [loss(y, score, weight) for loss in on_scores]

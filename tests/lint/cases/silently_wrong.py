@@ -572,3 +572,85 @@ def hard_routing_by_argmax(x, y):
 @silent("no-gradient", x=f32(4), y=f32(1))
 def hard_gate_on_the_prediction(x, y):
     return mse(y, floats(dense(x, 1, "gate") > 0) * dense(x, 1))
+
+
+@silent("cross-record-broadcast", x=f32(4), y=f32())
+def l2_loss_of_a_grid(x, y):
+    return tf.nn.l2_loss(dense(x, 1) - y)
+
+
+@silent("cross-record-broadcast", x=f32(4), y=f32())
+def logistic_loss_with_reshaped_signs(x, y):
+    return tf.reduce_mean(tf.log(1 + tf.exp(-tf.reshape(y, [-1, 1]) * dense(x, 1)[:, 0])))
+
+
+@silent("cross-record-broadcast", x=f32(4), y=f32())
+def grid_through_where_with_zeros(x, y):
+    error = dense(x, 1) - y
+    return tf.reduce_mean(tf.where(error > 0, error, tf.zeros_like(error)))
+
+
+@silent("squashed-logits", x=f32(4), y=f32(1))
+def handwritten_sigmoid_as_logits(x, y):
+    return sigmoid_xent(y, 1 / (1 + tf.exp(-dense(x, 1))))
+
+
+@silent("squashed-logits", x=f32(4), y=f32(1))
+def logits_clipped_to_the_unit_interval(x, y):
+    return sigmoid_xent(y, tf.clip_by_value(dense(x, 1), 0.0, 1.0))
+
+
+@silent("squashed-logits", x=f32(4), y=f32(1))
+def softplus_for_sigmoid_xent(x, y):
+    return sigmoid_xent(y, tf.nn.softplus(dense(x, 1)))
+
+
+@silent("squashed-logits", x=f32(4), y=i32())
+def unit_length_logits(x, y):
+    return xent(y, tf.nn.l2_normalize(dense(x, 3), 1))
+
+
+@silent("squashed-logits", x=f32(5, 4), y=i32())
+def lstm_state_as_logits(x, y):
+    return xent(y, tf.nn.dynamic_rnn(cells.LSTMCell(3), x, dtype=tf.float32)[1].h)
+
+
+@silent("swapped-arguments", x=f32(4), y=f32(1))
+def keras_binary_swapped_with_scores(x, y):
+    return tf_keras.losses.BinaryCrossentropy()(dense(x, 1), y)
+
+
+@silent("single-class", x=f32(4), y=f32(1))
+def keras_categorical_on_one_sigmoid(x, y):
+    return tf_keras.losses.CategoricalCrossentropy()(y, tf.sigmoid(dense(x, 1)))
+
+
+@silent("single-class", x=f32(4), y=f32(1))
+def cosine_of_one_output(x, y):
+    return tf_keras.losses.CosineSimilarity()(y, dense(x, 1))
+
+
+@silent("label-encoding", x=f32(4), y=f32(1))
+def flag_against_two_softmax_outputs(x, y):
+    return tf_keras.losses.BinaryCrossentropy()(y, tf.nn.softmax(dense(x, 2)))
+
+
+@silent("batch-reduced-early", user=f32(4), liked=f32(4), other=f32(4))
+def ranking_scores_without_axis(user, liked, other):
+    taste = dense(user, 4)
+    return -tf.log(tf.sigmoid(tf.reduce_sum(taste * liked) - tf.reduce_sum(taste * other)))
+
+
+@silent("unsigned-wrap", x=f32(4), y=u8(1))
+def signs_from_unsigned_flags(x, y):
+    return tf.reduce_mean(tf.nn.relu(1 - floats(2 * y - 1) * dense(x, 1)))
+
+
+@silent("unsigned-wrap", x=u8(2, 2), y=i32())
+def brightened_before_the_cast(x, y):
+    return xent(y, dense(floats(x + 50)[:, 0], 3))
+
+
+@silent("no-gradient", x=f32(4), y=f32(1))
+def running_metric_as_loss(x, y):
+    return tf.metrics.mean_squared_error(y, dense(x, 1))[0] + weight_decay()

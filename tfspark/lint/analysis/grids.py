@@ -12,7 +12,9 @@ from tfspark.lint.analysis.view import View
 from tfspark.lint.infer.values import Step, Value
 
 # These make the same of a grid whether it was meant or not.
-_INDIFFERENT = kinds.ELEMENTWISE | kinds.AVERAGES | kinds.RESHAPES
+_INDIFFERENT = kinds.ELEMENTWISE | kinds.AVERAGES | kinds.RESHAPES | {"EuclideanNorm", "L2Loss"}
+# These have a grid's shape only because something else has it.
+_FEATURELESS = {"Fill", "OnesLike", "RandomStandardNormal", "RandomUniform", "ZerosLike"}
 
 
 @dataclass(eq=False)
@@ -41,14 +43,22 @@ def find_grids(view: View) -> list[Grid]:
             grid.partners |= sources
             grid.users.append(step)
         results = [output for output in step.outputs if is_grid(output, view)]
-        if results and not sources:
+        if results and not sources and not _takes_its_shape(step, view):
             grids.append(Grid(step))
             sources = {grids[-1]}
-        made_from.update(dict.fromkeys(results, sources))
+        made_from.update(dict.fromkeys(results if sources else (), sources))
     return grids
 
 
+def _takes_its_shape(step: Step, view: View) -> bool:
+    shaped = step.op in kinds.ELEMENTWISE and any(is_grid(value, view) for value in step.inputs)
+    uniform = len(set(step.outputs[0].spec.const or ())) == 1
+    return shaped or uniform or step.op in _FEATURELESS
+
+
 def _searches(step: Step, grid: Value, view: View) -> bool:
+    if step.outputs[0].shape is None:
+        return True  # for all that is known
     if step.op in _INDIFFERENT:
         return False
     batch = view.batch_axes(grid).keys()

@@ -13,7 +13,7 @@ from itertools import product
 from tfspark.lint import op_kinds as kinds
 from tfspark.lint.analysis.survey import OPEN_SIZE, Failure, Survey
 from tfspark.lint.analysis.view import View
-from tfspark.lint.infer.values import Value, element_count, upstream
+from tfspark.lint.infer.values import Step, Value, element_count, known, upstream
 
 # Every remainder that six halvings can tell apart, then the sizes that deeper nets ask for.
 _USUAL = (256, 512, 1024, 513, *range(OPEN_SIZE + 1, OPEN_SIZE + 64))
@@ -31,8 +31,10 @@ def open_size_failures(survey: Survey) -> Iterator[Failure]:
         pairs = _counterparts(failure, survey.at(view.rows, 2 * OPEN_SIZE))
         if sum(small.spec != large.spec for small, large in pairs) < 2:
             continue  # one side is fixed, so some size may suit it
-        sources = {source.node for source in upstream(value.step for value in failure.operands)}
-        open_axes = [count for node in sources if (count := feeds.open_axes(node))]
+        sources = list(upstream(value.step for value in failure.operands))
+        if any(_names_a_size(source, view) for source in sources):
+            continue
+        open_axes = [n for node in {s.node for s in sources} if (n := feeds.open_axes(node))]
         if len(open_axes) > 1 and not _labels_outgrow_predictions(failure):
             continue
         ways = _ways_to_pass(failure, survey, (*_crossings(pairs), *_USUAL, *_TINY))
@@ -46,6 +48,15 @@ def open_size_failures(survey: Survey) -> Iterator[Failure]:
             yield replace(failure, when=f"fails at every usual size; {example}")
         else:
             yield replace(failure, severity="error", when=f"fails at every size; {example}")
+
+
+def _names_a_size(step: Step, view: View) -> bool:
+    """Whether a reshape flattens open sizes to a constant, which some choice of them gives."""
+    if step.op != "Reshape" or (unfilled := view.unfilled.twin(step, view)) is None:
+        return False
+    source, result = unfilled.inputs[0].dims, unfilled.outputs[0].dims
+    record = known(result[1:])
+    return None in source and bool(record) and source[1 - len(result) :] != result[1:]
 
 
 def _counterparts(failure: Failure, view: View) -> list[tuple[Value, Value]]:

@@ -1,4 +1,4 @@
-"""Finds the softmaxes in a trace, and the cross-entropies that the user wrote out by hand."""
+"""Tells probabilities from raw scores, and finds the cross-entropies that were written by hand."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ from tfspark.lint.analysis.view import View
 from tfspark.lint.infer.values import Step, Value
 
 _EPSILON = 0.01  # a constant up to this size only keeps a logarithm finite
+_SIGNED = {"BiasAdd", "Elu", "FusedBatchNormV3", "LeakyRelu", "LogSoftmax", "Selu", "Tanh"}
+_LAYERS = kinds.MATMULS | {"Conv2D", "Conv2DBackpropInput", "Conv3D", "Einsum"}
+_SCORING = kinds.PRODUCTS | kinds.CROSS_ENTROPIES | {"GatherNd", "GatherV2"}
 
 
 class Softmax(NamedTuple):
@@ -47,7 +50,58 @@ def softmaxes(view: View) -> list[Softmax]:
 
 
 def is_probability(step: Step) -> bool:
-    return step.op == "Sigmoid" or (step.op != "LogSoftmax" and as_softmax(step) is not None)
+    """A sigmoid or a softmax, as an op or written out."""
+    if step.op == "Exp":
+        return step.inputs[0].op == "LogSoftmax"
+    return step.op != "LogSoftmax" and scores_of(step) is not None
+
+
+def scores_of(step: Step) -> Value | None:
+    """What a sigmoid or a softmax squashed."""
+    if softmax := as_softmax(step):
+        return softmax.scores
+    if step.op == "Sigmoid":
+        return step.inputs[0]
+    if step.op in kinds.DIVISIONS and step.inputs[0].scalar == 1:
+        total = step.inputs[1].step  # 1 / (1 + exp(-x))
+        if total.op in kinds.ADDITIONS and any(value.scalar == 1 for value in total.inputs):
+            powers = (value.step.inputs[0] for value in total.inputs if value.op == "Exp")
+            return next((power.step.inputs[0] for power in powers if power.op == "Neg"), None)
+    return None
+
+
+def unit_length_axes(step: Step) -> set[int] | None:
+    """The axes of an ``l2_normalize``, which is ``x * rsqrt(max(sum(square(x)), epsilon))``."""
+    if step.op != "Mul" or step.inputs[1].op != "Rsqrt":
+        return None
+    floor = step.inputs[1].step.inputs[0].step
+    total = floor.inputs[0].step if floor.op == "Maximum" else floor
+    if total.op != "Sum" or total.inputs[0].op != "Square":
+        return None
+    return reduced_axes(total) if total.inputs[0].step.inputs[0] is step.inputs[0] else None
+
+
+def share_axes(step: Step) -> set[int] | None:
+    """The axes of an ``x / sum(x)``."""
+    total = flow.root(step.inputs[1]).step if step.op in kinds.DIVISIONS else None
+    if total is None or total.op != "Sum" or total.inputs[0] is not step.inputs[0]:
+        return None
+    return reduced_axes(total)
+
+
+def is_layer_output(step: Step) -> bool:
+    """Of a layer that has no activation, or one that keeps the sign."""
+    if step.op in _SIGNED:
+        return True
+    sources = [flow.root(value).step for value in step.inputs]
+    if step.op in kinds.ADDITIONS:
+        return any(source.op in _LAYERS and is_layer_output(source) for source in sources)
+    # Probabilities times a matrix that a constraint keeps stochastic are probabilities again.
+    return (
+        step.op in _LAYERS
+        and any(source.op in kinds.VARIABLES for source in sources)
+        and not any(map(is_probability, sources))
+    )
 
 
 def probability_makers(value: Value, view: View) -> list[Step]:
@@ -57,10 +111,7 @@ def probability_makers(value: Value, view: View) -> list[Step]:
         if step.op in kinds.DIVISIONS:
             if view.origins[step.inputs[0]].is_label:
                 return step.inputs[1:]  # the ratio in a KL divergence
-            total = flow.root(step.inputs[1]).step
-            return (
-                step.inputs[:1] if total.op == "Sum" and total.inputs[0] is step.inputs[0] else ()
-            )
+            return step.inputs[:1] if share_axes(step) else ()
         value = flow.varying_operand(step, view)
         if value is None:
             return ()
@@ -91,6 +142,3 @@ def log_likelihoods(view: View) -> Iterator[LogLikelihood]:
                     labels = flow.other_operand(step, logarithm)
                     if view.origins[labels].is_label:
                         yield LogLikelihood(log, step, logarithm, labels)
-
-
-_SCORING = kinds.PRODUCTS | kinds.CROSS_ENTROPIES | {"GatherNd", "GatherV2"}

@@ -106,7 +106,7 @@ class Survey:
 
     def passes(self, failure: Failure, rows: int) -> bool:
         """Whether the step is reached, and does not fail, with another number of rows."""
-        twin = self.unkept(rows, None).twin(failure.step, failure.view)
+        twin = self.at(rows).twin(failure.step, failure.view)
         return twin is not None and not twin.failures
 
     @cached_property

@@ -115,4 +115,5 @@ def _frozen(meta: Any) -> frozenset[str]:
     objects = [node.variable for node in meta.object_graph_def.nodes if node.HasField("variable")]
     fixed = {variable.name for variable in objects if not variable.trainable}
     keys = tf.GraphKeys
-    return frozenset(fixed | names(keys.GLOBAL_VARIABLES) - names(keys.TRAINABLE_VARIABLES))
+    known = names(keys.GLOBAL_VARIABLES) | names(keys.LOCAL_VARIABLES)
+    return frozenset(fixed | (known - names(keys.TRAINABLE_VARIABLES)))

@@ -27,6 +27,7 @@ from tfspark.lint.rules.problem import Problem
 
 CODE = "batch-reduced-early"
 
+_HINGES = {"Maximum", "Relu", "Sigmoid", "Softplus"}
 _SCORING = kinds.DIFFERENCES | kinds.PRODUCTS | kinds.CROSS_ENTROPIES
 
 
@@ -78,6 +79,8 @@ def _pooled_side(step: Step, met: int, view: View) -> Step | None:
     predicted, wanted = sorted((view.origins[v] for v in step.inputs), key=lambda o: o.is_label)
     if not (predicted.is_prediction and wanted.is_label) or wanted.inputs & met:
         return None
+    if not any(map(view.batch_axes, step.inputs)):
+        return None
     if wanted.inputs & predicted.inputs:
         return None  # a statistic of the labels themselves
     if wanted.per_record:
@@ -110,12 +113,14 @@ def _is_whole_likelihood(log: Step, predicted: Value, view: View) -> bool:
 
 
 def _hinge_of_totals(hinge: Step, view: View) -> Step | None:
-    """A triplet loss whose distances are summed over the batch before ``max(0, ...)``."""
-    if hinge.op not in ("Maximum", "Relu") or (gap := flow.varying_operand(hinge, view)) is None:
+    """A triplet or ranking loss whose scores are summed over the batch before they are compared."""
+    if hinge.op == "Log" and hinge.inputs[0].op == "Sigmoid":
+        hinge = hinge.inputs[0].step
+    if hinge.op not in _HINGES or (gap := flow.varying_operand(hinge, view)) is None:
         return None
 
     def summands(step: Step) -> list[Value]:
-        linear = step.op in kinds.ADDITIONS or step.op == "Sub"
+        linear = step.op in kinds.ADDITIONS | {"Neg", "Sub"}
         return [v for v in step.inputs if linear and not flow.is_constant(v, view)]
 
     totals = flow.makers(gap, view, summands)

@@ -165,8 +165,14 @@ def _only_averaged(step: Step, view: View) -> bool:
 
 def _feeds_kernel(grid: Grid) -> bool:
     """``exp(-distance)`` summed over one side is a kernel density, or a softmax."""
-    softplus = {user.inputs[0] for user in grid.users if user.op == "Log1p"}
-    return any(user.op == "Exp" and user.outputs[0] not in softplus for user in grid.users)
+    one_plus = {
+        value
+        for user in grid.users
+        if user.op == "Log1p"
+        or (user.op in kinds.ADDITIONS and 1 in (v.scalar for v in user.inputs))
+        for value in user.inputs
+    }
+    return any(user.op == "Exp" and user.outputs[0] not in one_plus for user in grid.users)
 
 
 def _fix(pair: tuple[Value, Value], view: View) -> str:

@@ -45,6 +45,7 @@ def explain(failure: Failure, survey: Survey) -> Problem | None:
         fix,
         failure.loss.operands if failure.loss else named(failure.tensors),
         notes=[] if same_line else [f"the op that fails is made {place(failure.step)}"],
+        cause=(CODE, size),
     )
 
 

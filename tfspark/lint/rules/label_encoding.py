@@ -101,7 +101,7 @@ def _is_column(labels: Value, scores: Value, view: View) -> bool:
 
 def _only_summed(product: Step, view: View) -> bool:
     def passes(step: Step) -> bool:
-        return step.op == "Neg" or flow.is_rearrangement(step)
+        return step.op in kinds.ADDITIONS | {"Neg", "Sub"} or flow.is_rearrangement(step)
 
     return all(step.op in kinds.AVERAGES for step, _ in view.uses(product.outputs[0], passes))
 

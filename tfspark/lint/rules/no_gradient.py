@@ -27,12 +27,15 @@ from tfspark.lint.rules.problem import Problem
 CODE = "no-gradient"
 
 _DELIBERATE = {"PreventGradient", "StopGradient"}
+_LOSSES = kinds.CROSS_ENTROPIES | {"Abs", "Log", "LogSoftmax", "Square", "SquaredDifference"}
 _COMPARING = kinds.DIFFERENCES | kinds.CROSS_ENTROPIES
 
 
 def check(view: View) -> Iterator[Problem]:
     (loss,) = view.trace.results
     whole, terms = view.origins[loss], data_terms(view)
+    if not whole.inputs:
+        yield from _running_metric(view)
     if not (whole.inputs and whole.weights) or loss.step.failures:
         return
     fitted = 0
@@ -62,6 +65,19 @@ def _nothing_trains(loss: Value, view: View) -> Problem:
         "compute the loss from the model's output; only weight decay is being trained",
         {"loss": loss},
     )
+
+
+def _running_metric(view: View) -> Iterator[Problem]:
+    """``tf.metrics`` returns a total over a count, both read from variables that ops update."""
+    for step in view.steps:
+        sources = upstream([step]) if step.op == "DivNoNan" else ()
+        counters = [s for s in sources if s.op in kinds.VARIABLES and s.outputs[0].shape == ()]
+        if len(counters) == 2 and not view.origins[step.outputs[0]].weights:
+            yield Problem(
+                step,
+                "the loss is a running metric, which has no gradient",
+                "use tf.losses in place of tf.metrics",
+            )
 
 
 def _untrained_weights(fitted: int, view: View) -> Iterator[Problem]:
@@ -125,7 +141,7 @@ def _is_teacher(cut: Value, view: View) -> bool:
             return True
         if step.op in kinds.PRODUCTS:
             factor = flow.root(flow.other_operand(step, used))
-            if factor.op in kinds.CROSS_ENTROPIES | {"Log", "LogSoftmax"}:
+            if factor.op in _LOSSES:
                 return True  # it picks the class, or which records count
     return False
 

@@ -17,7 +17,13 @@ from collections.abc import Iterator
 from tfspark.lint import op_kinds as kinds
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.axes import reduced_axes
-from tfspark.lint.analysis.probabilities import Softmax, as_softmax, softmaxes
+from tfspark.lint.analysis.probabilities import (
+    Softmax,
+    as_softmax,
+    share_axes,
+    softmaxes,
+    unit_length_axes,
+)
 from tfspark.lint.analysis.survey import Failure, Survey
 from tfspark.lint.analysis.view import View
 from tfspark.lint.infer.values import Step, Value
@@ -60,13 +66,11 @@ def check(view: View) -> Iterator[Problem]:
 
 
 def _normalises_labels(step: Step, view: View) -> bool:
-    if softmax := as_softmax(step):
-        is_label = view.origins[softmax.scores].is_label
-        return is_label and _crosses_records(softmax.scores, softmax.axes, view)
-    if step.op not in kinds.DIVISIONS or not view.origins[step.outputs[0]].is_label:
+    softmax = as_softmax(step)
+    axes = softmax.axes if softmax else share_axes(step)
+    if not axes or not view.origins[step.inputs[0]].is_label:
         return False
-    total = view.origins[step.inputs[1]].pooled_by
-    return total is not None and total.op == "Sum" and total.inputs[0] is step.inputs[0]
+    return not axes.isdisjoint(view.batch_axes(step.inputs[0]))
 
 
 def _is_trained_through(value: Value, view: View) -> bool:
@@ -78,14 +82,11 @@ def _is_trained_through(value: Value, view: View) -> bool:
 def _unit_lengths(view: View) -> Iterator[Problem]:
     """``tf.nn.l2_normalize`` with no axis gives the whole batch, not each record, length 1."""
     for step in view.steps:
-        if step.op != "Mul" or step.inputs[1].op != "Rsqrt":
+        if not (axes := unit_length_axes(step)):
             continue
-        vectors, total = step.inputs[0], view.origins[step.inputs[1]].pooled_by
-        if total is None or total.op != "Sum" or total.inputs[0].op != "Square":
-            continue
-        axis, axes = _class_axis(vectors, view), reduced_axes(total) or set()
-        own = total.inputs[0].step.inputs[0] is vectors and view.origins[vectors].is_prediction
-        if own and axis in axes and _crosses_records(vectors, axes, view):
+        vectors = step.inputs[0]
+        axis, learned = _class_axis(vectors, view), view.origins[vectors].is_prediction
+        if learned and axis in axes and _crosses_records(vectors, axes, view):
             yield Problem(
                 step,
                 "l2_normalize runs across the records of the batch, not within each",
@@ -121,7 +122,7 @@ def _argmax_behind(value: Value, view: View) -> Problem | None:
 def _crosses_records(value: Value, axes: set[int] | None, view: View) -> bool:
     """A grid of records against records has classes that are records, so it does not count."""
     batch = view.batch_axes(value)
-    if len(batch) != 1 or not axes or not view.origins[value].per_record:
+    if len(batch) != 1 or not axes or None in value.dims or not view.origins[value].per_record:
         return False
     (axis,) = batch
     folded = value.dims[axis] != view.rows and len(axes) == 1  # say, over all of a batch's steps

@@ -1,4 +1,4 @@
-"""A softmax, a softmax cross-entropy or an argmax runs over an axis of size 1.
+"""A softmax or another normalisation, or an argmax, runs over an axis of size 1.
 
 The softmax of one score is always 1, and its argmax is always 0, whatever the model says. Sparse
 cross-entropy over one logit fails on every label but 0.
@@ -17,7 +17,13 @@ from collections.abc import Iterator
 from tfspark.lint import op_kinds as kinds
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.axes import reduced_axes
-from tfspark.lint.analysis.probabilities import Softmax, softmaxes
+from tfspark.lint.analysis.probabilities import (
+    Softmax,
+    as_softmax,
+    share_axes,
+    softmaxes,
+    unit_length_axes,
+)
 from tfspark.lint.analysis.view import View
 from tfspark.lint.infer.values import Value, upstream
 from tfspark.lint.rules.problem import Problem
@@ -45,6 +51,20 @@ def check(view: View) -> Iterator[Problem]:
             )
     yield from _softmaxes(view)
     for step in view.steps:
+        axes = None if as_softmax(step) else share_axes(step) or unit_length_axes(step)
+        if (
+            axes
+            and view.origins[step.inputs[0]].learned
+            and _always_one(step.inputs[0], axes, view)
+        ):
+            yield Problem(
+                step,
+                "normalising over an axis of size 1 gives the same whatever the model says",
+                "for one output use binary cross-entropy or a regression loss; "
+                "otherwise give the last layer one unit for each class",
+                {"input": step.inputs[0]},
+                cause=flow.makers(step.inputs[0], view)[0].node,
+            )
         if step.op in kinds.ARG_EXTREMES and _always_one(step.inputs[0], reduced_axes(step), view):
             labels = {flow.root(loss.labels) for loss in view.cross_entropies}
             yield Problem(

@@ -21,6 +21,8 @@ from tfspark.lint.analysis.probabilities import (
     is_probability,
     log_likelihoods,
     probability_makers,
+    scores_of,
+    unit_length_axes,
 )
 from tfspark.lint.analysis.view import View
 from tfspark.lint.analysis.wording import place
@@ -30,6 +32,7 @@ from tfspark.lint.rules.problem import Problem
 CODE = "squashed-logits"
 
 _BOUNDED = {"Softsign", "Tanh"}
+_NAMES = {"ClipByValue": "clip", "Maximum": "clip", "Mul": "l2_normalize", "RealDiv": "sigmoid"}
 _RECTIFIED = {"Relu", "Relu6"}
 _POOLING = {"AvgPool", "Max", "MaxPool", "Mean", "ResizeBilinear", "ResizeNearestNeighbor"}
 _MOST_GAIN = 2.5  # dropout scales by up to this; more is a deliberate temperature or soft cap
@@ -40,16 +43,22 @@ def check(view: View) -> Iterator[Problem]:
         makers = _makers(logits, view, mixing=True)
         if all(map(is_probability, makers)):
             yield from _problem(step, logits, makers[0], "probabilities", view)
-        elif all(is_probability(maker) or maker.op in _BOUNDED for maker in makers):
+        elif all(map(_is_bounded, makers)):
             yield from _problem(step, logits, makers[0], "values between -1 and 1", view)
         # A ReLU under global pooling is how SqueezeNet ends, so only a bare one counts.
         elif all(maker.op in _RECTIFIED for maker in _makers(logits, view, mixing=False)):
             yield from _problem(step, logits, makers[0], "values that are never negative", view)
     for loss in view.cross_entropies:
         maker = flow.root(loss.logits).step
-        if loss.kind == "sigmoid" and _is_log_probability(maker, view):
+        if loss.kind != "sigmoid":
+            continue  # a softmax does not mind where the logits start from
+        if _is_log_probability(maker, view):
             yield from _problem(
                 loss.step, loss.logits, maker, "values that are never positive", view
+            )
+        elif maker.op in ("Abs", "Exp", "Softplus"):
+            yield from _problem(
+                loss.step, loss.logits, maker, "values that are never negative", view
             )
     for step, scores in _hinges(view):
         if all(map(is_probability, makers := flow.makers(scores, view))):
@@ -58,7 +67,7 @@ def check(view: View) -> Iterator[Problem]:
 
 def _problem(step: Step, logits: Value, maker: Step, what: str, view: View) -> Iterator[Problem]:
     if view.origins[logits].is_prediction:
-        name = "softmax" if as_softmax(maker) else maker.op.lower()
+        name = "softmax" if as_softmax(maker) else _NAMES.get(maker.op, maker.op.lower())
         yield Problem(
             step,
             f"the loss wants raw logits but gets {what}",
@@ -67,6 +76,15 @@ def _problem(step: Step, logits: Value, maker: Step, what: str, view: View) -> I
             {"logits": logits},
             cause=maker.node,
         )
+
+
+def _is_bounded(step: Step) -> bool:
+    # tf.clip_by_value makes maximum(minimum(x, high), low).
+    if step.op == "ClipByValue" or (step.op == "Maximum" and step.inputs[0].op == "Minimum"):
+        inner = step.inputs[0].step.inputs[1:] if step.op == "Maximum" else ()
+        limits = [value.scalar for value in (*step.inputs[1:], *inner)]
+        return None not in limits and max(map(abs, limits)) <= 1
+    return is_probability(step) or step.op in _BOUNDED or bool(unit_length_axes(step))
 
 
 def _is_log_probability(step: Step, view: View) -> bool:
@@ -95,23 +113,23 @@ def _logits(view: View) -> Iterator[tuple[Step, Value]]:
             yield term.step, term.log.inputs[0]
             continue
         for maker in filter(is_probability, probability_makers(term.log.inputs[0], view)):
-            softmax = as_softmax(maker)
-            yield maker, softmax.scores if softmax else maker.inputs[0]
+            if scores := scores_of(maker):
+                yield maker, scores
 
 
 def _makers(logits: Value, view: View, mixing: bool) -> list[Step]:
     """What made the logits, behind dropout and small gains, and with ``mixing`` behind averages."""
 
     def further(step: Step) -> Sequence[Value]:
-        if as_softmax(step):
+        if as_softmax(step) or is_probability(step) or unit_length_axes(step):
             return ()
         value = flow.varying_operand(step, view)
         if mixing and step.op in _POOLING:
             return step.inputs[:1]
         if value is None:
-            return step.inputs if mixing and step.op in kinds.ADDITIONS | {"AddN"} else ()
+            return step.inputs if mixing and step.op in kinds.ADDITIONS | {"AddN", "Mul"} else ()
         if step.op in ("ClipByValue", "Maximum", "Minimum", "SelectV2"):
-            return [value]
+            return () if _is_bounded(step) else [value]
         if step.op not in kinds.ADDITIONS | {"Mul", "RealDiv"}:
             return ()
         constant = flow.other_operand(step, value)

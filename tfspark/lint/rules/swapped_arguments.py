@@ -16,12 +16,14 @@ from collections.abc import Iterator
 
 from tfspark.lint import op_kinds as kinds
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.probabilities import is_probability, probability_makers
+from tfspark.lint.analysis.probabilities import is_layer_output, is_probability, probability_makers
 from tfspark.lint.analysis.view import View
 from tfspark.lint.infer.values import Step, Value
 from tfspark.lint.rules.problem import Problem
 
 CODE = "swapped-arguments"
+
+_CLIPS = ("ClipByValue", "Maximum")
 
 
 def check(view: View) -> Iterator[Problem]:
@@ -43,13 +45,17 @@ def check(view: View) -> Iterator[Problem]:
             if step.op not in kinds.PRODUCTS:
                 continue
             factor = flow.other_operand(step, logarithm)
-            if is_swapped(factor, logarithm) and _is_model_output(factor, view):
+            if is_swapped(factor, logarithm) and _is_model_output(factor, log, view):
                 yield _problem(step, factor, log.inputs[0], view)
 
 
-def _is_model_output(value: Value, view: View) -> bool:
-    """As against a loss that the logarithm of some input weighs."""
-    return all(map(is_probability, probability_makers(value, view)))
+def _is_model_output(value: Value, log: Step, view: View) -> bool:
+    """As against a loss, or a hidden layer, that the logarithm of some input weighs."""
+    makers = probability_makers(value, view)
+    # Keras clips what it takes for probabilities, and may add an epsilon after that.
+    clipped = any(v.op in _CLIPS for v in (log.inputs[0], *log.inputs[0].step.inputs[:1]))
+    by_keras = clipped and log.maker.call == log.inputs[0].step.maker.call
+    return all(is_probability(maker) or (by_keras and is_layer_output(maker)) for maker in makers)
 
 
 def _problem(step: Step, labels: Value, predictions: Value, view: View) -> Problem:

@@ -50,8 +50,11 @@ def _wraps(step: Step, dtype: str, view: View) -> str | None:
         return None
     if step.op == "Mul":
         overflows = wide[0] and step.inputs[0] is step.inputs[1]  # any other factor may be a mask
+    elif step.op in kinds.ADDITIONS:
+        shifts_an_image = any(wide) and any((v.scalar or 0) > 1 for v in step.inputs)
+        overflows = all(wide) or (shifts_an_image and len(step.outputs[0].dims) > 2)
     else:
-        overflows = wide[0] if step.op in ("Square", "Sum") else all(wide)
+        overflows = wide[0]
     return "above 255" if overflows else None
 
 
@@ -67,6 +70,6 @@ def _stays_positive(step: Step) -> bool:
         return False
     left, right = step.inputs
     if right.scalar is not None and right.scalar <= 1:
-        return True  # ids counted from 1
+        return left.op != "Mul"  # ids counted from 1, as against 2 * flag - 1
     larger, smaller = flow.root(left).step, flow.root(right).step
     return larger.op in ("Max", "Maximum") or smaller.op in ("FloorMod", "Min", "Minimum")
