@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 import os
+import tempfile
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # before TensorFlow is imported
@@ -13,6 +14,7 @@ import digits
 import numpy as np
 import tensorflow.compat.v1 as tf
 from pyspark import RDD, SparkContext
+from pyspark.sql import SparkSession
 
 from tfspark import (
     Adam,
@@ -50,6 +52,31 @@ def to_rdd(sc: SparkContext, images: np.ndarray, labels: np.ndarray) -> RDD:
     return sc.parallelize(parts, max(1, len(parts))).flatMap(lambda part: zip(*part, strict=True))
 
 
+def write_parquet(sc: SparkContext, images: np.ndarray, labels: np.ndarray, path: str) -> str:
+    rows = to_rdd(sc, images, labels).map(lambda row: (row[0].tobytes(), int(row[1])))
+    table = SparkSession.builder.getOrCreate().createDataFrame(rows, "image binary, label int")
+    table.write.parquet(path, mode="overwrite")
+    return path
+
+
+def from_parquet(path: str, validation_path: str, batch_size: int) -> TFDataset:
+    def decode(record: tuple[bytes, int]) -> tuple[np.ndarray, int]:
+        image, label = record
+        return np.frombuffer(image, np.uint8).reshape(28, 28, 1), label
+
+    return TFDataset.from_parquet(
+        path,
+        "image",
+        "label",
+        batch_size=batch_size,
+        validation_path=validation_path,
+        seed=0,
+        transform=decode,
+        shapes={"image": [28, 28, 1], "label": []},
+        types={"image": tf.uint8, "label": tf.int32},
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -63,6 +90,13 @@ def main() -> None:
     parser.add_argument("--workers", type=int, help="default: one for each task slot")
     parser.add_argument("--sort-by-class", action="store_true", help="put the shuffle to the test")
     parser.add_argument("--log-dir", metavar="DIR", help="write summaries for TensorBoard")
+    parser.add_argument(
+        "--parquet",
+        nargs="?",
+        const="",
+        metavar="DIR",
+        help="write the digits to Parquet, by default in a temporary folder, and train from that",
+    )
     args = parser.parse_args()
     if min(args.epochs, args.batch_size) < 1:
         parser.error("--epochs and --batch-size must be at least 1")
@@ -75,15 +109,24 @@ def main() -> None:
         images, labels = images[order], labels[order]
 
     sc = init_nncontext("LeNet")
-    dataset = TFDataset.from_rdd(
-        to_rdd(sc, images, labels),
-        names=["image", "label"],
-        shapes=[[28, 28, 1], []],
-        types=[tf.uint8, tf.int32],
-        batch_size=args.batch_size,
-        val_rdd=to_rdd(sc, *held_out),
-        seed=0,
-    )
+    if args.parquet is None:
+        dataset = TFDataset.from_rdd(
+            to_rdd(sc, images, labels),
+            names=["image", "label"],
+            shapes=[[28, 28, 1], []],
+            types=[tf.uint8, tf.int32],
+            batch_size=args.batch_size,
+            val_rdd=to_rdd(sc, *held_out),
+            seed=0,
+        )
+    else:
+        scratch = tempfile.TemporaryDirectory()  # removed when main ends
+        folder = args.parquet or scratch.name
+        dataset = from_parquet(
+            write_parquet(sc, images, labels, f"{folder}/digits-training.parquet"),
+            write_parquet(sc, *held_out, f"{folder}/digits-held-out.parquet"),
+            args.batch_size,
+        )
     image, label = dataset.tensors
     tf.set_random_seed(0)
     logits = lenet(image)

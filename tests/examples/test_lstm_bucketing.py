@@ -1,0 +1,30 @@
+import json
+import math
+import re
+import runpy
+import sys
+from collections import Counter
+
+from tests.harness import ROOT, run
+
+EXAMPLE = ROOT / "examples" / "lstm_bucketing"
+
+
+def unigram_perplexity(words):
+    """What a model that ignores the words before would reach on the held-out sentences."""
+    corpus = runpy.run_path(str(EXAMPLE / "corpus.py"))
+    encoded = [corpus["Vocabulary"](words).encode(each)[1:] for each in corpus["sentences"](None)]
+    counts = Counter(word for number, each in enumerate(encoded) if number % 10 for word in each)
+    held = [word for each in encoded[::10] for word in each]
+    return math.exp(-sum(math.log(counts[word] / counts.total()) for word in held) / len(held))
+
+
+def test_it_learns_from_context_and_another_process_samples_the_same(tmp_path):
+    trained = run([sys.executable, EXAMPLE / "train.py", "--epochs=2"], tmp_path)
+    first, *samples = trained.stdout.splitlines()
+    words = json.loads((tmp_path / "logs" / "lstm" / "vocabulary.json").read_text())
+    assert float(re.search(r"[\d.]+$", first)[0]) < 0.5 * unigram_perplexity(words)
+    assert "TFSparkWarning" not in trained.stderr
+    assert len(set(samples)) == 3
+    assert set(" ".join(samples).split()) <= set(words[2:])
+    assert run([sys.executable, EXAMPLE / "sample.py"], tmp_path).stdout.splitlines() == samples
