@@ -114,6 +114,13 @@ def test_preflight_only_warns_of_a_graph_that_needs_two_rows(batch_sizes):
     assert preflight(loss, fed, batch_sizes) == ([], ["bare-squeeze"])
 
 
+def test_a_warning_does_not_hide_an_error_in_the_same_loss():
+    tokens, keep = tf.placeholder(tf.int32, [None, None]), tf.placeholder(tf.int32, [None, 1])
+    labels = tokens * tf.squeeze(keep)[:, None]
+    loss = xent(labels, dense(tf.one_hot(tokens[:, :-1], 3), 3))
+    assert preflight(loss, [tokens, keep], [8]) == (["length-mismatch"], ["bare-squeeze"])
+
+
 def test_preflight_expects_no_short_batch_where_the_inputs_fix_the_size():
     fed = inputs(8)
     assert preflight(classifier(*fed, rows=8), fed, [8]) == ([], [])

@@ -51,7 +51,8 @@ def check(
 def _failing(survey: Survey) -> Iterator[tuple[str, Problem, View]]:
     reported: list[Failure] = []
     for failure in chain(survey.failures(), open_size_failures(survey)):
-        if any(_one_cause(failure, earlier) for earlier in reported):
+        as_grave = (f for f in reported if f.severity == "error" or failure.severity == "warning")
+        if any(_one_cause(failure, earlier) for earlier in as_grave):
             continue
         reported.append(failure)
         for code, rule in RULES.items():
