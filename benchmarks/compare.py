@@ -15,6 +15,8 @@ from pathlib import Path
 
 import psutil
 
+from tfspark.cluster.child import ALLOCATOR
+
 JOBS = Path(__file__).resolve().parent / "jobs"
 # The peers listen on every interface, so every job gets a network that is only loopback.
 ISOLATED = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
@@ -23,10 +25,10 @@ ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"], "1"
 )
 SUITES = {  # records and epochs
-    "mlp": (59_904, 4),
-    "lenet": (3_072, 4),
+    "mlp": (59_904, 3),
+    "lenet": (3_072, 3),
     "resnet50": (128, 4),
-    "embedding": (59_904, 4),
+    "embedding": (59_904, 3),
 }
 COLUMNS = ["step_ms", "outside_s", "later_outside_s", "peak_gb", "accuracy"]
 Results = dict[str, list[dict[str, float]]]
@@ -51,6 +53,7 @@ def contenders(suite: str, horovod: Path | None) -> list[Contender]:
     one_dnn = {**ONE_THREAD, "TF_ENABLE_ONEDNN_OPTS": "1"}
     found = [
         Contender("floor", "floor", suite, environment=one_dnn),
+        Contender("floor, our allocator settings", "floor", suite, environment=one_dnn | ALLOCATOR),
         Contender("tfspark", "with_tfspark", suite),
     ]
     if suite != "resnet50":

@@ -230,3 +230,12 @@ def test_bad_arguments(dataset, arguments, message):
 def test_a_number_is_not_a_trigger(dataset):
     with pytest.raises(TypeError, match=r"such as MaxEpoch\(5\)"):
         TFOptimizer(classifier(*dataset.tensors), SGD()).optimize(5)
+
+
+def test_own_gradients_may_cross_what_has_none(dataset):
+    x, _ = dataset.tensors
+    w = tf.Variable(tf.zeros(4), name="w")
+    loss = tf.reduce_mean(tf.cast(x * w <= 0, tf.float32))
+    optimizer = TFOptimizer(loss, SGD(1), variables=[w], grads=[tf.reduce_mean(x, 0)])
+    optimizer.optimize()
+    assert_same(values(optimizer.sess), {"w": -ARRAYS[0][:16].mean(0) - ARRAYS[0][16:].mean(0)})

@@ -24,13 +24,16 @@ from tfspark.errors import ClusterError
 from tfspark.worker.failures import has_address_limit, memory_remedy
 from tfspark.worker.process import Orders, Placement
 
+# By default glibc hands a step's tensors back to the kernel, and faults them in again a step later.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+
 _START_SECONDS = 300  # mostly for importing TensorFlow, from what may be a slow disk
 _LOG_TAIL_BYTES, _LOG_TAIL_LINES = 2000, 4
 
 
 def environment() -> dict[str, str]:
-    """A worker's environment. TensorFlow reads these when it is imported."""
-    defaults = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
+    """A worker's environment. These are read at start-up, so the fork server gets them too."""
+    defaults = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "2", **ALLOCATOR}
     return {**defaults, **os.environ, "OPENBLAS_NUM_THREADS": "1"}
 
 

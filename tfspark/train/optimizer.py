@@ -153,6 +153,8 @@ class TFOptimizer:
         )
 
         codes = [ignore] if isinstance(ignore, str) else list(ignore)
+        if grads is not None:  # they need not follow the graph's own
+            codes.append("no-gradient")
         available = resources.num_workers or slots.guess(records.rdd.context)
         sizing = Sizing(model, records.batch_size, resources.num_workers, available)
         sizing.preflight([code for code in codes if code != _SUMMED_LOSS])

@@ -17,8 +17,9 @@ class TrainingState:
     seed: int
     position: Position = field(default_factory=Position)
     optimizer: Values = field(default_factory=dict)
-    # The record count, batch size and shuffling that ``position.epoch_steps`` refers to.
-    batching: tuple[int, int, bool] | None = None
+    # What ``position.epoch_steps`` refers to: the record count, the batch size, whether shuffled,
+    # and the count of each bucket if there are any.
+    batching: tuple[int, ...] | None = None
     # The weights that EarlyStopping may want back, and the step after which they were taken.
     best: Values = field(default_factory=dict)
     best_step: int | None = None

@@ -154,7 +154,7 @@ def _require_tensorflow(wanted: str, host: str) -> None:
 def _join(orders: Orders, placement: Placement, driver: _DriverLink) -> Group:
     rank = placement.rank
     endpoint = network.choose_endpoint(placement.spark_host, driver.own_address, orders.interface)
-    driver.send(Message("hello", {"host": network.host_identity(endpoint), "pid": os.getpid()}))
+    driver.send(Message("hello", {"host": network.host_identity(endpoint)}))
     is_one_host = driver.receive().body["hosts"] == 1
     if orders.workers == 1:
         return Group()
