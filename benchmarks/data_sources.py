@@ -109,9 +109,7 @@ def loading(_: SparkContext, folder: str) -> dict[str, Trial]:
         by_arrow = partial(TFDataset.from_dataframe, frame, frame.columns)
         by_rows = partial(TFDataset.from_rdd, rdd, ["x"], [[100]], [tf.float32])
         trials[f"{name}: from_dataframe"] = partial(timed, by_arrow)
-        trials[f"{name}: df.rdd, declared"] = partial(timed, by_rows)
-        if name == "array":  # which infers the shape, as from_dataframe does
-            trials["array: df.rdd, inferred"] = partial(timed, partial(TFDataset.from_rdd, rdd))
+        trials[f"{name}: df.rdd"] = partial(timed, by_rows)
     return trials
 
 
@@ -146,6 +144,7 @@ def compare(trials: Mapping[str, Trial], rounds: int) -> None:
     for number in range(rounds + 1):
         for name in list(trials)[:: -1 if number % 2 else 1]:
             taken, outcomes[name] = trials[name]()
+            print(f"  round {number}, {name}: {taken:.2f} s", file=sys.stderr, flush=True)
             if number:  # the first round only warms up
                 seconds[name].append(taken)
     for name, own in seconds.items():

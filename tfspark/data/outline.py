@@ -13,6 +13,7 @@ from tfspark.data.spec import BadValue, InputSpec, Layout, field_names, unused_n
 from tfspark.errors import DataError
 
 _USUAL = ("features", "labels")
+_PLAIN = {bool, int, float, str, bytes}
 
 
 def is_container(value: Any) -> bool:
@@ -21,6 +22,8 @@ def is_container(value: Any) -> bool:
 
 def is_nesting(value: Any) -> bool:
     """Whether a part of a record holds several inputs. A list of numbers or arrays is one."""
+    if type(value) is list and set(map(type, value)) <= _PLAIN:
+        return False  # the usual case, and far quicker than asking about each item
     if isinstance(value, Mapping) or (isinstance(value, tuple) and field_names(value)):
         return True
     if isinstance(value, tuple) and any(isinstance(item, np.ndarray) for item in value):

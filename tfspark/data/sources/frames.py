@@ -56,8 +56,7 @@ def of_frames(df: Any, validation_df: Any, columns: Columns, options: Options) -
         )
     nesting, wanted = _nesting(columns)
     found = {
-        split: [schema.find(frame, f"{split} DataFrame", *names) for names in wanted]
-        for split, frame in frames.items()
+        split: schema.find(frame, f"{split} DataFrame", wanted) for split, frame in frames.items()
     }
     stored = Layout(nesting.nest([column.spec for column in found[TRAINING]]))
     if not options.transforms:
@@ -67,10 +66,7 @@ def of_frames(df: Any, validation_df: Any, columns: Columns, options: Options) -
             column.require_fit(spec)
 
     def source(split: str, frame: DataFrame) -> Source:
-        chosen = frame.select(
-            [each.expression.alias(f"c{n}") for n, each in enumerate(found[split])]
-        )
-        context = frame.sparkSession.sparkContext
+        chosen, context = schema.select(frame, found[split]), frame.sparkSession.sparkContext
         return Source("DataFrame", context, partial(_parcels, split, chosen), arrow.open_parcels)
 
     splits = splits_of(frames, source, stored, options)

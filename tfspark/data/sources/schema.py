@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import difflib
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -31,9 +32,9 @@ _MOST_LISTED = 40
 class Found:
     """A column. ``spec`` has the column's own type, and None for the size of each array."""
 
-    expression: Column
     quoted: str
     spec: InputSpec
+    is_vector: bool = False
 
     def require_fit(self, declared: InputSpec) -> None:
         """Refuse a declaration that no row could meet."""
@@ -59,19 +60,34 @@ class Found:
     def how_to_cast(self) -> str:
         depth = len(self.spec.shape)
         target = "array<" * depth + "float" + ">" * depth
-        cast = f"df[{self.quoted!r}].cast({target!r})"
+        name = self.spec.name if re.fullmatch(r"\w+", self.spec.name) else self.quoted
+        cast = f"df[{name!r}].cast({target!r})"
         return (
             f"cast it, as in df.withColumn({self.spec.name!r}, {cast}), "
             "or read the CSV with header=True and inferSchema=True"
         )
 
 
-def find(frame: DataFrame, what: str, name: str, input_name: str) -> Found:
-    """A column of that very name comes first; then ``a.b`` is a field, and backticks quote."""
+def find(frame: DataFrame, what: str, wanted: Sequence[tuple[str, str]]) -> list[Found]:
+    """``wanted`` is the name of each column, and that of its input."""
     setting = frame.sparkSession.conf.get("spark.sql.caseSensitive", "false")
     fold = str if str(setting).lower() == "true" else str.lower
+    return [_find(frame, what, fold, *names) for names in wanted]
+
+
+def select(frame: DataFrame, columns: Sequence[Found]) -> DataFrame:
+    """Just these, under plain names. In SQL, since each ``Column`` costs many calls to the JVM."""
+    chosen = frame.selectExpr(*(f"{each.quoted} AS c{n}" for n, each in enumerate(columns)))
+    vectors = {f"c{n}": F.unwrap_udt(f"c{n}") for n, each in enumerate(columns) if each.is_vector}
+    return chosen.withColumns(vectors) if vectors else chosen
+
+
+def _find(
+    frame: DataFrame, what: str, fold: Callable[[str], str], name: str, input_name: str
+) -> Found:
+    """A column of that very name comes first; then ``a.b`` is a field, and backticks quote."""
     path = [name]
-    is_literal = fold(name) in map(fold, frame.columns)
+    is_literal = fold(name) in map(fold, frame.schema.names)
     if not is_literal and re.fullmatch(rf"({_PART})(\.({_PART}))*", name):
         path = [re.sub(r"^`|`$", "", part).replace("``", "`") for part in re.findall(_PART, name)]
     held: T.DataType = frame.schema
@@ -86,12 +102,10 @@ def find(frame: DataFrame, what: str, name: str, input_name: str) -> Found:
         if not matches:
             raise _missing(frame, what, name)
         held = matches[0].dataType
-    quoted = ".".join(
-        part if re.fullmatch(r"\w+", part) else f"`{part.replace('`', '``')}`" for part in path
-    )
+    quoted = ".".join(f"`{part.replace('`', '``')}`" for part in path)
     if type(held).__name__ == "VectorUDT":
-        return Found(F.unwrap_udt(F.col(quoted)), quoted, InputSpec(input_name, (None,), "float64"))
-    return Found(F.col(quoted), quoted, _spec(input_name, held))
+        return Found(quoted, InputSpec(input_name, (None,), "float64"), is_vector=True)
+    return Found(quoted, _spec(input_name, held))
 
 
 def _spec(name: str, whole: T.DataType) -> InputSpec:
