@@ -96,6 +96,16 @@ def test_masked_losses(sc, workers, model):
     assert_same(found, in_one_process(model, arrays, in_order(30, 8)))
 
 
+def test_a_mean_over_selected_records(sc):
+    def model(x, y, mask):
+        return classifier(tf.boolean_mask(x, mask > 0), tf.boolean_mask(y, mask > 0))
+
+    arrays = masked_arrays()
+    arrays[2][:20:2] = 0
+    found = on_spark(model, dataset_of(sc, arrays, 20), 2)
+    assert_same(found, in_one_process(model, arrays, in_order(30, 20)))
+
+
 def test_a_given_loss_weight_and_a_worker_whose_mean_is_nan(sc, graph):
     def model(x, y, mask):
         each = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=y, logits=logits_of(x))

@@ -20,12 +20,14 @@ class Averaging:
 
     ``divisors`` are the counts that masked means were divided by. ``per_row`` says whether
     there are other terms, which are taken to be means over records. ``summed`` are those that
-    are plainly sums over records.
+    are plainly sums over records. ``selection`` is what the only term is the mean of, if the
+    records decide its size, as with ``tf.boolean_mask`` or a ragged tensor's values.
     """
 
     divisors: tuple[tf.Tensor, ...]
     per_row: bool
     summed: tuple[tf.Operation, ...]
+    selection: tf.Tensor | None
 
     @property
     def weight(self) -> tf.Tensor | None:
@@ -60,6 +62,7 @@ def analyse(
         divisors=tuple({op.inputs[1].name: op.inputs[1] for op in masked}.values()),
         per_row=len(masked) < len(terms),
         summed=tuple(op for op in terms if _sums_over_records(op)),
+        selection=_selection(terms),
     )
 
 
@@ -101,6 +104,13 @@ def _is_total(tensor: tf.Tensor) -> bool:
     while tensor.op.type in ("Identity", "Cast"):
         tensor = tensor.op.inputs[0]
     return tensor.op.type == "Sum" and tensor.shape.rank in (0, None)
+
+
+def _selection(terms: list[tf.Operation]) -> tf.Tensor | None:
+    if [op.type for op in terms] != ["Mean"] or terms[0].outputs[0].shape.rank not in (0, None):
+        return None
+    averaged = terms[0].inputs[0]
+    return averaged if any(op.type == "Where" for op in value_ancestors(averaged)) else None
 
 
 def _sums_over_records(op: tf.Operation) -> bool:

@@ -124,6 +124,8 @@ def _mean(model: Model, copy: GraphCopy, scalar: tf.Tensor) -> Mean:
         weight = model.loss_weight
     else:
         averaging = model.averaging(scalar)
+        if averaging.selection is not None:
+            return Mean(value, tf.cast(tf.size(copy.twin(averaging.selection)), tf.float64).name)
         weight = averaging.weight
         if weight is None:
             divisors = {tensor.name: tensor.dtype.name for tensor in averaging.divisors}

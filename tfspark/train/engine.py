@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import tensorflow.compat.v1 as tf
 
@@ -189,7 +188,7 @@ class Engine:
 
     def _adopt_batching(self, plan: Plan) -> None:
         buckets = plan.counts if isinstance(plan, BucketPlan) else ()
-        batching: Any = (plan.records, plan.batch_size, plan.seed is not None, *buckets)
+        batching = (plan.records, plan.batch_size, plan.seed is not None, *buckets)
         position = self.state.position
         if position.epoch_steps and self.state.batching != batching:
             warn(

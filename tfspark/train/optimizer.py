@@ -10,6 +10,7 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.arguments import number, whole
 from tfspark.data.dataset import TFDataset
+from tfspark.data.spool import VALIDATION
 from tfspark.errors import without_our_frames
 from tfspark.log import logger, warn
 from tfspark.optim.clipping import Clipping
@@ -134,8 +135,8 @@ class TFOptimizer:
         if number("val_split", val_split, least=0, below=1):
             records = records._holding_out(val_split)
         checks = describe.validation(loss, val_outputs, val_labels, val_method, metrics)
-        if checks.metrics and records.val_rdd is None:
-            warn("nothing will be validated, because the dataset has no val_rdd")
+        if checks.metrics and VALIDATION not in records._splits:
+            warn("nothing will be validated, because the dataset has no val_rdd or the like")
             checks = describe.Checks({}, {}, [], [])
         constants = describe.constants(tensor_with_value or tensors_with_value, graph)
         fed = [*placeholders, *(tensor for tensor, _, _ in constants)]
@@ -155,7 +156,7 @@ class TFOptimizer:
         codes = [ignore] if isinstance(ignore, str) else list(ignore)
         if grads is not None:  # they need not follow the graph's own
             codes.append("no-gradient")
-        available = resources.num_workers or slots.guess(records.rdd.context)
+        available = resources.num_workers or slots.guess(records._context)
         sizing = Sizing(model, records.batch_size, resources.num_workers, available)
         sizing.preflight([code for code in codes if code != _SUMMED_LOSS])
         if _SUMMED_LOSS not in codes and resources.num_workers != 1:
