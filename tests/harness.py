@@ -137,3 +137,11 @@ def run(command, folder, timeout=280, check=True, **environment):
     )
     assert not check or result.returncode == 0, result.stdout + result.stderr[-6000:]
     return result
+
+
+def spark_submit(master):
+    """The start of the command, with this environment's Spark and Python."""
+    tools = Path(sys.executable).parent
+    python = f"spark.pyspark.driver.python={sys.executable}"
+    path = f"PATH={tools}{os.pathsep}{os.environ['PATH']}"
+    return ["env", path, "spark-submit", "--master", master, "--conf", python]

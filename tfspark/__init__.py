@@ -7,7 +7,7 @@ imported on first use, so ``import tfspark`` loads neither TensorFlow nor Spark.
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tfspark import slim_support
 
@@ -20,22 +20,80 @@ _MODULES = {
     "optim.triggers": "EarlyStopping EveryEpoch MaxEpoch MaxIteration MaxScore MinLoss "
     "SeveralIteration TriggerAnd TriggerOr",
     "optim.validation": "Accuracy AUC Loss MAE MSE Top1Accuracy Top5Accuracy",
+    "optim.zoo_optimizer": "ZooOptimizer",
+    "predict.predictor": "TFPredictor",
+    "predict.tfnet": "TFNet",
+    "estimators.keras_model": "KerasModel",
+    "estimators.spark_ml": "KerasEstimator KerasTransformer",
     "spark.context": "init_nncontext",
     "train.history": "History",
     "train.optimizer": "TFOptimizer",
     "train.summary": "TrainSummary ValidationSummary",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-__all__ = sorted(_HOMES)
 
 slim_support.install()
 
+if TYPE_CHECKING:  # the same names, for editors and type checkers
+    from tfspark.data.dataset import TFDataset as TFDataset
+    from tfspark.errors import ClusterError as ClusterError
+    from tfspark.errors import DataError as DataError
+    from tfspark.errors import ShapeError as ShapeError
+    from tfspark.errors import TFSparkError as TFSparkError
+    from tfspark.errors import TFSparkWarning as TFSparkWarning
+    from tfspark.errors import TrainingError as TrainingError
+    from tfspark.estimators.keras_model import KerasModel as KerasModel
+    from tfspark.estimators.spark_ml import KerasEstimator as KerasEstimator
+    from tfspark.estimators.spark_ml import KerasTransformer as KerasTransformer
+    from tfspark.lint import Finding as Finding
+    from tfspark.lint import check_shapes as check_shapes
+    from tfspark.optim.methods import SGD as SGD
+    from tfspark.optim.methods import Adadelta as Adadelta
+    from tfspark.optim.methods import Adagrad as Adagrad
+    from tfspark.optim.methods import Adam as Adam
+    from tfspark.optim.methods import Adamax as Adamax
+    from tfspark.optim.methods import AdamW as AdamW
+    from tfspark.optim.methods import Ftrl as Ftrl
+    from tfspark.optim.methods import RMSprop as RMSprop
+    from tfspark.optim.schedules import Default as Default
+    from tfspark.optim.schedules import Exponential as Exponential
+    from tfspark.optim.schedules import MultiStep as MultiStep
+    from tfspark.optim.schedules import Plateau as Plateau
+    from tfspark.optim.schedules import Poly as Poly
+    from tfspark.optim.schedules import SequentialSchedule as SequentialSchedule
+    from tfspark.optim.schedules import Step as Step
+    from tfspark.optim.schedules import Warmup as Warmup
+    from tfspark.optim.triggers import EarlyStopping as EarlyStopping
+    from tfspark.optim.triggers import EveryEpoch as EveryEpoch
+    from tfspark.optim.triggers import MaxEpoch as MaxEpoch
+    from tfspark.optim.triggers import MaxIteration as MaxIteration
+    from tfspark.optim.triggers import MaxScore as MaxScore
+    from tfspark.optim.triggers import MinLoss as MinLoss
+    from tfspark.optim.triggers import SeveralIteration as SeveralIteration
+    from tfspark.optim.triggers import TriggerAnd as TriggerAnd
+    from tfspark.optim.triggers import TriggerOr as TriggerOr
+    from tfspark.optim.validation import AUC as AUC
+    from tfspark.optim.validation import MAE as MAE
+    from tfspark.optim.validation import MSE as MSE
+    from tfspark.optim.validation import Accuracy as Accuracy
+    from tfspark.optim.validation import Loss as Loss
+    from tfspark.optim.validation import Top1Accuracy as Top1Accuracy
+    from tfspark.optim.validation import Top5Accuracy as Top5Accuracy
+    from tfspark.optim.zoo_optimizer import ZooOptimizer as ZooOptimizer
+    from tfspark.predict.predictor import TFPredictor as TFPredictor
+    from tfspark.predict.tfnet import TFNet as TFNet
+    from tfspark.spark.context import init_nncontext as init_nncontext
+    from tfspark.train.history import History as History
+    from tfspark.train.optimizer import TFOptimizer as TFOptimizer
+    from tfspark.train.summary import TrainSummary as TrainSummary
+    from tfspark.train.summary import ValidationSummary as ValidationSummary
+else:
+    __all__ = sorted(_HOMES)
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'tfspark' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tfspark.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tfspark' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"tfspark.{_HOMES[name]}"), name)
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 _FRAMEWORKS = (
     "IPython",
@@ -29,6 +30,7 @@ _FRAMEWORKS = (
 _GENERATED = re.compile(r"^<frozen |__autograph_generated_file")
 _NOTEBOOK_CELL = re.compile(r"(?P<path>.+)#cell(?P<cell>\d+)")
 _IPYTHON_CELL = re.compile(r"In\s*\[(\d+)\]|^<ipython-input-(\d+)-")
+_originals: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # by graph and op name
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,15 @@ def user_line(frames: Iterable[Any]) -> SourceLine | None:
         if not _is_library(frame.filename):
             return SourceLine(frame.filename, frame.lineno)
     return None
+
+
+def frames_of(op: Any) -> list[Any]:
+    """The calls that made a TensorFlow op, or that made the op of which it is a copy."""
+    return list(_originals.get(op.graph, {}).get(op.name, op).traceback or ())
+
+
+def note_copy(copy: Any, original: Any) -> None:
+    _originals.setdefault(copy.graph, {})[copy.name] = original
 
 
 def cell_filename(notebook: str, cell: int) -> str:

@@ -13,8 +13,8 @@ from tfspark.data.declare import flat_layout
 from tfspark.data.plan import BatchPlan
 from tfspark.optim.clipping import Clipping
 from tfspark.optim.position import Position
-from tfspark.program import user_session
 from tfspark.program.building import build
+from tfspark.program.home import SessionHome
 from tfspark.program.model import Model, collected_updates
 from tfspark.worker.assignment import Assignment, Cargo
 from tfspark.worker.group import Group
@@ -39,11 +39,12 @@ def train_alone(make_loss, arrays, method, steps):
     with tf.Graph().as_default() as graph:
         inputs = [tf.placeholder(array.dtype, [None, *array.shape[1:]]) for array in arrays]
         loss = make_loss(*inputs)
-        model = Model(loss=loss, inputs=inputs, updates=collected_updates(graph, inputs))
+        model = Model(loss=loss, inputs=inputs, updates=collected_updates([loss], inputs))
     size = len(graph.get_operations())
     built = build(model, method)
-    with user_session.new_session(model, None) as session:
-        weights = user_session.read_variables(session, model)
+    home = SessionHome.initialised(model, None)
+    with home.session:
+        weights = home.read(model.variables)
     assert len(graph.get_operations()) == size, "the user's graph has grown"
 
     layout = flat_layout(

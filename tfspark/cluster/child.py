@@ -27,14 +27,15 @@ from tfspark.worker.process import Orders, Placement
 # By default glibc hands a step's tensors back to the kernel, and faults them in again a step later.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
+TENSORFLOW_DEFAULTS = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
+
 _START_SECONDS = 300  # mostly for importing TensorFlow, from what may be a slow disk
 _LOG_TAIL_BYTES, _LOG_TAIL_LINES = 2000, 4
 
 
 def environment() -> dict[str, str]:
     """A worker's environment. These are read at start-up, so the fork server gets them too."""
-    defaults = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "2", **ALLOCATOR}
-    return {**defaults, **os.environ, "OPENBLAS_NUM_THREADS": "1"}
+    return {**TENSORFLOW_DEFAULTS, **ALLOCATOR, **os.environ, "OPENBLAS_NUM_THREADS": "1"}
 
 
 def warm_up(log: IO[bytes] | None = None) -> None:

@@ -153,6 +153,11 @@ class DatasetBase:
             self._dealt = plans, pieces.partitionBy(plans[TRAINING].workers, int)
         return self._dealt[1]
 
+    def _release(self) -> None:
+        self._dealt = None
+        for split in self._splits.values():
+            split.release()
+
     def _forget_counts(self) -> None:
         self._dealt = None
         for split in self._splits.values():

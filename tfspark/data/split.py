@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -33,6 +33,7 @@ class Source:
     read: Reader  # called on each of those partitions
     rdd: RDD | None = None  # the records, if the user has them as an RDD
     origin: Split | None = None  # the split whose count ``partitions`` relies on
+    frame: tuple[Any, Sequence[str]] | None = None  # a DataFrame, and each stored input's column
 
 
 class Split:
@@ -90,7 +91,7 @@ class Split:
     def scan(self, look: Callable[[int, Iterator[Block]], Any], doing: str) -> list[Any]:
         """``look(first position, blocks)`` for each partition."""
         task = partial(_scan_partition, look, self.tallies())
-        return _results(self.blocks().mapPartitionsWithIndex(task), doing)
+        return jobs.results(self.blocks().mapPartitionsWithIndex(task), doing)
 
     def transform(self) -> Transform | None:
         if self.function is None:
@@ -110,7 +111,7 @@ class Split:
             if self.function is not None:
                 bucketed.persist(StorageLevel.DISK_ONLY)
             counting = bucketed.mapPartitions(partial(_count_buckets, by))
-            counts = _results(counting, f"measuring the {self.name} records")
+            counts = jobs.results(counting, f"measuring the {self.name} records")
             self._bucketed = bucketed, np.array(counts)
         counts = self._bucketed[1].sum(axis=0).tolist()
         return BucketPlan(tuple(counts), batch_size, workers, seed)
@@ -216,11 +217,3 @@ def _count_buckets(by: Bucketing, items: Iterable[Any]) -> list[Any]:
         if isinstance(item, np.ndarray):
             counts += by.count(item)
     return [counts]
-
-
-def _results(rdd: RDD, doing: str) -> list[Any]:
-    results = jobs.collect(rdd, doing)
-    for result in results:
-        if isinstance(result, TFSparkError):
-            raise result
-    return results

@@ -9,6 +9,7 @@ from typing import Any
 
 TRAINING_LOSS = "loss"
 SCORE = "score"
+EPOCH_KEYS = ("epoch", TRAINING_LOSS, "records", "seconds")  # History has them beside the metrics
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tfspark.arguments import whole
 class ValidationMethod:
     """The base of all validation methods."""
 
-    @property
+    @cached_property
     def name(self) -> str:
         """The key in ``History`` and the tag in summaries."""
         return type(self).__name__

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 import tensorflow.compat.v1 as tf
 
 VARIABLE_OPS = frozenset({"VarHandleOp", "VariableV2", "Variable"})
 PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
+TABLE_OPS = frozenset(
+    {"HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2"}
+)
 
 _SHAPE_ONLY = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 _PASSES_HANDLE = frozenset({"Identity", "IdentityN", "Switch", "Enter", "Merge", "Exit"})
@@ -33,6 +37,17 @@ def ancestors(
             if op not in stops:
                 waiting.extend(follow(op) if follow else (*op.inputs, *op.control_inputs))
     return found
+
+
+def descendants(
+    sources: Iterable[tf.Operation], within: Collection[tf.Operation], controlled: bool = False
+) -> set[tf.Operation]:
+    """``sources``, and the ops that use their values or, if ``controlled``, wait for them."""
+    users = defaultdict(list)
+    for op in within:
+        for source in (*(t.op for t in op.inputs), *(op.control_inputs if controlled else ())):
+            users[source].append(op)
+    return ancestors(sources, follow=users.__getitem__)
 
 
 def value_ancestors(tensor: tf.Tensor) -> set[tf.Operation]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.program.ancestry import ancestors, value_ancestors
+from tfspark.program.ancestry import ancestors, descendants, value_ancestors
 
 _ADDS = frozenset({"Add", "AddV2", "AddN", "Sub", "Pack"})
 _KEEPS = frozenset({"Identity", "Cast", "Neg", "Reshape", "Squeeze", "ExpandDims", "CheckNumerics"})
@@ -40,7 +40,7 @@ def analyse(
 ) -> Averaging:
     needed = ancestors([scalar])
     sources = {tensor.op for tensor in inputs}
-    with_data = _descendants(sources, needed)
+    with_data = descendants(sources, needed)
     terms = list(dict.fromkeys(_terms(scalar, with_data)))
 
     def is_count(tensor: tf.Tensor) -> bool:
@@ -66,11 +66,38 @@ def analyse(
     )
 
 
-def _descendants(sources: set[tf.Operation], within: set[tf.Operation]) -> set[tf.Operation]:
-    def consumers(op: tf.Operation) -> list[tf.Operation]:
-        return [user for out in op.outputs for user in out.consumers() if user in within]
+def analyse_scaled(
+    scalar: tf.Tensor, inputs: Collection[tf.Tensor], trained: Collection[tf.Operation]
+) -> Averaging:
+    """For Keras's losses, which scale a mask by its count and then take a mean over everything.
 
-    return ancestors(sources, follow=consumers)
+    So every count that is only ever divided by is a divisor, wherever that happens.
+    """
+    needed = ancestors([scalar])
+    sources = {tensor.op for tensor in inputs}
+
+    def only_divides(tensor: tf.Tensor) -> bool:
+        return all(
+            (op.type in _DIVIDES and op.inputs[0] is not tensor)
+            or (op.type in ("Cast", "Identity", "AddV2") and only_divides(op.outputs[0]))
+            for op in tensor.consumers()
+            if op in needed
+        )
+
+    totals = (op.outputs[0] for op in needed if op.type == "Sum" and op is not scalar.op)
+    counts = [
+        total
+        for total in totals
+        if total.shape.rank == 0
+        and total.dtype.is_floating
+        and only_divides(total)
+        and not (origins := value_ancestors(total)).isdisjoint(sources)
+        and origins.isdisjoint(trained)
+    ]
+    plain = analyse(scalar, inputs, trained)
+    if not counts:
+        return plain
+    return Averaging(tuple(sorted(counts, key=lambda count: count.name)), True, plain.summed, None)
 
 
 def _terms(scalar: tf.Tensor, with_data: set[tf.Operation]) -> Iterator[tf.Operation]:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.errors import TrainingError
 from tfspark.optim.methods import OptimMethod
-from tfspark.program.ancestry import ancestors
+from tfspark.program import measuring
+from tfspark.program.ancestry import ancestors, is_written
 from tfspark.program.blame import blame
-from tfspark.program.cells import Cell
-from tfspark.program.copying import GraphCopy
-from tfspark.program.model import Model, where
-from tfspark.program.spec import Mean, Program, Table, Validation
+from tfspark.program.cells import Cell, fillable
+from tfspark.program.copying import GraphCopy, pruned
+from tfspark.program.model import Model, OwnStep, where
+from tfspark.program.spec import Program
 from tfspark.program.stepping import Stepper, assign_methods
 
 
@@ -28,16 +29,19 @@ class Built:
     initial_state: Mapping[str, np.ndarray]
 
 
-def build(model: Model, optim_method: OptimMethod | Mapping[str, OptimMethod]) -> Built:
+def build(model: Model, optim_method: OptimMethod | Mapping[str, OptimMethod] | None) -> Built:
+    """``optim_method`` is None for a model that has a step of its own."""
     model.check_can_travel()
     copy = GraphCopy(model.graph)
     with copy.as_default():
         cells = {
-            name: Cell(name, copy.twin(v.op).outputs[0], tuple(v.shape), v.dtype.base_dtype)
+            name: Cell(
+                name, copy.twin(v.op).outputs[0], tuple(v.shape.as_list()), v.dtype.base_dtype
+            )
             for name, v in model.variables.items()
         }
         gradients = _gradients(model, copy, cells)
-        groups = assign_methods(optim_method, list(gradients))
+        groups = [] if optim_method is None else assign_methods(optim_method, list(gradients))
         first_added = len(copy.get_operations())
         state = [cells[name] for name in model.written if cells[name].dtype.is_floating]
         is_double = any(
@@ -45,11 +49,12 @@ def build(model: Model, optim_method: OptimMethod | Mapping[str, OptimMethod]) -
         )
         dtype = tf.float64 if is_double else tf.float32
 
-        loss = _mean(model, copy, model.loss)
+        loss = measuring.mean(model, copy, model.loss)
         updates = tf.group(*map(copy.twin, model.updates), copy.twin(model.loss))
         with tf.control_dependencies([updates]):
             state_after_updates = _read_flat(state, dtype)
-        state_feed = tf.placeholder(dtype, [sum(math.prod(cell.shape) for cell in state)])
+        state_size = sum(math.prod(cell.shape) for cell in state)
+        state_feed = tf.placeholder(dtype, [state_size])
         state_assign = _assign_flat(state, state_feed)
 
         stepper = Stepper(dtype)
@@ -59,35 +64,69 @@ def build(model: Model, optim_method: OptimMethod | Mapping[str, OptimMethod]) -
         for (method, names), count in zip(groups, counts, strict=True):
             trained = [(cells[name], gradients[name]) for name in names]
             stepper.add(method, [next(numbers) for _ in range(count)], trained, state_assign)
-        changing = {*gradients, *model.written}
-        also = [state_assign]
-        if model.global_step is not None:
+        also, stepped, rate = [state_assign], set(), None
+        handed: dict[str, tf.Tensor] = {}
+        if (own := model.own_step) is not None:
+            for name, mark in own.marks.items():
+                handed |= stepper.hand_over(cells[name], gradients[name], mark, state_assign)
+            also += map(copy.twin, own.roots)
+            stepped = {name for name, v in model.variables.items() if is_written(v.op, own.ops)}
+            rate = None if own.rate is None else tf.identity(copy.twin(own.rate)).name
+        if model.global_step is not None and model.global_step.op.name not in stepped:
             counter = cells[model.global_step.op.name]
-            changing.add(counter.name)
+            stepped.add(counter.name)
             with tf.control_dependencies([state_assign]):
                 also.append(counter.assign(counter.read() + 1))
 
+        changing = {*gradients, *model.written, *stepped}
+        stored = [
+            replace(cell.stored(name in changing), is_seed=name in model.seeds)
+            for name, cell in cells.items()
+        ]
+        epoch_tallies = None
+        if model.tallied is not None:
+            epoch_tallies, add = measuring.epoch_tallies(model.tallied, copy, dtype)
+            stored.append(epoch_tallies.sums)
+            also.append(add)
         program = Program(
             dtype=dtype.name,
-            inputs=_inputs(model, model.training_ops),
+            inputs=measuring.inputs(model, model.training_ops),
             constants=tuple(tensor.name for tensor, _, _ in model.constants),
             loss=loss,
             gradients=tuple(stepper.gradients),
             updates=updates.name,
-            state_size=state_feed.shape[0],
+            state_size=state_size,
             state_now=_read_flat(state, dtype).name,
             state_after_updates=state_after_updates.name,
             state_feed=state_feed.name,
             state_assign=state_assign.name,
             coefficients=coefficients.name,
             apply=stepper.finish(*also).name,
-            stored=(*(c.stored(name in changing) for name, c in cells.items()), *stepper.state),
-            tables=tuple(_table(copy.twin(op)) for op in model.tables),
-            validation=_validation(model, copy),
+            stored=(*stored, *stepper.state),
+            tables=tuple(fillable(copy.twin(op)) for op in model.tables),
+            validation=measuring.validation(model, copy),
+            rate=rate,
+            epoch_tallies=epoch_tallies,
         )
     keep = [*copy.get_operations()[first_added:], *(tensor.op for tensor in model.fed)]
+    graph_def = pruned(copy, ancestors(map(copy.twin, keep)))
+    if own is not None:
+        _detach(graph_def, own, handed)
     methods = tuple(method for method, _ in groups)
-    return Built(program, _serialise(copy, keep), methods, stepper.initial_state)
+    return Built(program, graph_def.SerializeToString(), methods, stepper.initial_state)
+
+
+def _detach(graph_def: tf.GraphDef, own: OwnStep, handed: Mapping[str, tf.Tensor]) -> None:
+    """Make the graph's own step take the whole batch's gradients, and need no records."""
+    for node in graph_def.node:
+        if node.name in handed:
+            node.input[:] = [handed[node.name].name]
+        elif own.cuts:
+            node.input[:] = [
+                name
+                for name in node.input
+                if name[0] != "^" or (node.name, name[1:]) not in own.cuts
+            ]
 
 
 def _gradients(
@@ -114,25 +153,6 @@ def _gradients(
     return gradients
 
 
-def _inputs(model: Model, needed: set[tf.Operation]) -> dict[int, str]:
-    return {n: tensor.name for n, tensor in enumerate(model.inputs) if tensor.op in needed}
-
-
-def _mean(model: Model, copy: GraphCopy, scalar: tf.Tensor) -> Mean:
-    value = tf.reduce_mean(tf.cast(copy.twin(scalar), tf.float64)).name
-    if scalar is model.loss and model.loss_weight is not None:
-        weight = model.loss_weight
-    else:
-        averaging = model.averaging(scalar)
-        if averaging.selection is not None:
-            return Mean(value, tf.cast(tf.size(copy.twin(averaging.selection)), tf.float64).name)
-        weight = averaging.weight
-        if weight is None:
-            divisors = {tensor.name: tensor.dtype.name for tensor in averaging.divisors}
-            return Mean(value, divisors=divisors or None)
-    return Mean(value, tf.reshape(tf.cast(copy.twin(weight), tf.float64), []).name)
-
-
 def _read_flat(cells: Sequence[Cell], dtype: tf.DType) -> tf.Tensor:
     parts = [tf.reshape(tf.cast(cell.read(), dtype), [-1]) for cell in cells]
     return tf.concat([tf.zeros([0], dtype), *parts], 0)
@@ -142,35 +162,3 @@ def _assign_flat(cells: Sequence[Cell], flat: tf.Tensor) -> tf.Operation:
     parts = tf.split(flat, [math.prod(cell.shape) for cell in cells]) if cells else []
     pairs = zip(cells, parts, strict=True)
     return tf.group(*(cell.assign(tf.reshape(part, cell.shape)) for cell, part in pairs))
-
-
-def _table(table: tf.Operation) -> Table:
-    keys = tf.placeholder(table.get_attr("key_dtype"))
-    values = tf.placeholder(table.get_attr("value_dtype"))
-    fill = tf.raw_ops.LookupTableImportV2(table_handle=table.outputs[0], keys=keys, values=values)
-    return Table(table.name, keys.name, values.name, fill.name)
-
-
-def _validation(model: Model, copy: GraphCopy) -> Validation | None:
-    if not model.validation_roots:
-        return None
-    needed = ancestors(model.validation_roots, model.fed)
-    return Validation(
-        means={name: _mean(model, copy, tensor) for name, tensor in model.means.items()},
-        # A tensor cannot be both fed and fetched, as labels would be.
-        outputs=tuple(tf.identity(copy.twin(tensor)).name for tensor in model.outputs),
-        labels=tuple(tf.identity(copy.twin(tensor)).name for tensor in model.labels),
-        inputs=_inputs(model, needed),
-    )
-
-
-def _serialise(graph: tf.Graph, keep: Iterable[tf.Operation]) -> bytes:
-    """Only what ``keep`` needs: initialisers, which may hold large constants, stay behind."""
-    names = {op.name for op in ancestors(graph.get_operation_by_name(op.name) for op in keep)}
-    whole = graph.as_graph_def()
-    pruned = tf.GraphDef(versions=whole.versions, library=whole.library)
-    for node in whole.node:
-        if node.name in names:
-            node.attr.pop("_class", None)  # placement hints, which may name ops left behind
-            pruned.node.append(node)
-    return pruned.SerializeToString()

@@ -21,3 +21,12 @@ def make_callable(
     """
     options = CallableOptions(feed=feeds, fetch=fetches, target=targets)
     return session._make_callable_from_options(options)
+
+
+def worker_config(threads: int) -> tf.ConfigProto:
+    # With one thread, -1 runs the ops on the caller's own, which saves a hand-over for each run.
+    return tf.ConfigProto(
+        intra_op_parallelism_threads=threads,
+        inter_op_parallelism_threads=-1 if threads == 1 else 2,
+        allow_soft_placement=True,
+    )

@@ -1,14 +1,15 @@
-"""One way to read and write both kinds of TensorFlow variable."""
+"""One way to read and write both kinds of TensorFlow variable, and to fill lookup tables."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow.compat.v1 as tf
 
 from tfspark.optim.methods.base import Kernel
-from tfspark.program.spec import Stored
+from tfspark.program.spec import Stored, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,3 +63,18 @@ class Cell:
         return Stored(
             self.name, self.shape, self.dtype.name, read, feed.name, assign, changes, initial
         )
+
+
+def fed_variable(name: str, shape: Any, dtype: Any, trainable: bool = False) -> tf.Variable:
+    """Its initialiser takes a placeholder, so no weight is ever part of the graph."""
+    with tf.name_scope(None):
+        start = tf.placeholder(dtype, shape, "initial_value")
+        return tf.Variable(start, trainable, name=name, use_resource=True)
+
+
+def fillable(table: tf.Operation) -> Table:
+    """Add the ops by which a worker fills the table."""
+    keys = tf.placeholder(table.get_attr("key_dtype"))
+    values = tf.placeholder(table.get_attr("value_dtype"))
+    fill = tf.raw_ops.LookupTableImportV2(table_handle=table.outputs[0], keys=keys, values=values)
+    return Table(table.name, keys.name, values.name, fill.name)

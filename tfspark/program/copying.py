@@ -6,6 +6,7 @@ user's graph, this would break every session that has already run it.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -26,7 +27,7 @@ class GraphCopy(tf.Graph):
     """The same ops under the same names, with their inferred shapes but without devices."""
 
     def __init__(self, original: tf.Graph) -> None:
-        _require_small_enough(original)
+        require_small_enough(original)
         super().__init__()
         marked = (op for op in nested_ops(original) if op.type == "IdentityN")
         #: The original's ops, by the name under which each one's gradient is registered.
@@ -45,7 +46,20 @@ class GraphCopy(tf.Graph):
         return self.as_graph_element(element.name)
 
 
-def _require_small_enough(graph: tf.Graph) -> None:
+def pruned(graph: tf.Graph, ops: Iterable[tf.Operation], add_shapes: bool = False) -> tf.GraphDef:
+    """Only these ops: initialisers, which may hold large constants, stay behind."""
+    names = {op.name for op in ops}
+    whole = graph.as_graph_def(add_shapes=add_shapes)
+    kept = tf.GraphDef(versions=whole.versions, library=whole.library)
+    for node in whole.node:
+        if node.name in names:
+            node.device = ""
+            node.attr.pop("_class", None)  # placement hints, which may name ops left behind
+            kept.node.append(node)
+    return kept
+
+
+def require_small_enough(graph: tf.Graph) -> None:
     constants = [op for op in nested_ops(graph) if op.type == "Const"]
     total = sum(map(_constant_bytes, constants))
     if total > _GRAPH_BYTES:

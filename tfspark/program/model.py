@@ -2,23 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.errors import TrainingError
-from tfspark.program.ancestry import VARIABLE_OPS, ancestors, is_written, unfed
+from tfspark.optim.validation import Metrics
+from tfspark.program.ancestry import (
+    TABLE_OPS,
+    VARIABLE_OPS,
+    ancestors,
+    descendants,
+    is_written,
+    unfed,
+)
 from tfspark.program.averaging import Averaging, analyse
-from tfspark.source import user_line
+from tfspark.source import frames_of, user_line
 
 _PYTHON_OPS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
-_TABLE_OPS = frozenset(
-    {"HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2"}
-)
+
+Gradients: TypeAlias = Mapping[str, tf.Tensor | tf.IndexedSlices]  # by variable name
+Analysis: TypeAlias = Callable[[tf.Tensor, Sequence[tf.Tensor], Sequence[tf.Operation]], Averaging]
+
+
+@dataclass(frozen=True, eq=False)
+class OwnStep:
+    """The part of a graph that applies gradients: a TF 1 train op, or a Keras optimizer."""
+
+    marks: Gradients  # identity ops, through which it gets the gradients
+    roots: Sequence[tf.Operation]
+    ops: Set[tf.Operation]  # all that ``roots`` need, as far back as the marks
+    # Control edges (op, what it waits for) to drop, since the batch has run by then.
+    cuts: Set[tuple[str, str]] = frozenset()
+    rate: tf.Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Tallied:
+    """The tensors of ``spec.Tallies``."""
+
+    fetch: tf.Tensor
+    feed: tf.Tensor
+    results: Mapping[str, tf.Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Checks:
+    """What validation computes."""
+
+    metrics: Metrics = field(default_factory=dict)
+    means: Mapping[str, tf.Tensor] = field(default_factory=dict)  # the metrics to average
+    outputs: Sequence[tf.Tensor] = ()
+    labels: Sequence[tf.Tensor] = ()
+    tallied: Tallied | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +71,12 @@ class Model:
     constants: Sequence[tuple[tf.Tensor, np.ndarray, np.ndarray]] = ()  # training, validation
     updates: Sequence[tf.Operation] = ()
     chosen: Sequence[tf.Variable] | None = None  # what to train, if not all that is trainable
-    gradients: Mapping[str, tf.Tensor | tf.IndexedSlices] | None = None  # the user's own
-    means: Mapping[str, tf.Tensor] = field(default_factory=dict)  # to average in validation
-    outputs: Sequence[tf.Tensor] = ()
-    labels: Sequence[tf.Tensor] = ()
+    gradients: Gradients | None = None  # if the graph has them already
+    checks: Checks = field(default_factory=Checks)
+    own_step: OwnStep | None = None
+    tallied: Tallied | None = None  # metrics of the training batches
+    seeds: Set[str] = frozenset()  # the variables that hold random generators' states
+    analysis: Analysis = analyse
 
     @property
     def graph(self) -> tf.Graph:
@@ -48,15 +90,16 @@ class Model:
     def training_roots(self) -> list[Any]:
         weight = [] if self.loss_weight is None else [self.loss_weight]
         gradients = tf.nest.flatten(self.gradients or [], expand_composites=True)
-        return [self.loss, *weight, *self.updates, *gradients]
+        tallies = [] if self.tallied is None else [self.tallied.fetch]
+        return [self.loss, *weight, *self.updates, *gradients, *tallies]
 
     @property
     def validation_roots(self) -> list[tf.Tensor]:
-        is_weighted = self.loss_weight is not None and any(
-            m is self.loss for m in self.means.values()
-        )
+        checks, means = self.checks, list(self.checks.means.values())
+        is_weighted = self.loss_weight is not None and any(mean is self.loss for mean in means)
         weight = [self.loss_weight] if is_weighted else []
-        return [*self.means.values(), *weight, *self.outputs, *self.labels]
+        tallies = [] if checks.tallied is None else [checks.tallied.fetch]
+        return [*means, *weight, *checks.outputs, *checks.labels, *tallies]
 
     @cached_property
     def training_ops(self) -> set[tf.Operation]:
@@ -64,7 +107,8 @@ class Model:
 
     @cached_property
     def ops(self) -> set[tf.Operation]:
-        return self.training_ops | ancestors(self.validation_roots, self.fed)
+        applying = () if self.own_step is None else self.own_step.ops
+        return self.training_ops.union(ancestors(self.validation_roots, self.fed), applying)
 
     @cached_property
     def global_step(self) -> tf.Variable | None:
@@ -104,24 +148,31 @@ class Model:
 
     @cached_property
     def tables(self) -> list[tf.Operation]:
-        return sorted((op for op in self.ops if op.type in _TABLE_OPS), key=lambda op: op.name)
+        return sorted((op for op in self.ops if op.type in TABLE_OPS), key=lambda op: op.name)
 
     def averaging(self, scalar: tf.Tensor) -> Averaging:
-        return analyse(scalar, self.inputs, [self.variables[name].op for name in self.trainable])
+        trained = [self.variables[name].op for name in self.trainable]
+        return self.analysis(scalar, self.inputs, trained)
 
     def check_can_travel(self) -> None:
         """The shape checker says this of the loss; the metrics and updates must pass too."""
-        for op in unfed(self.ops, self.fed):
+        remedy = "tensor_with_value={placeholder: (training value, validation value)}"
+        require_travelling(self.ops, self.fed, remedy)
+
+
+def require_travelling(ops: Set[tf.Operation], fed: Sequence[tf.Tensor], remedy: str) -> None:
+    """``remedy`` is the argument by which the user can feed a further placeholder."""
+    for op in unfed(ops, fed):
+        raise TrainingError(
+            f"nothing feeds the placeholder {op.name!r}; take it from dataset.tensors, or pass "
+            f"{remedy}{where(op)}"
+        )
+    for op in ops:
+        if op.type in _PYTHON_OPS:
             raise TrainingError(
-                f"nothing feeds the placeholder {op.name!r}; take it from dataset.tensors, or pass "
-                f"tensor_with_value={{placeholder: (training value, validation value)}}{where(op)}"
+                "a py_func cannot travel to the workers; write it with TensorFlow ops, "
+                f"or do its work in the dataset's transform={where(op)}"
             )
-        for op in self.ops:
-            if op.type in _PYTHON_OPS:
-                raise TrainingError(
-                    "a py_func cannot travel to the workers; write it with TensorFlow ops, "
-                    f"or do its work in the dataset's transform={where(op)}"
-                )
 
 
 def all_variables(graph: tf.Graph) -> list[tf.Variable]:
@@ -133,17 +184,23 @@ def all_variables(graph: tf.Graph) -> list[tf.Variable]:
 
 def where(op: tf.Operation) -> str:
     """A further line for an error message, pointing at the user's line that made ``op``."""
-    line = user_line(op.traceback or ())
+    line = user_line(frames_of(op))
     return f"\n  --> {line}" if line else ""
 
 
-def collected_updates(graph: tf.Graph, fed: Sequence[tf.Tensor]) -> list[tf.Operation]:
-    """UPDATE_OPS, less those that need other inputs: a notebook cell run twice leaves such."""
+def collected_updates(roots: Sequence[tf.Tensor], fed: Sequence[tf.Tensor]) -> list[tf.Operation]:
+    """UPDATE_OPS, less those of another model, such as a notebook cell leaves when it is run again.
+
+    Those need other inputs, or depend on trainable variables but on none that ``roots`` use.
+    """
+    graph = roots[0].graph
     updates = as_ops(graph, graph.get_collection(tf.GraphKeys.UPDATE_OPS))
-    strangers = unfed(ancestors(updates, fed), fed)
-    if not strangers:
-        return updates
-    return [op for op in updates if not unfed(ancestors([op], fed), fed)]
+    needed = ancestors(updates, fed)
+    trainable = {v.op for v in graph.get_collection(tf.GraphKeys.TRAINABLE_VARIABLES)} & needed
+    own = descendants(trainable & ancestors(roots, fed), needed, controlled=True)
+    foreign = descendants(trainable, needed, controlled=True) - own
+    foreign |= descendants(unfed(needed, fed), needed, controlled=True)
+    return [op for op in updates if op not in foreign]
 
 
 def as_ops(graph: tf.Graph, elements: Iterable[Any]) -> list[tf.Operation]:

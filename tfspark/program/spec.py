@@ -19,6 +19,7 @@ class Stored:
     assign: str  # the op that stores what is fed to ``feed``
     changes: bool
     initial: float | None = None  # for state that the driver does not have yet
+    is_seed: bool = False  # the state of a random generator, of which each worker needs its own
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,31 @@ class Mean:
 
 
 @dataclass(frozen=True)
+class Tallies:
+    """Metrics that are functions of sums over records, as Keras's are."""
+
+    size: int
+    fetch: str  # a vector of what one run adds to the sums
+    feed: str  # the sums over all runs
+    results: Mapping[str, str]  # by metric name
+
+
+@dataclass(frozen=True)
+class EpochTallies:
+    """The same in training. The sums are stored, so that a snapshot in mid-epoch has them."""
+
+    tallies: Tallies
+    sums: Stored
+    step_feed: str  # a whole batch's sums, which ``apply`` adds to the stored ones
+
+
+@dataclass(frozen=True)
 class Validation:
     means: Mapping[str, Mean]  # by metric name
     outputs: tuple[str, ...]
     labels: tuple[str, ...]
     inputs: Mapping[int, str]  # as in ``Program``
+    tallies: Tallies | None = None
 
 
 @dataclass(frozen=True)
@@ -94,3 +115,5 @@ class Program:
     stored: tuple[Stored, ...]
     tables: tuple[Table, ...]
     validation: Validation | None
+    rate: str | None = None  # the learning rate of the graph's own optimizer, if it is known
+    epoch_tallies: EpochTallies | None = None

@@ -80,6 +80,30 @@ class Stepper:
                 numbers = [tf.cast(number, exact) for number in coefficients]
                 self._move(method, cell, state, tf.cast(gradient, exact), rows, numbers)
 
+    def hand_over(
+        self,
+        cell: Cell,
+        local: tf.Tensor | tf.IndexedSlices,
+        mark: tf.Tensor | tf.IndexedSlices,
+        after: tf.Operation,
+    ) -> dict[str, tf.Tensor]:
+        """For the graph's own optimizer: what to give each of the ops in ``mark``, by its name.
+
+        Rows stay rows, repeats included, since many optimizers treat them otherwise than a table.
+        """
+        if isinstance(local, tf.IndexedSlices):
+            values, ids = tf.cast(local.values, self.dtype), tf.cast(local.indices, tf.int64)
+            totals = self._exchange_rows(cell, tf.identity(values), tf.identity(ids))
+            pairs = list(zip((mark.values, mark.indices), totals, strict=True))
+        else:
+            pairs = [(mark, self._exchange(cell, local)[0])]
+        with tf.control_dependencies([after]):
+            # A copy, because a variable that is assigned a gradient would share the buffer.
+            return {
+                own.op.name: tf.cast(tf.raw_ops.DeepCopy(x=total), own.dtype)
+                for own, total in pairs
+            }
+
     def finish(self, *also: tf.Operation) -> tf.Operation:
         return tf.group(*self._moves, *also)
 
@@ -90,17 +114,22 @@ class Stepper:
         if isinstance(local, tf.IndexedSlices):
             values = tf.cast(local.values, self.dtype)
             if math.prod(cell.shape) >= _SPARSE_FROM:
-                fetch, ids = _sum_repeated(values, tf.cast(local.indices, tf.int64))
-                feed = tf.placeholder(self.dtype, [None, *cell.shape[1:]])
-                rows = tf.placeholder(tf.int64, [None])
-                names = fetch.name, feed.name, ids.name, rows.name
-                self.gradients.append(Gradient(cell.name, cell.shape, *names))
-                return _sum_repeated(feed, rows)
+                own = _sum_repeated(values, tf.cast(local.indices, tf.int64))
+                return _sum_repeated(*self._exchange_rows(cell, *own))
             local = tf.unsorted_segment_sum(values, local.indices, cell.shape[0])
         fetch = tf.identity(tf.cast(local, self.dtype))
         feed = tf.placeholder(self.dtype, cell.shape)
         self.gradients.append(Gradient(cell.name, cell.shape, fetch.name, feed.name))
         return feed, None
+
+    def _exchange_rows(
+        self, cell: Cell, values: tf.Tensor, ids: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        feed = tf.placeholder(self.dtype, [None, *cell.shape[1:]])
+        rows = tf.placeholder(tf.int64, [None])
+        names = values.name, feed.name, ids.name, rows.name
+        self.gradients.append(Gradient(cell.name, cell.shape, *names))
+        return feed, rows
 
     def _move(
         self,

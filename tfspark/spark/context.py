@@ -39,7 +39,7 @@ def init_nncontext(
         spark_log_level: The least level of Spark's own messages to show.
         redirect_spark_log: Accepted for TFPark's sake. Spark always logs to standard error.
     """
-    live = _live_context()
+    live = live_context()
     if live is not None:
         return live
     if isinstance(conf, str):
@@ -65,6 +65,6 @@ def init_nncontext(
     return context
 
 
-def _live_context() -> SparkContext | None:
+def live_context() -> SparkContext | None:
     """Private: PySpark has no public way to ask for the context without starting one."""
     return SparkContext._active_spark_context

@@ -104,6 +104,15 @@ def collect(rdd: RDD, doing: str) -> list[Any]:
     return job.result
 
 
+def results(rdd: RDD, doing: str) -> list[Any]:
+    """As ``collect``, for tasks that return our errors as values, which Spark does not retry."""
+    found = collect(rdd, doing)
+    for result in found:
+        if isinstance(result, TFSparkError):
+            raise result
+    return found
+
+
 def explain(doing: str, report: str, python: str) -> TFSparkError:
     """One line from Spark's report of a failed job, which runs to hundreds."""
     raised = re.findall(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(.+)", report, re.M)

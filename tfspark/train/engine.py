@@ -6,8 +6,6 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-import tensorflow.compat.v1 as tf
-
 from tfspark.cluster.launch import Launch, StaleRecords, WorkerError, WorkerLost
 from tfspark.cluster.warming import warm_up
 from tfspark.data.buckets import BucketPlan, Plan
@@ -19,9 +17,10 @@ from tfspark.optim.clipping import Clipping
 from tfspark.optim.position import Position
 from tfspark.optim.triggers import Trigger, keeper_of_best
 from tfspark.optim.validation import Metrics
-from tfspark.program import user_session
 from tfspark.program.blame import blame
 from tfspark.program.building import Built
+from tfspark.program.home import Home
+from tfspark.program.measuring import EPOCH_SUMS
 from tfspark.program.model import Model
 from tfspark.settings import Settings
 from tfspark.spark import slots
@@ -60,17 +59,20 @@ class Goal:
 class Engine:
     model: Model
     built: Built
-    metrics: Metrics
     dataset: TFDataset
     sizing: Sizing
     resources: Resources
     store: CheckpointStore | None
-    session: tf.Session
+    home: Home
     state: TrainingState
 
+    @property
+    def metrics(self) -> Metrics:
+        return self.model.checks.metrics
+
     def train(self, goal: Goal, recorder: Recorder) -> None:
-        """Whatever happens, the session and ``state`` end at the latest snapshot."""
-        self._weights: Values = user_session.read_variables(self.session, self.model)
+        """Whatever happens, ``home`` and ``state`` end at the latest snapshot."""
+        self._weights: Values = self.home.read(self.model.variables)
         self._trained: Values = {}
         self._recorder = recorder
         if self.store is not None:
@@ -81,7 +83,7 @@ class Engine:
                 if not interrupts.received:
                     self._finish(goal)
             finally:
-                user_session.write_variables(self.session, self.model, self._trained)
+                self.home.write(self._trained)
                 self._weights = self._trained = {}
 
     def load(self, source: CheckpointStore, version: int | None) -> None:
@@ -89,18 +91,26 @@ class Engine:
         stored = self.built.program.stored
         variables = [each for each in stored if each.name in self.model.variables]
         slot_values = [
-            each for each in stored if each.changes and each.name not in self.model.variables
+            each
+            for each in stored
+            if each.changes and each.name not in self.model.variables and each.name != EPOCH_SUMS
         ]
+        sums = restoring.fitting([s for s in stored if s.name == EPOCH_SUMS], state.optimizer)
         weights = restoring.fitting_weights(variables, weights)
         state = replace(
             state,
-            optimizer=restoring.fitting_state(slot_values, state.optimizer),
+            optimizer={**restoring.fitting_state(slot_values, state.optimizer), **sums},
             best={name: value for name, value in state.best.items() if name in weights},
         )
-        user_session.write_variables(self.session, self.model, weights)
+        self.home.write(weights)
         self.state = state
         if self.store is not None:
             self.store.carry_on_from(entry, skipped)
+
+    def carry_on_from(self, other: Engine) -> None:
+        """Take over the counters of an engine for the same weights, and what state still fits."""
+        kept = restoring.fitting(self.built.program.stored, other.state.optimizer)
+        self.state = replace(other.state, seed=self.state.seed, optimizer=kept)
 
     def _launch_until_done(self, goal: Goal, interrupts: Interrupts) -> None:
         retries = recounts = 0
@@ -200,8 +210,8 @@ class Engine:
 
     def _cargo(self) -> Cargo:
         feeds = {}
-        for table, op in zip(self.built.program.tables, self.model.tables, strict=True):
-            feeds[table.keys], feeds[table.values] = user_session.read_table(self.session, op)
+        for table in self.built.program.tables:
+            feeds[table.keys], feeds[table.values] = self.home.table(table.name)
         return Cargo(
             graph_def=self.built.graph_def,
             values={**self._weights, **self.built.initial_state, **self.state.optimizer},

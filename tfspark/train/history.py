@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-EPOCH_KEYS = ("epoch", "loss", "records", "seconds")
+from tfspark.optim.position import EPOCH_KEYS
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
 PHASES = ("input", "compute", "all_reduce", "update")
 
 _LEAST_HINT_SECONDS = 10.0
@@ -28,13 +33,37 @@ class History:
     Attributes:
         epochs: A dict for each epoch that the call trained in, with ``epoch`` (from 1, over all
             calls), ``loss`` (the mean over its batches, by records), ``records``, ``seconds``
-            (in training steps) and each validation metric's latest value in that epoch.
+            (in training steps) and each metric's latest value in that epoch.
         timing: Worker 0's seconds in ``input``, ``compute``, ``all_reduce`` (which includes
             waiting for slower workers) and ``update``.
     """
 
     epochs: list[dict[str, Any]] = field(default_factory=list)
     timing: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
+
+    def to_pandas(self) -> pd.DataFrame:
+        """``epochs`` as a table, indexed by epoch."""
+        import pandas as pd
+
+        names = dict.fromkeys([*EPOCH_KEYS, *(name for epoch in self.epochs for name in epoch)])
+        return pd.DataFrame(self.epochs, columns=list(names)).set_index("epoch")
+
+    def plot(self, *names: str) -> Figure:
+        """The loss and every metric, or those named, by epoch. It needs matplotlib.
+
+        A metric's training and validation values share a panel.
+        """
+        from tfspark.train.plotting import plot
+
+        table = self.to_pandas()
+        if table.empty:
+            raise ValueError("there is nothing to plot, because no epoch was trained")
+        if unknown := [name for name in names if name not in table]:
+            raise ValueError(f"the history has no {unknown[0]!r}; it has {list(table)}")
+        return plot(table[list(names)] if names else table.drop(columns=["records", "seconds"]))
+
+    def _repr_html_(self) -> str:
+        return self.to_pandas().to_html(max_rows=20, float_format="{:.4g}".format, na_rep="")
 
 
 def speed_hint(history: History) -> str | None:

@@ -4,38 +4,41 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.arguments import number, whole
+from tfspark.arguments import whole
 from tfspark.data.dataset import TFDataset
-from tfspark.data.spool import VALIDATION
 from tfspark.errors import without_our_frames
-from tfspark.log import logger, warn
-from tfspark.optim.clipping import Clipping
+from tfspark.log import logger
 from tfspark.optim.methods import OptimMethod
 from tfspark.optim.triggers import EveryEpoch, MaxEpoch, Trigger, require_trigger
 from tfspark.optim.validation import ValidationMethod
-from tfspark.program import user_session
-from tfspark.program.building import build
-from tfspark.program.model import Model, as_ops, collected_updates, where
-from tfspark.spark import slots
-from tfspark.train import describe
+from tfspark.predict import export
+from tfspark.program import describe, inference
+from tfspark.program import train_op as train_ops
+from tfspark.program.home import SessionHome
+from tfspark.program.model import Model, as_ops, collected_updates
 from tfspark.train import progress as displays
 from tfspark.train.checkpoints import CheckpointStore
-from tfspark.train.engine import Engine, Goal, Resources
+from tfspark.train.engine import Engine, Goal
 from tfspark.train.history import History, speed_hint
+from tfspark.train.keras_training import KerasTraining
 from tfspark.train.recorder import Recorder
-from tfspark.train.sizing import Sizing
-from tfspark.train.state import TrainingState
+from tfspark.train.setup import Setup, validated
 from tfspark.train.summary import TrainSummary, ValidationSummary
-
-_SUMMED_LOSS = "summed-loss"
 
 Tensors: TypeAlias = tf.Tensor | Sequence[tf.Tensor]
 Methods = OptimMethod | Mapping[str, OptimMethod]
 ValidationMethods = ValidationMethod | Sequence[ValidationMethod]
+
+
+class _TrainOp(NamedTuple):
+    """Stands in for the optim method, between ``from_train_op`` and the constructor."""
+
+    op: Any
 
 
 class TFOptimizer:
@@ -108,68 +111,46 @@ class TFOptimizer:
         tensors_with_value: Mapping[tf.Tensor, tuple[Any, Any]] | None = None,
         freeze: bool = False,
     ) -> None:
+        arguments = dict(locals())
         graph = describe.graph_tensor("loss", loss, graph).graph
-        describe.check_methods(optim_method)
         if sess is not None and getattr(sess, "graph", None) is not graph:
             raise ValueError("sess must be a session on the graph of the loss")
-        if gradient_compression not in (None, "bfloat16"):
-            raise ValueError(
-                f"gradient_compression must be None or 'bfloat16', not {gradient_compression!r}"
-            )
-        resources = Resources(
-            _optional_count("num_workers", num_workers),
-            _optional_count("threads_per_worker", threads_per_worker),
-            whole("max_retries", max_retries),
-            b"" if session_config is None else session_config.SerializeToString(),
-            compress_gradients=gradient_compression is not None,
-        )
-        store = None if model_dir is None else CheckpointStore(model_dir)
-        self._clipping = Clipping()
-        if clip_value is not None:
-            self._clipping = self._clipping.by_value(clip_value)
-        if clip_norm is not None:
-            self._clipping = self._clipping.by_norm(clip_norm)
-
+        setup = Setup.among(arguments)
         self.dataset, placeholders = describe.find_inputs(loss, dataset, inputs)
-        records = self.dataset
-        if number("val_split", val_split, least=0, below=1):
-            records = records._holding_out(val_split)
-        checks = describe.validation(loss, val_outputs, val_labels, val_method, metrics)
-        if checks.metrics and VALIDATION not in records._splits:
-            warn("nothing will be validated, because the dataset has no val_rdd or the like")
-            checks = describe.Checks({}, {}, [], [])
+        records = setup.records(self.dataset)
+        checks = describe.validation(graph, loss, val_outputs, val_labels, val_method, metrics)
         constants = describe.constants(tensor_with_value or tensors_with_value, graph)
         fed = [*placeholders, *(tensor for tensor, _, _ in constants)]
+        collected = collected_updates([loss, *checks.means.values(), *checks.outputs], fed)
         model = Model(
             loss=loss,
             loss_weight=describe.loss_weight(loss_weight, graph),
             inputs=placeholders,
             constants=constants,
-            updates=as_ops(graph, [*collected_updates(graph, fed), *describe.listed(updates)]),
+            updates=as_ops(graph, [*collected, *describe.listed(updates)]),
             chosen=None if variables is None else describe.listed(variables),
             gradients=describe.gradients(grads, variables),
-            means=checks.means,
-            outputs=checks.outputs,
-            labels=checks.labels,
+            checks=validated(checks, records),
         )
-
-        codes = [ignore] if isinstance(ignore, str) else list(ignore)
         if grads is not None:  # they need not follow the graph's own
-            codes.append("no-gradient")
-        available = resources.num_workers or slots.guess(records._context)
-        sizing = Sizing(model, records.batch_size, resources.num_workers, available)
-        sizing.preflight([code for code in codes if code != _SUMMED_LOSS])
-        if _SUMMED_LOSS not in codes and resources.num_workers != 1:
-            _warn_if_summed(model)
+            setup = replace(setup, ignore=(*setup.ignore, "no-gradient"))
+        methods = None
+        if isinstance(optim_method, _TrainOp):
+            model = train_ops.stepping_by(model, optim_method.op)
+        else:
+            methods = describe.methods(optim_method)
 
-        built = build(model, optim_method)
-        if sess is None:
-            sess = user_session.new_session(model, session_config)
-        state = TrainingState(records.seed)
-        self._engine = Engine(
-            model, built, checks.metrics, records, sizing, resources, store, sess, state
-        )
-        self._shows_progress = progress
+        def home() -> SessionHome:
+            if sess is None:
+                return SessionHome.initialised(model, session_config)
+            return SessionHome(sess)
+
+        self._start(setup.engine(model, methods, records, home), setup)
+        inference.remember(graph, {tensor: validation for tensor, _, validation in constants})
+
+    def _start(self, engine: Engine, setup: Setup, keras: KerasTraining | None = None) -> None:
+        self._engine, self._keras = engine, keras
+        self._clipping, self._shows_progress = setup.clipping, setup.progress
         self._has_hinted = False
         self._train_summary: TrainSummary | None = None
         self._val_summary: ValidationSummary | None = None
@@ -208,10 +189,92 @@ class TFOptimizer:
         del given["cls"]
         return cls(sess=given.pop("session"), **given)
 
+    @classmethod
+    @without_our_frames
+    def from_train_op(
+        cls,
+        train_op: tf.Operation | tf.Tensor,
+        loss: tf.Tensor,
+        *,
+        inputs: Any = None,
+        labels: Any = None,
+        metrics: Mapping[str, tf.Tensor] | None = None,
+        updates: Sequence[tf.Operation | tf.Tensor] | None = None,
+        sess: tf.Session | None = None,
+        dataset: TFDataset | None = None,
+        tensor_with_value: Mapping[tf.Tensor, tuple[Any, Any]] | None = None,
+        session_config: tf.ConfigProto | None = None,
+        model_dir: str | os.PathLike[str] | None = None,
+        val_outputs: Tensors | None = None,
+        val_labels: Tensors | None = None,
+        val_method: ValidationMethods | None = None,
+        val_split: float = 0.0,
+        loss_weight: tf.Tensor | None = None,
+        num_workers: int | None = None,
+        threads_per_worker: int | None = None,
+        max_retries: int = 3,
+        gradient_compression: str | None = None,
+        ignore: Sequence[str] = (),
+        progress: bool = True,
+    ) -> TFOptimizer:
+        """Train by an op that a ``ZooOptimizer`` made. Its state comes back into the session.
+
+        ``labels`` are the placeholders for the dataset's labels, if ``inputs`` has only features.
+        """
+        given = dict(locals())
+        del given["cls"], given["train_op"], given["labels"]
+        if labels is not None:
+            given["inputs"] = inputs, labels
+        return cls(optim_method=_TrainOp(train_op), **given)  # type: ignore[arg-type]
+
+    @classmethod
+    @without_our_frames
+    def from_keras(
+        cls,
+        keras_model: Any,
+        dataset: TFDataset,
+        session_config: tf.ConfigProto | None = None,
+        model_dir: str | os.PathLike[str] | None = None,
+        metrics: ValidationMethods | None = None,
+        optimizer: Methods | None = None,
+        *,
+        sample_weight: str | None = None,
+        class_weight: Mapping[int, float] | None = None,
+        val_split: float = 0.0,
+        clip_norm: float | None = None,
+        clip_value: float | tuple[float, float] | None = None,
+        num_workers: int | None = None,
+        threads_per_worker: int | None = None,
+        max_retries: int = 3,
+        gradient_compression: str | None = None,
+        ignore: Sequence[str] = (),
+        progress: bool = True,
+    ) -> TFOptimizer:
+        """Train a compiled Keras 3 or tf-keras model. Its weights and optimizer state come back.
+
+        Args:
+            dataset: Its records are ``(features, labels)`` or ``(features, labels, weights)``.
+            metrics: Validation methods such as ``Top5Accuracy()``, besides the compiled metrics.
+            optimizer: An optim method to use in place of the model's own optimizer.
+            sample_weight: The name of the dataset's input that holds each record's weight.
+            class_weight: A weight for each class, as in ``fit``.
+        """
+        setup = Setup.among(locals())
+        records = setup.records(describe.require_dataset(dataset))
+        methods = None if optimizer is None else describe.methods(optimizer)
+        keras = KerasTraining(keras_model, records, sample_weight, own_optimizer=methods is None)
+        model = keras.model(metrics, class_weight, setup.resources.num_workers)
+        made = cls.__new__(cls)
+        made.dataset = dataset
+        made._start(setup.engine(model, methods, records, lambda: keras.home), setup, keras)
+        return made
+
     @property
     def sess(self) -> tf.Session:
         """The session that training takes the weights from, and leaves them in."""
-        return self._engine.session
+        if not isinstance(self._engine.home, SessionHome):
+            raise AttributeError("a Keras model has no session; its weights are in the model")
+        return self._engine.home.session
 
     @without_our_frames
     def optimize(
@@ -246,6 +309,8 @@ class TFOptimizer:
         display = displays.for_this_output(self._shows_progress)
         with Recorder(display, self._train_summary, self._val_summary, self._advise) as recorder:
             engine.train(goal, recorder)
+        if self._keras is not None and recorder.history.epochs:
+            self._keras.finish()
         return recorder.history
 
     @without_our_frames
@@ -257,6 +322,22 @@ class TFOptimizer:
         """
         step = None if version is None else whole("version", version)
         self._engine.load(CheckpointStore(path), step)
+
+    @without_our_frames
+    def export_saved_model(
+        self, path: str | os.PathLike[str], inputs: Any = None, outputs: Any = None
+    ) -> None:
+        """Write a SavedModel for inference, which plain TensorFlow loads and serves.
+
+        ``inputs`` and ``outputs`` are tensors, alone, in a list or in a dict by name. Placeholders
+        in ``tensor_with_value`` are fixed at their validation values. A Keras model needs neither.
+        """
+        if self._keras is None:
+            export.from_session(path, self.sess, inputs, outputs)
+        elif inputs is not None or outputs is not None:
+            raise ValueError("a Keras model is exported with its own inputs and outputs")
+        else:
+            export.from_keras(path, self._keras.translation)
 
     def set_train_summary(self, summary: TrainSummary) -> None:
         self._train_summary = _require(summary, TrainSummary)
@@ -272,27 +353,20 @@ class TFOptimizer:
         """Scale all gradients together down to this L2 norm, after any clipping by value."""
         self._clipping = self._clipping.by_norm(clip_norm)
 
+    def _fit(self, epochs: int, checkpoint_trigger: Trigger | None, after: Self | None) -> History:
+        """Train for more epochs, with the counters and optimizer state of an earlier optimizer."""
+        if after is not None:
+            self._engine.carry_on_from(after._engine)
+        done = self._engine.state.position.epochs
+        return self.optimize(MaxEpoch(done + epochs), checkpoint_trigger)
+
     def _advise(self, history: History) -> None:
         if not self._has_hinted and (hint := speed_hint(history)):
             self._has_hinted = True
             logger.info(hint)
 
 
-def _optional_count(name: str, value: int | None) -> int | None:
-    return None if value is None else whole(name, value, least=1)
-
-
 def _require(summary: Any, kind: type) -> Any:
     if not isinstance(summary, kind):
         raise TypeError(f"summary must be a {kind.__name__}, not a {type(summary).__name__}")
     return summary
-
-
-def _warn_if_summed(model: Model) -> None:
-    summed = () if model.loss_weight is not None else model.averaging(model.loss).summed
-    if summed:
-        warn(
-            f"warning[{_SUMMED_LOSS}]: the loss is a sum over records, but workers' gradients are "
-            f"averaged, so the step shrinks as workers are added{where(summed[0])}\n"
-            "  help: use tf.reduce_mean over the batch axis"
-        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import math
 import sys
 import time
@@ -10,7 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tfspark.train.history import EPOCH_KEYS
+from tfspark.optim.position import EPOCH_KEYS
 
 _LINE_SECONDS = 30.0  # between plain lines within an epoch
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} steps{postfix}"
@@ -70,16 +71,30 @@ class _Lines(Progress):
 
 
 class _Bar(Progress):
+    """Keeps showing the latest validation metrics while the next epoch trains."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._bar: tqdm | None = None
         self._metrics: dict[str, Any] = {}
 
     def update(self, step: int, epoch: Mapping[str, Any]) -> None:
-        title = f"epoch {epoch['epoch']}"
+        total = int(self._last_step) if self._last_step < math.inf else None
         figures = self._figures(step, {**self._metrics, **epoch})
+        self._draw(f"epoch {epoch['epoch']}", step, total, figures)
+
+    def end_epoch(self, step: int, epoch: Mapping[str, Any]) -> None:
+        self._metrics = {name: value for name, value in epoch.items() if name not in EPOCH_KEYS}
+        self.update(step, epoch)
+
+    def _draw(self, title: str, step: int, total: int | None, figures: str) -> None:
+        raise NotImplementedError
+
+
+class _TerminalBar(_Bar):
+    _bar: tqdm | None = None
+
+    def _draw(self, title: str, step: int, total: int | None, figures: str) -> None:
         if self._bar is None:
-            total = int(self._last_step) if self._last_step < math.inf else None
             layout = _BAR if total else _OPEN_BAR
             self._bar = tqdm(
                 desc=title, total=total, initial=step, bar_format=layout, dynamic_ncols=True
@@ -88,16 +103,32 @@ class _Bar(Progress):
         self._bar.set_postfix_str(figures, refresh=False)
         self._bar.update(step - self._bar.n)
 
-    def end_epoch(self, step: int, epoch: Mapping[str, Any]) -> None:
-        self._metrics = {name: value for name, value in epoch.items() if name not in EPOCH_KEYS}
-        self.update(step, epoch)
-
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
 
 
+class _NotebookBar(_Bar):
+    """One output that is replaced. It needs no widgets, and stays in a saved notebook."""
+
+    _output: Any = None
+
+    def _draw(self, title: str, step: int, total: int | None, figures: str) -> None:
+        from IPython.display import display
+
+        text = f"{title}, step {step}{f' of {total}' if total else ''}: {figures}"
+        bar = f'<progress value="{step}" max="{total}"></progress> ' if total else ""
+        content = {"text/plain": text, "text/html": f"<div>{bar}{html.escape(text)}</div>"}
+        if self._output is None:
+            self._output = display(content, raw=True, display_id=True)
+        else:
+            self._output.update(content, raw=True)
+
+
 def for_this_output(enabled: bool) -> Progress:
     if not enabled:
         return Progress()
-    return _Bar() if sys.stderr.isatty() or "ipykernel" in sys.modules else _Lines()
+    ipython = sys.modules.get("IPython")
+    if ipython is not None and hasattr(ipython.get_ipython(), "kernel"):
+        return _NotebookBar()
+    return _TerminalBar() if sys.stderr.isatty() else _Lines()

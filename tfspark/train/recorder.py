@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -81,7 +82,10 @@ class Recorder:
 
     def _add_review(self, review: Mapping[str, Any]) -> None:
         self._reviewed, metrics = review["step"], dict(review["validation"])
-        self.history.epochs[-1].update(metrics)
+        training = dict(review["training"])
+        self.history.epochs[-1].update(training | metrics)
+        if training and self._train_summary is not None:
+            self._train_summary._add_scalars([(review["step"], time.time(), training)])
         if metrics and self._val_summary is not None:
             self._val_summary._add_scalars([(review["step"], time.time(), metrics)])
         if review["epoch_loss"] is not None:
@@ -93,4 +97,8 @@ def _logged(report: StepReport) -> dict[str, float]:
     values = zip(
         STEP_TAGS, (report.loss, report.records / report.seconds, report.rate), strict=True
     )
-    return {tag: value for n, (tag, value) in enumerate(values) if int(report.logged) >> n & 1}
+    return {
+        tag: value
+        for n, (tag, value) in enumerate(values)
+        if int(report.logged) >> n & 1 and not math.isnan(value)
+    }

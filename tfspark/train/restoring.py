@@ -24,13 +24,17 @@ def fitting_weights(wanted: Sequence[Stored], saved: Values) -> Values:
 
 def fitting_state(wanted: Sequence[Stored], saved: Values) -> Values:
     """The saved optimizer state that still applies."""
-    state = {stored.name: saved[stored.name] for stored in wanted if not _misfit(stored, saved)}
+    state = fitting(wanted, saved)
     if len(state) < len(wanted):
         warn(
             "the checkpoint was made with another optim method, or with other variables trained; "
             "the weights and counters are loaded, and the missing optimizer state starts afresh"
         )
     return state
+
+
+def fitting(wanted: Sequence[Stored], saved: Values) -> Values:
+    return {stored.name: saved[stored.name] for stored in wanted if not _misfit(stored, saved)}
 
 
 def _misfit(stored: Stored, saved: Values) -> str | None:

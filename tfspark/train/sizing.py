@@ -26,7 +26,7 @@ class Sizing:
     def __init__(self, model: Model, batch_size: int, workers: int | None, slots: int) -> None:
         self._model = model
         self._accepts = cache(self._check)
-        fixed = {tensor.shape[0] for tensor in model.inputs if tensor.shape.rank} - {None}
+        fixed = {t.shape.as_list()[0] for t in model.inputs if t.shape.rank} - {None}
         self._fixed = min(fixed, default=None)
         plan = BatchPlan(batch_size, batch_size, workers or default_workers(slots, batch_size))
         #: The rows of one run of the graph on a full batch.
@@ -52,7 +52,8 @@ class Sizing:
             return rows == self._fixed
         if split == TRAINING:
             return lint.runs_at(model.training_roots, rows, **self._feeds(split))
-        if rows == 1 and any(t.shape.rank is None for t in (*model.outputs, *model.labels)):
+        compared = (*model.checks.outputs, *model.checks.labels)
+        if rows == 1 and any(tensor.shape.rank is None for tensor in compared):
             return False  # a bare squeeze would take the batch axis, by which rows are counted
         return lint.runs_at(model.validation_roots, rows, **self._feeds(split))
 

@@ -18,8 +18,8 @@ LOSS, WEIGHT, STOP = range(3)
 class Exchange:
     """One flat buffer holds all that a step all-reduces; sparse gradients travel as rows.
 
-    The buffer is the dense gradients, then ``header`` (LOSS, WEIGHT, STOP), then
-    ``state_change``. With ``compress``, the gradients travel as bfloat16, and the rest as it is.
+    The buffer is the dense gradients, then ``header`` (LOSS, WEIGHT, STOP), ``state_change`` and
+    ``tallies``. With ``compress``, the gradients travel as bfloat16, and the rest as it is.
     """
 
     def __init__(self, program: Program, group: Group, compress: bool) -> None:
@@ -38,9 +38,11 @@ class Exchange:
         unit = ALIGNMENT // dtype.itemsize
         starts = np.cumsum([0, *(-(-gradient.size // unit) * unit for gradient in dense)])
         end = int(starts[-1])
-        self._buffer = aligned_zeros(end + 3 + program.state_size, dtype)
+        tallies = program.epoch_tallies.tallies.size if program.epoch_tallies else 0
+        self._buffer = aligned_zeros(end + 3 + program.state_size + tallies, dtype)
         self._flat, self._tail = self._buffer[:end], self._buffer[end:]
-        self.header, self.state_change = self._tail[:3], self._tail[3:]
+        parts = np.split(self._tail, [3, 3 + program.state_size])
+        self.header, self.state_change, self.tallies = parts
         self._dense = [
             self._flat[start : start + gradient.size].reshape(gradient.shape)
             for gradient, start in zip(dense, starts, strict=False)
@@ -51,7 +53,7 @@ class Exchange:
 
     def begin(self) -> None:
         self._is_empty = True
-        self.header[:] = 0
+        self.header[:] = self.tallies[:] = 0
         self._parts = [[] for _ in self._sparse]
 
     def add(self, fetched: Sequence[np.ndarray], weight: float) -> None:

@@ -87,6 +87,7 @@ class Loop:
         if self._reporter:
             self._reporter.step(position, before.epochs, records, outcome.rate, outcome.seconds)
 
+        training_metrics = self._step.end_epoch() if ends_epoch else {}
         checkpoint_due = self._assignment.checkpoint_trigger.fires(position)
         metrics = self._validate() if checkpoint_due else {}
         if metrics or ends_epoch:
@@ -94,7 +95,7 @@ class Loop:
             review = Review(position.steps, outcome.loss, epoch_loss, tuple(metrics.items()))
             self._position = position = replace(position, reviews=(*position.reviews, review))
             if self._reporter:
-                self._reporter.review(review)
+                self._reporter.review(review, training_metrics)
         if self._reporter:
             self._reporter.after_step(position, checkpoint_due)
         return outcome.stop

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from tfspark.program.callables import Run, make_callable
+from tfspark.program.callables import Run, make_callable, worker_config
 from tfspark.program.seeding import reseed
 from tfspark.worker.assignment import Assignment, Cargo
 
@@ -21,7 +21,9 @@ class Replica:
         reseed(graph_def, assignment.seed, rank, assignment.position.steps)
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(graph_def, name="")
-        self._session = tf.Session(graph=graph, config=_config(assignment))
+        config = worker_config(assignment.threads)
+        config.MergeFromString(assignment.session_config)
+        self._session = tf.Session(graph=graph, config=config)
 
         feeds = dict(cargo.feeds)
         for stored in program.stored:
@@ -29,6 +31,8 @@ class Replica:
                 feeds[stored.feed] = cargo.values[stored.name]
             else:
                 feeds[stored.feed] = np.full(stored.shape, stored.initial, stored.dtype)
+            if stored.is_seed:  # a seed and a counter; worker 0's go back to the model
+                feeds[stored.feed] = feeds[stored.feed] ^ np.array([rank << 12, 0], stored.dtype)
         targets = [*(s.assign for s in program.stored), *(table.fill for table in program.tables)]
         self.callable(feeds, [], targets)(*feeds.values())
         self._changing = [stored for stored in program.stored if stored.changes]
@@ -43,14 +47,3 @@ class Replica:
         """The weights and optimizer state that training changes."""
         pairs = zip(self._changing, self._read(), strict=True)
         return {stored.name: np.asarray(value) for stored, value in pairs}
-
-
-def _config(assignment: Assignment) -> tf.ConfigProto:
-    # With one thread, -1 runs the ops on the caller's own, which saves a hand-over for each run.
-    config = tf.ConfigProto(
-        intra_op_parallelism_threads=assignment.threads,
-        inter_op_parallelism_threads=-1 if assignment.threads == 1 else 2,
-        allow_soft_placement=True,
-    )
-    config.MergeFromString(assignment.session_config)
-    return config

@@ -94,9 +94,10 @@ class Reporter:
         if trigger is not None and trigger.fires(position):
             self._histograms(position.steps)
 
-    def review(self, review: Review) -> None:
+    def review(self, review: Review, training_metrics: Mapping[str, float]) -> None:
         self.flush()
-        self._driver.send(Message("review", asdict(review)))
+        body = {**asdict(review), "training": list(training_metrics.items())}
+        self._driver.send(Message("review", body))
         self._step_ended = None
 
     def after_step(self, position: Position, checkpoint_due: bool) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfspark.optim.position import Position
 from tfspark.worker.assignment import Assignment
+from tfspark.worker.epoch_metrics import EpochMetrics
 from tfspark.worker.exchange import LOSS, STOP, WEIGHT, Exchange
 from tfspark.worker.feeding import Feed, Feeder
 from tfspark.worker.group import Group
@@ -24,7 +25,7 @@ class Diverged(Exception):
 
 class Outcome(NamedTuple):
     loss: float
-    rate: float  # of the first optim method
+    rate: float  # of the first optim method; NaN if it is not known
     stop: bool  # whether any worker was asked to stop
     seconds: tuple[float, float, float, float]  # input, compute, all-reduce, update
 
@@ -42,12 +43,21 @@ class Step:
 
         feeds = feeder.names + self._divisors.names
         fetches = [*exchange.fetches, program.loss.value, program.loss.weight or program.loss.value]
+        applied = [*exchange.feeds, program.coefficients, program.state_feed]
+        self._epoch: EpochMetrics | None = None
+        if (epoch := program.epoch_tallies) is not None:
+            self._epoch = EpochMetrics(replica, epoch, assignment.position)
+            fetches.append(epoch.tallies.fetch)
+            applied.append(epoch.step_feed)
+        # The graph's own optimizer may take a constant, such as its learning rate.
+        constants = {} if self._methods else replica.training_constants
+        self._also_applied = [*([exchange.tallies] if epoch else []), *constants.values()]
         self._compute = replica.callable(feeds, fetches)
         self._compute_and_update = replica.callable(
             feeds, [*fetches, program.state_after_updates], [program.updates]
         )
         self._apply = replica.callable(
-            [*exchange.feeds, program.coefficients, program.state_feed], [], [program.apply]
+            [*applied, *constants], [program.rate] if program.rate else [], [program.apply]
         )
         self._assign_state = replica.callable([program.state_feed], [], [program.state_assign])
         (self._state,) = replica.callable([], [program.state_now])()
@@ -86,16 +96,22 @@ class Step:
             )
         exchange.clip(self._clipping)
 
-        rates = [method.rate(position) for method in self._methods]
+        rates: list[Any] = [method.rate(position) for method in self._methods]
         pairs = zip(self._methods, rates, strict=True)
         numbers = [
             n for method, rate in pairs for n in method.coefficients(rate, position.steps + 1)
         ]
         self._state = new_state
         # A copy, because the variables may go on using, and changing, the memory they are fed.
-        self._apply(*exchange.totals(), np.array(numbers, np.float64), new_state.copy())
+        rates += self._apply(
+            *exchange.totals(), np.array(numbers, np.float64), new_state.copy(), *self._also_applied
+        )
         seconds = fed - started, computed - fed, reduced - computed, time.perf_counter() - reduced
-        return Outcome(loss, rates[0], stop, seconds)
+        return Outcome(loss, float(rates[0]) if rates else math.nan, stop, seconds)
+
+    def end_epoch(self) -> dict[str, float]:
+        """The metrics of the epoch's training batches."""
+        return {} if self._epoch is None else self._epoch.finish()
 
     def _accumulate(
         self, feeds: Sequence[Feed], batch_rows: int, weighted: bool, update: bool
@@ -106,9 +122,12 @@ class Step:
         for feed in feeds:
             arrays = feed.arrays + self._divisors.shares(feed)
             if update and state is None:
-                *gradients, loss, count, state = self._compute_and_update(*arrays)
+                *fetched, state = self._compute_and_update(*arrays)
             else:
-                *gradients, loss, count = self._compute(*arrays)
+                fetched = self._compute(*arrays)
+            if self._epoch is not None:
+                exchange.tallies += fetched.pop() * (feed.real / feed.size)
+            *gradients, loss, count = fetched
             weight = float(count) * feed.real / feed.size if weighted else feed.real / batch_rows
             if weight:  # a mean over nothing may well be NaN
                 exchange.add(gradients, weight)

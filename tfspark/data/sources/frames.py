@@ -48,7 +48,7 @@ def of_frames(df: Any, validation_df: Any, columns: Columns, options: Options) -
     options.refuse_needless_declaration("without one, pass shapes= and types= by column name")
     frames = by_split(df, validation_df)
     for argument, frame in zip(("df", "validation_df"), frames.values(), strict=False):
-        _require_frame(argument, frame)
+        require_frame(argument, frame)
     shapes, types = _by_name("shapes", columns.shapes), _by_name("types", columns.types)
     if options.declared is not None and (shapes or types):
         raise ValueError(
@@ -67,7 +67,9 @@ def of_frames(df: Any, validation_df: Any, columns: Columns, options: Options) -
 
     def source(split: str, frame: DataFrame) -> Source:
         chosen, context = schema.select(frame, found[split]), frame.sparkSession.sparkContext
-        return Source("DataFrame", context, partial(_parcels, split, chosen), arrow.open_parcels)
+        names = [name for name, _ in wanted]
+        parcels = partial(parcels_of, split, chosen)
+        return Source("DataFrame", context, parcels, arrow.open_parcels, frame=(frame, names))
 
     splits = splits_of(frames, source, stored, options)
     if options.transforms:
@@ -145,7 +147,7 @@ def _is_number(text: bytes) -> bool:
     return True
 
 
-def _parcels(split: str, chosen: DataFrame, stored: Layout) -> RDD:
+def parcels_of(split: str, chosen: DataFrame, stored: Layout) -> RDD:
     parcels = chosen.mapInArrow(partial(arrow.to_parcels, stored), arrow.PARCEL_SCHEMA)
     with _explained(f"reading the {split} records", chosen.sparkSession):
         return parcels.rdd  # this runs the query's shuffles, if it has any
@@ -176,7 +178,7 @@ def _explained(doing: str, session: SparkSession) -> Iterator[None]:
         raise jobs.explain(doing, str(error), session.sparkContext.pythonExec) from None
 
 
-def _require_frame(argument: str, frame: Any) -> None:
+def require_frame(argument: str, frame: Any) -> None:
     kind = f"{type(frame).__module__}.{type(frame).__name__}"
     if ".connect." in kind:
         raise TypeError(

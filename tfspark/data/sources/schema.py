@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -35,6 +35,9 @@ class Found:
     quoted: str
     spec: InputSpec
     is_vector: bool = False
+
+    def column(self) -> Column:
+        return F.unwrap_udt(F.expr(self.quoted)) if self.is_vector else F.expr(self.quoted)
 
     def require_fit(self, declared: InputSpec) -> None:
         """Refuse a declaration that no row could meet."""

@@ -9,7 +9,6 @@ import contextlib
 import inspect
 import json
 import os
-import re
 import runpy
 import sys
 import traceback
@@ -17,16 +16,15 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from tfspark import lint
+from tfspark.errors import ShapeError
 from tfspark.lint import api
 from tfspark.lint.cli import local_spark, notebook
 from tfspark.lint.cli.hooks import after_import
 from tfspark.lint.cli.targets import CannotCheck, Outcome, Target
-from tfspark.lint.findings import Finding, finding_at, first_sentence
+from tfspark.lint.findings import Finding
+from tfspark.lint.refusals import CODE, gist, refusal
 from tfspark.lint.suppression import is_silenced
 from tfspark.source import SourceLine, user_line
-
-_BUILDERS = ("keras", "tensorflow", "tf_keras", "tf_slim")
-_ABOUT_SHAPES = re.compile(r"shape|dimension|\brank\b|\bndim\b|\baxis\b|broadcast", re.IGNORECASE)
 
 
 class Run:
@@ -118,13 +116,11 @@ class Run:
             said = error.msg
         else:
             where = user_line(traceback.extract_tb(error.__traceback__))
-            said = _gist(str(error))
-        code = "build-error"
-        silenced = code in self._target.ignore or is_silenced(code, where)
-        if where and _is_shape_error(error) and not silenced:
-            message = "TensorFlow refused these shapes while the graph was being built"
-            fix = "make the shapes agree on this line; what comes after it was not checked"
-            self._add([finding_at(where, code, "error", message, fix, _quoted(error, said))])
+            said = gist(str(error))
+        fix = "make the shapes agree on this line; what comes after it was not checked"
+        found = error.findings if isinstance(error, ShapeError) else [refusal(error, fix)]
+        if all(found) and CODE not in self._target.ignore and not is_silenced(CODE, where):
+            self._add(filter(None, found))
             self._finish()
         at = f" at {where.place}" if where else ""
         self._finish(f"{type(error).__name__}{at}: {said} (--verbose shows the traceback)")
@@ -143,30 +139,6 @@ class Run:
             sys.stderr.flush()
         finally:
             os._exit(status)
-
-
-def _gist(message: str) -> str:
-    """AutoGraph and Keras put their own words first, and the original error after."""
-    lines = [line.strip() for line in re.sub(r"\x1b\[\d*m", "", message).splitlines()]
-    lines = [line for line in lines if line] or [""]
-    if lines[0] == "in user code:":
-        lines = [line for line in lines if re.match(r"\w+Error: ", line)] or lines
-    return next((line for line in lines if not line.startswith("Exception encountered")), lines[0])
-
-
-def _quoted(error: Exception, said: str) -> tuple[str, ...]:
-    shapes = re.search(r"with input shapes: (.*?)(\.$| and with)", said)
-    lines = [f"{type(error).__name__}: {first_sentence(said)}"]
-    return (*lines, f"input shapes: {shapes[1]}") if shapes else tuple(lines)
-
-
-def _is_shape_error(error: Exception) -> bool:
-    modules = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
-    )
-    from_builder = any(name.partition(".")[0] in _BUILDERS for name in modules)
-    kind = isinstance(error, ValueError) or type(error).__name__ == "InvalidArgumentError"
-    return kind and from_builder and bool(_ABOUT_SHAPES.search(_gist(str(error))))
 
 
 if __name__ == "__main__":

@@ -52,7 +52,9 @@ def registered_function(graph: Any, name: str) -> tuple[Any, Any]:
     while graph is not None:
         function = graph._get_function(name)
         if function is not None:
-            return function.cached_definition, getattr(function, "_cached_graph", None)
+            # In eager mode, reading an imported function would also register it there.
+            with tf.Graph().as_default():
+                return function.cached_definition, getattr(function, "_cached_graph", None)
         graph = getattr(graph, "outer_graph", None)
     return None, None
 

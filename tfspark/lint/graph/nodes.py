@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tfspark.source import SourceLine, user_line
+from tfspark.source import frames_of, SourceLine, user_line
 
 Shape = tuple[int | None, ...] | None  # None for an unknown size, or for an unknown rank
 Edge = tuple["Node", int]  # a node, and which of its outputs
@@ -69,7 +69,7 @@ class Node:
 
     @cached_property
     def _frames(self) -> list[Any]:
-        return list(self.live.traceback or ()) if self.live is not None else []
+        return frames_of(self.live) if self.live is not None else []
 
     @cached_property
     def line(self) -> SourceLine | None:

@@ -1,20 +1,21 @@
-"""Checks the arguments of ``TFOptimizer`` that are parts of the graph, and normalises them."""
+"""Checks those of the user's arguments that are parts of a graph, and normalises them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.data.dataset import TFDataset
 from tfspark.data.placeholders import placeholders_of
-from tfspark.data.spec import BadValue
+from tfspark.data.spec import BadValue, Layout, unused_name
 from tfspark.optim.methods import OptimMethod
+from tfspark.optim.position import EPOCH_KEYS
 from tfspark.optim.validation import Loss, Metrics, OutputMethod, ValidationMethod
 from tfspark.program.ancestry import ancestors
-from tfspark.train.history import EPOCH_KEYS
+from tfspark.program.model import Checks
 
 
 def graph_tensor(name: str, value: Any, graph: tf.Graph | None = None) -> tf.Tensor:
@@ -28,6 +29,31 @@ def graph_tensor(name: str, value: Any, graph: tf.Graph | None = None) -> tf.Ten
     if graph is not None and value.graph is not graph:
         raise ValueError(f"{name} belongs to another graph than the rest of the model")
     return value
+
+
+def tensors(name: str, given: Any, graph: tf.Graph | None = None) -> Any:
+    """Nested tensors. As in TFPark, a list of one is that tensor."""
+    if given is None or not tf.nest.flatten(given):
+        raise ValueError(f"{name} must be one or more tensors, not {given!r}")
+    for part in tf.nest.flatten(given):
+        if isinstance(part, tf.RaggedTensor | tf.SparseTensor):
+            raise TypeError(f"{name} must be dense tensors; convert the {type(part).__name__}")
+        graph_tensor(name, part, graph)
+    return given[0] if type(given) is list and len(given) == 1 else given
+
+
+def named(name: str, given: Any, graph: tf.Graph) -> dict[str, tf.Tensor]:
+    """Nested tensors in their order, by their keys in a dict, or else by the names of their ops."""
+    taken: set[str] = set()
+
+    def pairs(key: str | None, part: Any) -> list[tuple[str, tf.Tensor]]:
+        if isinstance(part, Mapping):
+            return [pair for inner, each in part.items() for pair in pairs(str(inner), each)]
+        if isinstance(part, list | tuple):
+            return [pair for each in part for pair in pairs(None, each)]
+        return [(unused_name(key or part.op.name, taken), part)]
+
+    return dict(pairs(None, tensors(name, given, graph)))
 
 
 def loss_weight(value: Any, graph: tf.Graph) -> tf.Tensor | None:
@@ -48,14 +74,23 @@ def gradients(grads: Sequence[Any] | None, variables: Any) -> dict[str, Any] | N
     return {variable.op.name: gradient for variable, gradient in pairs if gradient is not None}
 
 
-def check_methods(optim_method: Any) -> None:
-    methods = optim_method.values() if isinstance(optim_method, Mapping) else [optim_method]
-    for method in methods or [optim_method]:
+def methods(optim_method: Any) -> OptimMethod | Mapping[str, OptimMethod]:
+    each = optim_method.values() if isinstance(optim_method, Mapping) else [optim_method]
+    for method in each or [optim_method]:
         if not isinstance(method, OptimMethod):
             raise TypeError(
                 "optim_method must be one of tfspark's, such as Adam(1e-3), or a dict of them by "
                 f"variable prefix, not {method!r}"
             )
+    return optim_method
+
+
+def require_dataset(dataset: Any) -> TFDataset:
+    if not isinstance(dataset, TFDataset):
+        raise TypeError(f"dataset must be a TFDataset, not a {type(dataset).__name__}")
+    if dataset.batch_size < 0:
+        raise ValueError("training needs a dataset with batch_size=, not batch_per_thread=")
+    return dataset
 
 
 def find_inputs(
@@ -75,13 +110,10 @@ def find_inputs(
                 "dataset= and, as inputs=, the placeholders for it to feed"
             )
         (dataset,) = users
-    elif not isinstance(dataset, TFDataset):
-        raise TypeError(f"dataset must be a TFDataset, not a {type(dataset).__name__}")
-    if dataset.batch_size < 0:
-        raise ValueError("training needs a dataset with batch_size=, not batch_per_thread=")
+    require_dataset(dataset)
     if inputs is not None:
         shapes = known[dataset].shapes if dataset in known else []
-        return dataset, [*_matched(dataset, inputs, loss.graph), *shapes]
+        return dataset, [*_matched(dataset._layout, inputs, loss.graph), *shapes]
     if dataset not in known:
         raise ValueError(
             "the loss is not built on dataset.tensors; pass its placeholders as inputs="
@@ -89,14 +121,14 @@ def find_inputs(
     return dataset, known[dataset].fed
 
 
-def _matched(dataset: TFDataset, inputs: Any, graph: tf.Graph) -> list[tf.Tensor]:
-    specs = dataset._layout.specs
+def _matched(layout: Layout, inputs: Any, graph: tf.Graph) -> list[tf.Tensor]:
+    specs = layout.specs
     tensors = tf.nest.flatten(inputs)
     if len(tensors) != len(specs):
         raise ValueError(f"inputs has {len(tensors)} tensors, but the dataset has {len(specs)}")
-    if dataset._layout.has_dicts or isinstance(inputs, Mapping):  # flatten sorts by key
+    if layout.has_dicts or isinstance(inputs, Mapping):  # flatten sorts by key
         try:
-            tensors = dataset._layout.values(inputs)
+            tensors = layout.values(inputs)
         except BadValue:
             raise ValueError("inputs must have the structure of dataset.tensors") from None
     for spec, tensor in zip(specs, tensors, strict=True):
@@ -116,7 +148,7 @@ def constants(
     for tensor, pair in (tensor_with_value or {}).items():
         graph_tensor("each key of tensor_with_value", tensor, graph)
         try:
-            training, validation = (_constant(tensor, value) for value in pair)
+            training, validation = (constant(tensor, value) for value in pair)
         except (TypeError, ValueError):
             raise ValueError(
                 f"tensor_with_value needs (training value, validation value) for {tensor.op.name!r}"
@@ -126,7 +158,7 @@ def constants(
     return found
 
 
-def _constant(tensor: tf.Tensor, value: Any) -> np.ndarray:
+def constant(tensor: tf.Tensor, value: Any) -> np.ndarray:
     if tensor.dtype == tf.string:
         array = np.vectorize(tf.compat.as_bytes, otypes=[object])(np.array(value, object))
     else:
@@ -137,31 +169,25 @@ def _constant(tensor: tf.Tensor, value: Any) -> np.ndarray:
     return array
 
 
-class Checks(NamedTuple):
-    """What validation computes."""
-
-    metrics: Metrics
-    means: dict[str, tf.Tensor]  # those of the metrics that are tensors to average
-    outputs: list[tf.Tensor]
-    labels: list[tf.Tensor]
-
-
 def validation(
-    loss: tf.Tensor,
+    graph: tf.Graph,
+    loss: tf.Tensor | None,
     val_outputs: Any,
     val_labels: Any,
     val_method: ValidationMethod | Sequence[ValidationMethod] | None,
     metrics: Mapping[str, tf.Tensor] | None,
+    taken: Collection[str] = EPOCH_KEYS,
 ) -> Checks:
+    """A metric with one of the names ``taken`` gets a prefix, so as not to hide History's own."""
     outputs, labels = (
-        [graph_tensor(name, tensor, loss.graph) for tensor in listed(given)]
+        [graph_tensor(name, tensor, graph) for tensor in listed(given)]
         for name, given in (("val_outputs", val_outputs), ("val_labels", val_labels))
     )
     declared: Metrics = {}
     means = {}
 
     def declare(name: str, how: tuple[OutputMethod, int] | tf.Tensor) -> None:
-        name = f"val_{name}" if name in EPOCH_KEYS else name  # or it would hide History's own
+        name = f"val_{name}" if name in taken else name
         if name in declared:
             raise ValueError(f"two validation metrics are named {name!r}; drop or rename one")
         declared[name] = how if isinstance(how, tuple) else None
@@ -170,6 +196,8 @@ def validation(
 
     for method in listed(val_method):
         if isinstance(method, Loss):
+            if loss is None:
+                raise ValueError("Loss() needs a loss; pass that as metrics={'Loss': loss} instead")
             declare(method.name, loss)
         elif not isinstance(method, OutputMethod):
             raise TypeError(f"val_method must be such as Top1Accuracy() or Loss(), not {method!r}")
@@ -189,7 +217,7 @@ def validation(
                 f"metrics[{name!r}] is a streaming metric; pass its value for one batch, such as "
                 "tf.reduce_mean(...), and tfspark averages that over all records"
             )
-        declare(str(name), graph_tensor(f"metrics[{name!r}]", tensor, loss.graph))
+        declare(str(name), graph_tensor(f"metrics[{name!r}]", tensor, graph))
     if outputs and not declared:
         raise ValueError("val_outputs needs a val_method, such as Top1Accuracy()")
     compares = any(declared.values())

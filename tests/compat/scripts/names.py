@@ -1,0 +1,60 @@
+"""Prints what each old name leads to. It needs no Spark."""
+
+import tfspark.compat
+
+import importlib
+import json
+import pickle
+from unittest import mock
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+from bigdl.dataset import mnist
+from bigdl.dataset.transformer import normalizer
+from bigdl.optim import optimizer as bigdl
+from pyspark import cloudpickle
+from zoo.pipeline.api.keras import optimizers as zoo
+from zoo.tfpark import TFDataset, TFOptimizer
+
+from tests.worker.solo import train_alone
+from tfspark.compat.paths import MODULES
+
+found = {"refusals": [], "names": 0}
+for path in MODULES:
+    module = importlib.import_module(path)
+    found["names"] += sum(getattr(module, name) is not None for name in module.__all__)
+for line in (
+    "from zoo.tfpark import TFEstimator",
+    "from bigdl.optim.optimizer import LBFGS",
+    "from zoo.orca.learn.tf2 import Estimator",
+    "from bigdl.nn.layer import *",
+    "import zoo; zoo.nonsense",
+    "TFDataset.from_image_set(None, None)",
+):
+    try:
+        exec(line)
+    except (ImportError, AttributeError, NotImplementedError) as error:
+        found["refusals"].append(str(error))
+
+sent = cloudpickle.dumps(lambda x: normalizer(x, mnist.TRAIN_MEAN, mnist.TRAIN_STD))
+found["travels"] = b"tfspark.compat" not in pickle.dumps(bigdl.MaxEpoch(1, "float"))
+with mock.patch.dict("sys.modules", {"bigdl": None, "bigdl.dataset.mnist": None}):
+    found["normalised"] = pickle.loads(sent)(255)
+
+dataset = object.__new__(TFDataset)
+with mock.patch.object(tfspark.TFOptimizer, "__init__", return_value=None) as made:
+    TFOptimizer("loss", "method", None, dataset, "inputs", None, None, None, "outputs")
+found["release_0.4"] = [made.call_args.kwargs[name] for name in ("inputs", "val_outputs")]
+
+
+def steps(method):
+    """A weight that starts at 1, under a gradient that is always 2."""
+    arrays = [np.full((1, 1), 2, np.float32)]
+    taken = train_alone(lambda x: tf.reduce_mean(x * tf.Variable(1.0, name="w")), arrays, method, 3)
+    return [float(values["w"]) for values in taken]
+
+
+found["AdamWeightDecay"] = steps(zoo.AdamWeightDecay(0.1, 0.5, 4, weight_decay=0.5))
+found["PolyEpochDecay"] = steps(bigdl.SGD(0.1, leaningrate_schedule=zoo.PolyEpochDecay(2, 3)))
+found["Adam"] = steps(zoo.Adam(0.1, weight_decay=0.5))
+print(json.dumps(found))

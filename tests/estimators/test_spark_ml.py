@@ -1,0 +1,111 @@
+import json
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.evaluation import MulticlassClassificationEvaluator, RegressionEvaluator
+from pyspark.ml.feature import VectorAssembler
+from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
+from pyspark.sql import SparkSession
+
+from tests.harness import classification
+from tests.keras_models.twins import BATCH, locally, mlp, twins
+from tfspark import KerasEstimator, KerasTransformer, TFSparkError
+
+X, Y = DATA = classification(60)
+STORED = Path(__file__).parent / "stages-v1"
+QUIET = {"batchSize": BATCH, "shuffle": False, "progress": False}
+
+
+@pytest.fixture
+def frame(sc):
+    rows = np.column_stack([X, Y, np.arange(60) % 2]).tolist()
+    columns = [*"abcd", "label", "fold"]
+    return SparkSession.builder.getOrCreate().createDataFrame(rows, columns).coalesce(2)
+
+
+def assembler():
+    return VectorAssembler(inputCols=list("abcd"), outputCol="features")
+
+
+def test_a_pipeline_fits_as_keras_does_and_is_saved_whole(frame, tmp_path):
+    ours, theirs = twins(lambda: mlp(keras.optimizers.Adam(0.05)))
+    before = ours.get_weights()
+    estimator = KerasEstimator(ours, **QUIET).setEpochs(2).setProbabilityCol("p")
+    Pipeline(stages=[assembler(), estimator]).save(str(tmp_path / "unfitted"))
+    fitted = Pipeline.load(str(tmp_path / "unfitted")).fit(frame)
+    estimator.fit(assembler().transform(frame))
+    np.testing.assert_equal(ours.get_weights(), before)
+    assert ours.optimizer.iterations.numpy() == 0
+
+    fitted.save(str(tmp_path / "fitted"))
+    loaded = PipelineModel.load(str(tmp_path / "fitted"))
+    history = locally(theirs, DATA)
+    expected, rows = theirs.predict(X, verbose=0), loaded.transform(frame).collect()
+    np.testing.assert_allclose([row.p.toArray() for row in rows], expected, atol=1e-4)
+    assert [row.prediction for row in rows] == list(expected.argmax(1))
+    stage = loaded.stages[-1]
+    assert [epoch["loss"] for epoch in stage.history.epochs] == pytest.approx(history["loss"], 1e-4)
+    for own, other in zip(stage.getWeights(), theirs.get_weights(), strict=True):
+        np.testing.assert_allclose(own, other, atol=1e-4)
+
+
+def test_cross_validation_picks_the_rate_that_learns(frame, tmp_path):
+    estimator = KerasEstimator(mlp("adam"), featuresCols=list("abcd"), epochs=6, **QUIET)
+    validator = CrossValidator(
+        estimator=estimator,
+        estimatorParamMaps=ParamGridBuilder().addGrid(estimator.learningRate, [0.0, 0.1]).build(),
+        evaluator=MulticlassClassificationEvaluator(metricName="logLoss"),
+        numFolds=2,
+        foldCol="fold",
+        parallelism=2,
+    )
+    tuned = validator.fit(frame.withColumn("fold", frame.fold.cast("int")))
+    assert tuned.avgMetrics[1] < 0.7 * tuned.avgMetrics[0]
+    tuned.save(str(tmp_path / "tuned"))
+    loaded = CrossValidatorModel.load(str(tmp_path / "tuned"))
+    assert loaded.transform(frame).collect() == tuned.transform(frame).collect()
+
+
+def test_regression_with_weights(frame):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros")])
+    model.compile(keras.optimizers.SGD(0.5), "mse")
+    # The rows that would pull the fit away weigh nothing.
+    frame = frame.selectExpr("a", "fold", "if(fold = 1, 3 * a + 1, 100) AS label")
+    estimator = KerasEstimator(model, featuresCol="a", weightCol="fold", epochs=8, **QUIET)
+    scored = estimator.fit(frame).transform(frame.where("fold = 1"))
+    assert scored.columns == ["a", "fold", "label", "prediction"]
+    assert RegressionEvaluator().evaluate(scored) < 0.01
+
+
+def test_params_are_checked():
+    with pytest.raises(TypeError, match="has no param 'epoch'"):
+        KerasEstimator(mlp(), epoch=3)
+    assert KerasEstimator(mlp(), epochs=3).copy().getEpochs() == 3
+
+
+def test_version_1_opens(frame):
+    """``stages-v1`` holds y = 2a + 1, as a fitted stage and as the estimator that gave it."""
+    fitted = KerasTransformer.load(str(STORED / "fitted"))
+    found = [row.prediction for row in fitted.transform(frame).collect()]
+    np.testing.assert_allclose(found, 2 * X[:, 0] + 1, atol=1e-6)
+    estimator = KerasEstimator.load(str(STORED / "estimator"))
+    np.testing.assert_equal(estimator.model.get_weights(), [[[2]], [1]])
+    assert (estimator.getFeaturesCol(), estimator.getLearningRate()) == ("a", 0)
+
+
+def test_a_damaged_or_newer_model_is_refused(sc, tmp_path):
+    copy = shutil.copytree(STORED / "fitted", tmp_path / "copy")
+    for part in (copy / "data").glob("*.parquet"):
+        part.unlink()
+    with pytest.raises(TFSparkError, match="is damaged"):
+        KerasTransformer.load(str(copy))
+    (path,) = (copy / "metadata").glob("part-*")
+    metadata = json.loads(path.read_text())
+    metadata["tfspark"]["format_version"] = 2
+    path.write_text(json.dumps(metadata))
+    with pytest.raises(TFSparkError, match="upgrade tfspark"):
+        KerasTransformer.load(str(copy))

@@ -1,0 +1,64 @@
+"""TFPark's export folder: a frozen graph, and a JSON file that names its inputs and outputs."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+from tfspark.program import describe, inference
+from tfspark.program.home import SessionHome, new_session
+
+_GRAPH, _NAMES = "frozen_inference_graph.pb", "graph_meta.json"
+
+
+def export_tf(
+    sess: tf.Session,
+    folder: str | os.PathLike[str],
+    inputs: Any,
+    outputs: Any,
+    generate_backward: bool = False,
+    allow_non_differentiable_input: bool = True,
+) -> None:
+    fed = describe.named("inputs", inputs, sess.graph).values()
+    fetched = list(describe.named("outputs", outputs, sess.graph).values())
+    constants, home = inference.remembered(sess.graph), SessionHome(sess)
+    net = inference.freeze(dict(enumerate(fed)), fetched, constants, home)
+    if generate_backward or net.tables:
+        raise ValueError(
+            "a frozen graph holds neither gradients nor lookup tables; use "
+            "optimizer.export_saved_model"
+        )
+    with inference.open_session(net) as session:
+        ops = [port.name.partition(":")[0] for port in net.outputs]
+        frozen = tf.graph_util.convert_variables_to_constants(session, session.graph_def, ops)
+    names = {
+        "input_names": [port.name for port in net.inputs.values()],
+        "output_names": [port.name for port in net.outputs],
+    }
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    Path(folder, _GRAPH).write_bytes(frozen.SerializeToString())
+    Path(folder, _NAMES).write_text(json.dumps(names))
+
+
+def open_frozen(
+    path: str | os.PathLike[str], inputs: Any, outputs: Any, config: tf.ConfigProto | None
+) -> tuple[tf.Session, list[tf.Tensor], list[tf.Tensor]]:
+    """``path`` is such a folder, or a frozen graph's file if the tensors' names are given."""
+    file = Path(path)
+    if file.is_dir():
+        names = json.loads((file / _NAMES).read_text(encoding="utf-8-sig"))
+        inputs, outputs = inputs or names["input_names"], outputs or names["output_names"]
+        file /= _GRAPH
+    if not (inputs and outputs):
+        raise ValueError("a frozen graph's file needs input_names and output_names")
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf.GraphDef.FromString(file.read_bytes()), name="")
+    fed, fetched = (
+        [graph.get_tensor_by_name(name) for name in tf.nest.flatten(each)]
+        for each in (inputs, outputs)
+    )
+    return new_session(graph, config), fed, fetched

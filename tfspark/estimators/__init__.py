@@ -1,0 +1,1 @@
+"""Front ends that both train and predict: ``KerasModel``, and the stages for Spark ML."""

@@ -1,0 +1,38 @@
+"""Turns a model's outputs into the columns that Spark's evaluators expect."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+TASKS = ("auto", "classification", "regression")
+#: The params that name the columns, which are the keys of ``columns``.
+PREDICTION, PROBABILITY, RAW = "predictionCol", "probabilityCol", "rawPredictionCol"
+
+
+def columns(task: str, loss: Any, outputs: Any) -> dict[str, Any]:
+    """``loss`` is what the model was compiled with."""
+    flat = tf.nest.flatten(outputs)
+    is_matrix = len(flat) == 1 and flat[0].shape.rank in (1, 2)
+    if task == "classification" and not is_matrix:
+        raise ValueError("task='classification' needs one output, with a score for each class")
+    if not is_matrix:
+        return {PREDICTION: outputs}
+    with flat[0].graph.as_default():
+        scores = tf.cast(flat[0] if flat[0].shape.rank == 2 else flat[0][:, None], tf.float64)
+        is_single = scores.shape.as_list()[1] == 1
+        loss = next(iter(tf.nest.flatten(loss)), None)
+        name = str(getattr(loss, "__name__", type(loss).__name__ if callable(loss) else loss))
+        is_entropy = any(word in name.lower() for word in ("crossentropy", "bce"))
+        # Binary cross-entropy over several outputs means several labels a row, not one class.
+        picks_one = is_entropy and (is_single or "categorical" in name.lower())
+        if task == "regression" or (task == "auto" and not picks_one):
+            return {PREDICTION: scores[:, 0] if is_single else scores}
+        if getattr(loss, "from_logits", False):
+            raw = tf.concat([-scores, scores], 1) if is_single else scores
+            probability = tf.sigmoid(raw) if is_single else tf.nn.softmax(raw)
+        else:
+            raw = probability = tf.concat([1 - scores, scores], 1) if is_single else scores
+        best = tf.cast(tf.argmax(probability, 1), tf.float64)
+        return {RAW: raw, PROBABILITY: probability, PREDICTION: best}

@@ -1,0 +1,209 @@
+"""``KerasEstimator`` and ``KerasTransformer``, the stages for Spark ML's pipelines."""
+
+from __future__ import annotations
+
+import importlib
+import tempfile
+import threading
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+from pyspark import SparkContext
+from pyspark.ml import Estimator, Model
+from pyspark.ml.functions import array_to_vector
+from pyspark.ml.util import MLReadable, MLWritable
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from tfspark.arguments import number, whole
+from tfspark.data.dataset import TFDataset
+from tfspark.data.spec import InputSpec, Layout
+from tfspark.errors import without_our_frames
+from tfspark.estimators import heads, storage
+from tfspark.estimators.params import ScoringParams, TrainingParams
+from tfspark.optim.triggers import MaxEpoch
+from tfspark.predict.records import Records
+from tfspark.predict.scoring import Scorer
+from tfspark.predict.shipping import Shipped
+from tfspark.program import inference
+from tfspark.program.keras.flavours import flavour_of
+from tfspark.program.keras.translation import Translation
+from tfspark.program.net import Net, Port
+from tfspark.train.history import History
+from tfspark.train.optimizer import TFOptimizer
+
+# A fit borrows the model's variables, and all of the cluster's slots. CrossValidator may ask for
+# several at once.
+_ONE_FIT = threading.Lock()
+_ARCHIVE, _GRAPH = "model.keras", ".graph"
+
+
+class _Saved(MLReadable, MLWritable):
+    def write(self) -> storage.Writer:
+        return storage.Writer(self)
+
+    @classmethod
+    def read(cls) -> storage.Reader:
+        return storage.Reader(cls)  # type: ignore[arg-type]
+
+
+class KerasEstimator(Estimator, TrainingParams, _Saved):
+    """Trains a compiled Keras model on a DataFrame. ``explainParams()`` lists the ``params``.
+
+    Every ``fit`` starts from the model's present weights, and leaves the model as it was.
+    """
+
+    __module__ = "tfspark"  # which Spark writes into saved pipelines
+
+    def __init__(self, model: Any, **params: Any) -> None:
+        super().__init__()
+        flavour_of(model)
+        self.model = model
+        self.setParams(**params)
+
+    @without_our_frames
+    def _fit(self, frame: DataFrame) -> KerasTransformer:
+        if (task := self.getOrDefault("task")) not in heads.TASKS:
+            raise ValueError(f"task must be one of {', '.join(heads.TASKS)}, not {task!r}")
+        end, rate = MaxEpoch(self.getOrDefault("epochs")), self._optional("learningRate")
+        labels = self._optional("labelsCols") or [self.getLabelCol()]
+        weights = self._optional("weightCol") or None
+        dataset = TFDataset.from_dataframe(
+            frame,
+            self._feature_columns(),
+            [*labels, *filter(None, [weights])],
+            whole("batchSize", self.getOrDefault("batchSize"), least=1),
+            shuffle=self.getOrDefault("shuffle"),
+            seed=self.getOrDefault("seed") % 2**63,
+        )
+        with _ONE_FIT:
+            optimizer = TFOptimizer.from_keras(
+                self.model,
+                dataset,
+                sample_weight=weights and dataset._layout.specs[-1].name,
+                num_workers=self._optional("numWorkers"),
+                progress=self.getOrDefault("progress"),
+            )
+            assert optimizer._keras is not None
+            translation = optimizer._keras.translation
+            before = translation.bench.read(optimizer._engine.model.variables)
+            try:
+                if rate is not None:
+                    self.model.optimizer.learning_rate = number("learningRate", rate, least=0)
+                history = optimizer.optimize(end)
+                fitted = _transformer(translation, task, dataset._layout, history)
+            finally:
+                translation.bench.write(before)
+                dataset._release()
+        fitted._resetUid(self.uid)  # so that this estimator's params address it, as in Spark
+        return self._copyValues(fitted)
+
+    def _content(self) -> tuple[dict[str, Any], storage.Arrays]:
+        with tempfile.TemporaryDirectory() as folder:
+            self.model.save(f"{folder}/{_ARCHIVE}")
+            archive = np.fromfile(Path(folder, _ARCHIVE), np.uint8)
+        return {"keras": flavour_of(self.model).package}, {_ARCHIVE: archive}
+
+    @classmethod
+    def _from_content(cls, fields: Mapping[str, Any], arrays: storage.Arrays) -> Self:
+        keras = importlib.import_module("tf_keras" if fields["keras"] == "tf_keras" else "keras")
+        with tempfile.TemporaryDirectory() as folder:
+            arrays[_ARCHIVE].tofile(Path(folder, _ARCHIVE))
+            return cls(keras.models.load_model(f"{folder}/{_ARCHIVE}"))
+
+
+class KerasTransformer(Model, ScoringParams, _Saved):
+    """What ``KerasEstimator`` fits. It holds a graph and weights, so it needs none of your code.
+
+    Attributes:
+        history: The ``History`` of the fit.
+    """
+
+    __module__ = "tfspark"
+
+    def __init__(
+        self, net: Net, specs: Sequence[InputSpec], weight_names: Sequence[str], history: History
+    ) -> None:
+        super().__init__()
+        self._net, self._specs, self._weight_names = net, list(specs), list(weight_names)
+        self.history = history
+        self._shipped: dict[SparkContext, Shipped] = {}  # copies share it
+
+    def getWeights(self) -> list[np.ndarray]:
+        """The trained weights, for the Keras model's ``set_weights``."""
+        return [self._net.weights[name].copy() for name in self._weight_names]
+
+    @without_our_frames
+    def _transform(self, frame: DataFrame) -> DataFrame:
+        net, layout, features = self._net, Layout(self._specs), self._feature_columns()
+        if len(features) != len(self._specs):
+            raise ValueError(f"the model was fitted on {len(self._specs)} columns, not {features}")
+        wanted = {key: name for key in net.structure if (name := self.getOrDefault(key))}
+        for name in wanted.values():
+            if name.lower() in map(str.lower, frame.columns):
+                raise ValueError(f"the DataFrame has a column {name!r} already; drop or rename it")
+        records = Records(layout, layout).like_these(frame, features)
+        if (context := records.context) not in self._shipped:
+            self._shipped.clear()
+            self._shipped[context] = Shipped.to(context, net)
+        rows = whole("predictionBatchSize", self.getOrDefault("predictionBatchSize"), least=1)
+        scorer = Scorer(self._shipped[context], tuple(net.inputs), len(features), rows, {})
+        scratch = f"tfspark_{uuid.uuid4().hex}"
+        scored: Any = records.predictions(scorer, scratch)
+        for key, name in wanted.items():
+            column, part = F.col(scratch)[key], net.structure[key]
+            is_vector = isinstance(part, int) and len(net.outputs[part].shape or ()) == 2
+            scored = scored.withColumn(name, array_to_vector(column) if is_vector else column)
+        return scored.drop(scratch)
+
+    def _content(self) -> tuple[dict[str, Any], storage.Arrays]:
+        net = self._net
+        fields = {
+            "specs": [[spec.name, spec.shape, spec.dtype] for spec in self._specs],
+            "inputs": [[number, asdict(port)] for number, port in net.inputs.items()],
+            "outputs": list(map(asdict, net.outputs)),
+            "structure": net.structure,
+            "variables": net.variables,
+            "tables": net.tables,
+            "weight_names": self._weight_names,
+            "history": asdict(self.history),
+        }
+        return fields, {_GRAPH: np.frombuffer(net.graph_def, np.uint8), **net.weights}
+
+    @classmethod
+    def _from_content(cls, fields: Mapping[str, Any], arrays: storage.Arrays) -> Self:
+        def port(own: Mapping[str, Any]) -> Port:
+            return Port(own["name"], own["dtype"], own["shape"] and tuple(own["shape"]))
+
+        net = Net(
+            arrays[_GRAPH].tobytes(),
+            {number: port(own) for number, own in fields["inputs"]},
+            tuple(map(port, fields["outputs"])),
+            fields["structure"],
+            tuple(fields["variables"]),
+            tuple(fields["tables"]),
+            {name: array for name, array in arrays.items() if name != _GRAPH},
+        )
+        specs = [InputSpec(name, tuple(shape), dtype) for name, shape, dtype in fields["specs"]]
+        return cls(net, specs, fields["weight_names"], History(**fields["history"]))
+
+
+def _transformer(
+    translation: Translation, task: str, layout: Layout, history: History
+) -> KerasTransformer:
+    flavour, features = translation.flavour, translation.features
+    outputs = heads.columns(task, getattr(flavour.model, "loss", None), translation.prediction())
+    net = inference.freeze(dict(enumerate(features.values())), outputs, {}, translation.bench)
+    weights, names = dict(net.weights), []
+    variables: list[tf.Variable] = list(map(flavour.plain, flavour.model.weights))
+    for place, variable in enumerate(variables):
+        names.append(translation.bench.name_of(variable) or f".unused/{place}")
+        if names[-1] not in weights:
+            (weights[names[-1]],) = flavour.evaluate([variable])
+    specs = [spec for spec in layout.specs if spec.name in features]
+    return KerasTransformer(replace(net, weights=weights), specs, names, history)

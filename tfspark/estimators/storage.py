@@ -1,0 +1,117 @@
+"""How the Spark ML stages are saved. ``docs/spark-ml.md`` describes the format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import posixpath
+from collections.abc import Mapping
+from typing import Any, Protocol, Self
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
+import numpy as np
+from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
+from pyspark.sql import SparkSession
+
+from tfspark.errors import TFSparkError
+from tfspark.predict.shipping import parcels_of
+from tfspark.spark import jobs
+
+FORMAT_VERSION = 1
+_KEY = "tfspark"  # in Spark's metadata
+_SCHEMA = "name string, start long, content binary"
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class Stage(Protocol):
+    def _content(self) -> tuple[dict[str, Any], Arrays]:
+        """All that it holds besides its params: JSON, and arrays."""
+
+    @classmethod
+    def _from_content(cls, fields: Mapping[str, Any], arrays: Arrays) -> Self: ...
+
+
+class Writer(MLWriter):
+    """It writes through Spark, so to any file system that Spark knows."""
+
+    def __init__(self, stage: Any) -> None:
+        super().__init__()
+        self._stage = stage
+
+    def save(self, path: str) -> None:
+        # Before Spark removes what is to be overwritten, since this may fail.
+        self._fields, self._arrays = self._stage._content()
+        super().save(path)
+
+    def saveImpl(self, path: str) -> None:
+        encoded = {name: _encoded(array) for name, array in self._arrays.items()}
+        index = {
+            name: {"dtype": array.dtype.name, "shape": array.shape, **_summary(encoded[name])}
+            for name, array in self._arrays.items()
+        }
+        context = self.sc
+        jobs.prepare(context)
+        parcels = [context.broadcast(parcel) for parcel in parcels_of(encoded)]
+        rows = context.parallelize(range(len(parcels)), len(parcels)).flatMap(
+            lambda n: [(name, start, part.tobytes()) for name, start, part in parcels[n].value]
+        )
+        self.sparkSession.createDataFrame(rows, _SCHEMA).write.parquet(posixpath.join(path, "data"))
+        for parcel in parcels:
+            parcel.destroy()
+        own = {"format_version": FORMAT_VERSION, "arrays": index, **self._fields}
+        DefaultParamsWriter.saveMetadata(self._stage, path, context, {_KEY: own})
+
+
+class Reader(MLReader):
+    def __init__(self, kind: type[Stage]) -> None:
+        super().__init__()
+        self._kind = kind
+
+    def load(self, path: str) -> Any:
+        metadata = DefaultParamsReader.loadMetadata(path, self.sc)
+        if metadata["class"] != f"tfspark.{self._kind.__name__}":
+            raise TFSparkError(f"{path} holds a {metadata['class']}; load it with that class")
+        fields = metadata[_KEY]
+        if fields["format_version"] > FORMAT_VERSION:
+            raise TFSparkError(
+                f"{path} has format version {fields['format_version']}, and this tfspark reads up "
+                f"to {FORMAT_VERSION}; upgrade tfspark"
+            )
+        stage: Any = self._kind._from_content(
+            fields, _read(self.sparkSession, path, fields["arrays"])
+        )
+        stage._resetUid(metadata["uid"])
+        DefaultParamsReader.getAndSetParams(stage, metadata)
+        return stage
+
+
+def _read(session: SparkSession, path: str, index: Mapping[str, Any]) -> Arrays:
+    contents = {name: np.zeros(entry["bytes"], np.uint8) for name, entry in index.items()}
+    table = session.read.schema(_SCHEMA).parquet(posixpath.join(path, "data"))
+    # A file at a time, so that no task's result outgrows the driver's heap.
+    for file in table.inputFiles():
+        for name, start, content in session.read.schema(_SCHEMA).parquet(file).collect():
+            contents[name][start : start + len(content)] = np.frombuffer(content, np.uint8)
+    for name, entry in index.items():
+        if _summary(contents[name])["sha256"] != entry["sha256"]:
+            raise TFSparkError(f"{path} is damaged: part of {name!r} is missing or has changed")
+    return {name: _decoded(contents[name], entry) for name, entry in index.items()}
+
+
+def _summary(content: np.ndarray) -> dict[str, Any]:
+    return {"bytes": content.size, "sha256": hashlib.sha256(content.data).hexdigest()}
+
+
+def _encoded(array: np.ndarray) -> np.ndarray:
+    if array.dtype != object:
+        return array.reshape(-1).view(np.uint8)
+    strings = [item.decode("latin-1") for item in array.flat]
+    return np.frombuffer(json.dumps(strings).encode(), np.uint8)
+
+
+def _decoded(content: np.ndarray, entry: Mapping[str, Any]) -> np.ndarray:
+    if entry["dtype"] != "object":
+        return content.view(entry["dtype"]).reshape(entry["shape"])
+    strings = [item.encode("latin-1") for item in json.loads(content.tobytes())]
+    return np.array(strings, object).reshape(entry["shape"])

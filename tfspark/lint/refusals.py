@@ -1,0 +1,47 @@
+"""Makes a finding of a shape error that TensorFlow or Keras raised while a graph was built."""
+
+from __future__ import annotations
+
+import re
+import traceback
+
+from tfspark.lint.findings import Finding, finding_at, first_sentence
+from tfspark.source import user_line
+
+CODE = "build-error"
+_BUILDERS = ("keras", "tensorflow", "tf_keras", "tf_slim")
+_ABOUT_SHAPES = re.compile(r"shape|dimension|\brank\b|\bndim\b|\baxis\b|broadcast", re.IGNORECASE)
+
+
+def refusal(error: Exception, help: str) -> Finding | None:
+    """None for an error of any other kind."""
+    frames = [*traceback.extract_stack(), *traceback.extract_tb(error.__traceback__)]
+    where = user_line(frames)
+    if where is None or not _is_shape_error(error):
+        return None
+    message = "TensorFlow refused these shapes while the graph was being built"
+    return finding_at(where, CODE, "error", message, help, _quoted(error, gist(str(error))))
+
+
+def gist(message: str) -> str:
+    """AutoGraph and Keras put their own words first, and the original error after."""
+    lines = [line.strip() for line in re.sub(r"\x1b\[\d*m", "", message).splitlines()]
+    lines = [line for line in lines if line] or [""]
+    if lines[0] == "in user code:":
+        lines = [line for line in lines if re.match(r"\w+Error: ", line)] or lines
+    return next((line for line in lines if not line.startswith("Exception encountered")), lines[0])
+
+
+def _quoted(error: Exception, said: str) -> tuple[str, ...]:
+    shapes = re.search(r"with input shapes: (.*?)(\.$| and with)", said)
+    lines = [f"{type(error).__name__}: {first_sentence(said)}"]
+    return (*lines, f"input shapes: {shapes[1]}") if shapes else tuple(lines)
+
+
+def _is_shape_error(error: Exception) -> bool:
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+    from_builder = any(name.partition(".")[0] in _BUILDERS for name in modules)
+    kind = isinstance(error, ValueError) or type(error).__name__ == "InvalidArgumentError"
+    return kind and from_builder and bool(_ABOUT_SHAPES.search(gist(str(error))))

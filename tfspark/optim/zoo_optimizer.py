@@ -1,0 +1,68 @@
+"""``ZooOptimizer``."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+# Not a string, so that TensorFlow leaves this collection out of saved meta graphs.
+_COLLECTION = ("tfspark", "marked gradients")
+
+
+class ZooOptimizer(tf.train.Optimizer):
+    """Wraps a ``tf.compat.v1.train.Optimizer``, so that ``from_train_op`` can run its train op.
+
+    It marks the gradients that ``compute_gradients`` returns. On the workers, whatever the graph
+    does with them from there on, such as clipping, acts on the gradients of the whole batch.
+    """
+
+    def __init__(self, optimizer: tf.train.Optimizer, name: str | None = None) -> None:
+        if not isinstance(optimizer, tf.train.Optimizer):
+            raise TypeError(
+                "ZooOptimizer wraps a tf.compat.v1.train.Optimizer, such as AdamOptimizer(), "
+                f"not a {type(optimizer).__name__}"
+            )
+        super().__init__(use_locking=False, name=name or f"Zoo{type(optimizer).__name__}")
+        self._optimizer = optimizer
+
+    def compute_gradients(self, *arguments: Any, **keywords: Any) -> list[tuple[Any, tf.Variable]]:
+        pairs = self._optimizer.compute_gradients(*arguments, **keywords)
+        marked = [(None if own is None else mark(own), variable) for own, variable in pairs]
+        for gradient, variable in marked:
+            if gradient is not None:
+                tf.add_to_collection(_COLLECTION, (gradient, variable))
+        return marked
+
+    def apply_gradients(self, *arguments: Any, **keywords: Any) -> tf.Operation:
+        return self._optimizer.apply_gradients(*arguments, **keywords)
+
+    def get_slot(self, var: tf.Variable, name: str) -> tf.Variable | None:
+        return self._optimizer.get_slot(var, name)
+
+    def get_slot_names(self) -> list[str]:
+        return self._optimizer.get_slot_names()
+
+    def variables(self) -> list[tf.Variable]:
+        return self._optimizer.variables()
+
+
+def mark(gradient: tf.Tensor | tf.IndexedSlices) -> tf.Tensor | tf.IndexedSlices:
+    if isinstance(gradient, tf.IndexedSlices):
+        return tf.IndexedSlices(mark(gradient.values), mark(gradient.indices), gradient.dense_shape)
+    return tf.identity(gradient, "whole_batch_gradient")
+
+
+def mark_ops(marked: tf.Tensor | tf.IndexedSlices) -> list[tf.Operation]:
+    if isinstance(marked, tf.IndexedSlices):
+        return [marked.values.op, marked.indices.op]
+    return [marked.op]
+
+
+def unmarked(marked: tf.Tensor | tf.IndexedSlices) -> tf.Tensor | tf.IndexedSlices:
+    parts = [op.inputs[0] for op in mark_ops(marked)]
+    return tf.IndexedSlices(*parts) if isinstance(marked, tf.IndexedSlices) else parts[0]
+
+
+def marks_in(graph: tf.Graph) -> list[tuple[tf.Tensor | tf.IndexedSlices, tf.Variable]]:
+    return graph.get_collection(_COLLECTION)

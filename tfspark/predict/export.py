@@ -1,0 +1,109 @@
+"""Writes a ``Net`` as a SavedModel."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+from tensorflow.core.framework.variable_pb2 import VariableDef
+
+from tfspark.program import describe, inference
+from tfspark.program.cells import Cell, fed_variable
+from tfspark.program.home import SessionHome, new_session
+from tfspark.program.keras.translation import Translation
+from tfspark.program.net import Net, table_weights
+
+Path = str | os.PathLike[str]
+
+
+def from_session(path: Path, session: tf.Session, inputs: Any, outputs: Any) -> None:
+    graph = session.graph
+    fed, fetched = (
+        describe.named("inputs", inputs, graph),
+        describe.named("outputs", outputs, graph),
+    )
+    constants, home = inference.remembered(graph), SessionHome(session)
+    net = inference.freeze(dict(enumerate(fed.values())), list(fetched.values()), constants, home)
+    write(path, net, list(fed), fetched)
+
+
+def from_keras(path: Path, translation: Translation) -> None:
+    """The inputs have the dataset's names."""
+    outputs = translation.prediction()
+    names = getattr(translation.flavour.model, "output_names", None) or []
+    flat = tf.nest.flatten(outputs)
+    if not isinstance(outputs, dict) or len(outputs) != len(flat):
+        usual = [f"output_{number}" for number in range(len(flat))]
+        outputs = dict(zip(names if len(names) == len(flat) > 1 else usual, flat, strict=True))
+    fed = translation.features
+    inputs = dict(enumerate(fed.values()))
+    write(
+        path,
+        inference.freeze(inputs, list(outputs.values()), {}, translation.bench),
+        list(fed),
+        outputs,
+    )
+
+
+def write(path: Path, net: Net, input_names: list[str], output_names: Iterable[str]) -> None:
+    """The folder appears whole, or not at all."""
+    folder = os.path.expanduser(path).rstrip("/")
+    if tf.io.gfile.exists(folder) and (
+        not tf.io.gfile.isdir(folder) or tf.io.gfile.listdir(folder)
+    ):
+        raise FileExistsError(f"{folder} is not empty; remove it, or export to a new folder")
+    graph, cells = inference.thaw(net)
+    with graph.as_default(), new_session(graph) as session:
+        variables = {cell.name: _variable(cell) for cell in cells}
+        fills = []
+        for name in net.tables:
+            table = graph.get_operation_by_name(name)
+            types = table.get_attr("key_dtype"), table.get_attr("value_dtype")
+            for part, dtype in zip(table_weights(name), types, strict=True):
+                variables[part] = fed_variable(part, net.weights[part].shape, dtype)
+            keys, values = map(variables.get, table_weights(name))
+            handle = table.outputs[0]
+            fills.append(
+                tf.raw_ops.LookupTableImportV2(table_handle=handle, keys=keys, values=values)
+            )
+        values = {variable.op.name: net.weights[name] for name, variable in variables.items()}
+        SessionHome(session).write(values)
+        tensor = graph.get_tensor_by_name
+        signature = tf.saved_model.predict_signature_def(
+            {input_names[number]: tensor(port.name) for number, port in net.inputs.items()},
+            {name: tensor(port.name) for name, port in zip(output_names, net.outputs, strict=True)},
+        )
+        draft = f"{folder}.unfinished-{uuid.uuid4().hex[:8]}"
+        try:
+            builder = tf.saved_model.Builder(draft)
+            builder.add_meta_graph_and_variables(
+                session,
+                [tf.saved_model.SERVING],
+                {tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY: signature},
+                main_op=tf.group(*fills) if fills else None,
+            )
+            builder.save()
+            tf.io.gfile.rename(draft, folder, overwrite=True)
+        except tf.errors.OpError as error:
+            raise OSError(f"cannot write {folder}: {error.message:.300}") from None
+        finally:
+            if tf.io.gfile.exists(draft):
+                tf.io.gfile.rmtree(draft)
+
+
+def _variable(cell: Cell) -> tf.Variable:
+    """Declare the handle a variable, so that it is saved and that TF 2 gives it its own memory."""
+    stored = cell.stored(changes=False)
+    declared = VariableDef(
+        variable_name=cell.source.name,
+        initializer_name=stored.assign,
+        initial_value_name=stored.feed,
+        snapshot_name=stored.read,
+        is_resource=True,
+    )
+    variable = tf.Variable(variable_def=declared, use_resource=True)
+    tf.add_to_collection(tf.GraphKeys.GLOBAL_VARIABLES, variable)
+    return variable

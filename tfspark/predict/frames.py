@@ -1,0 +1,137 @@
+"""Adds a column of predictions to a DataFrame, through Arrow."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from tfspark.data.blocks import Block
+from tfspark.data.sources.arrow import arrow_to_blocks
+from tfspark.data.sources.schema import Found
+from tfspark.data.spec import Layout
+from tfspark.predict.intake import Intake
+from tfspark.predict.scoring import Scorer
+from tfspark.program.net import Port, nest
+
+# TensorFlow's types, with the nearest that Spark has, and Arrow's name for that.
+_TYPES: dict[str, tuple[T.DataType, str]] = {
+    "bool": (T.BooleanType(), "bool"),
+    "string": (T.StringType(), "string"),
+    "float64": (T.DoubleType(), "float64"),
+    **dict.fromkeys(["float16", "bfloat16", "float32"], (T.FloatType(), "float32")),
+    **dict.fromkeys(["int8", "uint8", "int16", "uint16", "int32"], (T.IntegerType(), "int32")),
+    **dict.fromkeys(["uint32", "int64"], (T.LongType(), "int64")),
+}
+
+
+def with_predictions(
+    frame: DataFrame, found: Sequence[Found], name: str, predict: ColumnPredictor
+) -> DataFrame:
+    if name.lower() in map(str.lower, frame.columns):
+        raise ValueError(f"the DataFrame has a column {name!r} already; drop or rename it")
+    net = predict.scorer.shipped.net
+    kind = _spark_type(net.structure, net.outputs)
+    packed = F.struct(*(each.column().alias(f"c{n}") for n, each in enumerate(found)))
+    if arrow_udf := getattr(F, "arrow_udf", None):
+        udf = arrow_udf(lambda structs: predict(structs), kind, F.ArrowUDFType.SCALAR_ITER)
+        return frame.withColumn(name, udf(packed))
+    # Before Spark 4.1, Arrow reaches a function only with all the other columns.
+    schema = T.StructType([*frame.schema.fields, T.StructField(name, kind)])
+    return frame.withColumn(name, packed).mapInArrow(partial(_in_last_column, predict), schema)
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnPredictor:
+    """From structs of the input columns to predictions, one array for each."""
+
+    intake: Intake
+    stored: Layout
+    scorer: Scorer
+
+    def __call__(self, structs: Iterable[pa.StructArray]) -> Iterator[pa.Array]:
+        net, sizes = self.scorer.shipped.net, deque[int]()
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for struct in structs:
+                sizes.append(len(struct))
+                yield pa.RecordBatch.from_struct_array(struct)
+
+        def blocks() -> Iterator[Block]:
+            return self.intake.of_stored(arrow_to_blocks, self.stored, batches())
+
+        # Spark wants the rows back in the portions in which it sent them.
+        waiting: list[pa.Array] = []
+        rows = 0
+        for arrays in self.scorer.outputs(blocks()):
+            waiting.append(
+                _arrow_value(nest(net.structure, list(map(_lists, net.outputs, arrays))))
+            )
+            rows += len(waiting[-1])
+            while sizes and rows >= sizes[0]:
+                whole, size = pa.concat_arrays(waiting), sizes.popleft()
+                waiting, rows = [whole[size:]], rows - size
+                yield whole[:size]
+
+
+def _in_last_column(
+    predict: Callable[[Iterable[pa.Array]], Iterator[pa.Array]], batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    sent = deque[pa.RecordBatch]()
+
+    def structs() -> Iterator[pa.Array]:
+        for batch in filter(len, batches):
+            sent.append(batch)
+            yield batch.columns[-1]
+
+    for predictions in predict(structs()):
+        batch = sent.popleft()
+        yield pa.record_batch([*batch.columns[:-1], predictions], batch.schema.names)
+
+
+def _fields(structure: Any) -> dict[str, Any]:
+    """The parts of a list are named as Spark names those of a tuple."""
+    if isinstance(structure, Mapping):
+        return {str(key): part for key, part in structure.items()}
+    names = getattr(structure, "_fields", None) or [f"_{n + 1}" for n in range(len(structure))]
+    return dict(zip(names, structure, strict=True))
+
+
+def _spark_type(structure: Any, ports: Sequence[Port]) -> T.DataType:
+    if not isinstance(structure, int):
+        fields = _fields(structure).items()
+        return T.StructType([T.StructField(key, _spark_type(part, ports)) for key, part in fields])
+    port = ports[structure]
+    if not port.shape or port.dtype not in _TYPES:
+        raise ValueError(
+            f"the output {port.name!r} is {port.dtype} {port.shape or 'of no known rank'}, which "
+            "fits no column; cast it, or give its squeeze an axis"
+        )
+    kind = _TYPES[port.dtype][0]
+    for _ in port.shape[1:]:
+        kind = T.ArrayType(kind)
+    return kind
+
+
+def _lists(port: Port, array: np.ndarray) -> pa.Array:
+    dtype, flat = _TYPES[port.dtype][1], array.reshape(-1)
+    values = pa.array(flat if dtype == "string" else flat.astype(dtype, copy=False), dtype)
+    for axis in range(array.ndim - 1, 0, -1):
+        offsets = np.arange(np.prod(array.shape[:axis]) + 1) * array.shape[axis]
+        values = pa.ListArray.from_arrays(offsets.astype(np.int32), values)
+    return values
+
+
+def _arrow_value(value: Any) -> pa.Array:
+    if isinstance(value, pa.Array):
+        return value
+    fields = _fields(value)
+    return pa.StructArray.from_arrays(list(map(_arrow_value, fields.values())), list(fields))

@@ -1,0 +1,41 @@
+"""On the driver: makes a ``Scorer`` of a bound graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow.compat.v1 as tf
+
+from tfspark import lint
+from tfspark.predict.records import Records
+from tfspark.predict.scoring import Scorer
+from tfspark.predict.shipping import Shipped
+from tfspark.predict.subjects import Bound
+from tfspark.program import inference
+
+
+def scorer_of(bound: Bound, outputs: Any, records: Records) -> Scorer:
+    """The weights are taken now."""
+    net = inference.freeze(bound.inputs, outputs, bound.constants, bound.home)
+    if not net.inputs:
+        raise ValueError("the outputs depend on none of the records' inputs")
+    count = len(records.layout.specs)
+    used = tuple(sorted({number % count for number in net.inputs}))
+    rows, fill_sizes = _sizes(bound, tf.nest.flatten(outputs), records.rows)
+    return Scorer(Shipped.to(records.context, net), used, count, rows, fill_sizes)
+
+
+def _sizes(bound: Bound, fetches: list[tf.Tensor], rows: int) -> tuple[int, dict[int, int]]:
+    """The rows of a full run, and the size at which to run each count that the graph refuses."""
+    inputs = list(bound.inputs.values())
+
+    def accepts(count: int) -> bool:
+        return lint.runs_at(fetches, count, inputs=inputs, constants=bound.constants)
+
+    fixed = {tensor.shape.as_list()[0] for tensor in inputs if tensor.shape.rank} - {None}
+    if fixed or not accepts(rows + 1):
+        rows = min(fixed, default=rows)
+        return rows, dict.fromkeys(range(1, rows), rows)
+    # A bare squeeze would take the batch axis of a single row.
+    takes_one = all(tensor.shape.rank is not None for tensor in fetches) and accepts(1)
+    return rows, {} if takes_one else {1: 2}

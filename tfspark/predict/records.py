@@ -1,0 +1,116 @@
+"""The records to score. Nothing here reads them, or keeps them as training does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from pyspark import RDD, SparkContext
+from pyspark.sql import DataFrame
+
+from tfspark.data.dataset import TFDataset
+from tfspark.data.dealing import Reader
+from tfspark.data.sources import arrow, schema
+from tfspark.data.sources.frames import parcels_of, require_frame
+from tfspark.data.spec import Layout
+from tfspark.data.split import Source
+from tfspark.data.spool import TRAINING, VALIDATION
+from tfspark.data.storage import PICKLED, to_pickled_blocks
+from tfspark.data.transform import Transform, ship
+from tfspark.predict import frames
+from tfspark.predict.intake import Intake
+from tfspark.predict.scoring import Scorer
+
+DEFAULT_ROWS = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """They are in ``frame``, or else in ``rdd``, or else behind ``source``."""
+
+    layout: Layout  # of what the model gets
+    stored: Layout  # before the transform
+    rows: int = DEFAULT_ROWS
+    function: Callable[[Any], Any] | None = None
+    seed: int = 0
+    frame: DataFrame | None = None
+    columns: Sequence[str] = ()  # one for each stored input
+    rdd: RDD | None = None
+    source: Source | None = None
+
+    @classmethod
+    def of(cls, dataset: TFDataset) -> Records:
+        split = dataset._splits[TRAINING]
+        frame, columns = split.source.frame or (None, ())
+        return cls(
+            layout=dataset._layout,
+            stored=split.stored,
+            rows=max(dataset.batch_size, dataset.batch_per_thread),
+            function=dataset._options.transforms.get(VALIDATION),
+            seed=dataset.seed,
+            frame=frame,
+            columns=columns,
+            rdd=split.source.rdd,
+            source=split.source,
+        )
+
+    def like_these(self, data: RDD | DataFrame, columns: Sequence[str] | None) -> Records:
+        """Others that are laid out alike. ``columns`` replace the first of these records' own."""
+        if isinstance(data, RDD):
+            return replace(self, frame=None, rdd=data, source=None)
+        require_frame("data", data)
+        stored = self.layout if self.stored == PICKLED else self.stored
+        own, given = self.columns or [spec.name for spec in stored.specs], list(columns or ())
+        if len(given) > len(own):
+            raise ValueError(f"got {len(given)} columns for the inputs {list(own)}")
+        return replace(self, stored=stored, frame=data, columns=[*given, *own[len(given) :]])
+
+    @property
+    def context(self) -> SparkContext:
+        if self.frame is not None:
+            return self.frame.sparkSession.sparkContext
+        return (self.rdd if self.rdd is not None else self.source).context  # type: ignore[union-attr]
+
+    def blocks(self, used: tuple[int, ...]) -> RDD:
+        """Blocks of the inputs with these numbers."""
+        if self.frame is not None:
+            stored, found = self._selection(self.frame, used)
+            partitions = parcels_of("given", schema.select(self.frame, found), stored)
+            read: Reader = arrow.open_parcels
+        elif self.rdd is not None and self.function is None:
+            return self.rdd.mapPartitions(self._intake(used, self.stored).of_records)
+        elif self.rdd is not None:
+            stored, partitions, read = PICKLED, self.rdd, to_pickled_blocks
+        else:
+            assert self.source is not None
+            stored, read = self.stored, self.source.read
+            partitions = self.source.partitions(stored)
+        return partitions.mapPartitions(partial(self._intake(used, stored).of_stored, read, stored))
+
+    def predictions(self, scorer: Scorer, column: str) -> RDD | DataFrame:
+        if self.frame is None:
+            return self.blocks(scorer.used).mapPartitions(scorer.predictions)
+        stored, found = self._selection(self.frame, scorer.used)
+        predict = frames.ColumnPredictor(self._intake(scorer.used, stored), stored, scorer)
+        return frames.with_predictions(self.frame, found, column, predict)
+
+    def _selection(
+        self, frame: DataFrame, used: tuple[int, ...]
+    ) -> tuple[Layout, list[schema.Found]]:
+        """A transform gets all the columns. Otherwise only those that are used need exist."""
+        stored, columns = self.stored, self.columns
+        if self.function is None:
+            stored, columns = Layout([stored.specs[n] for n in used]), [columns[n] for n in used]
+        wanted = [(column, spec.name) for column, spec in zip(columns, stored.specs, strict=True)]
+        found = schema.find(frame, "DataFrame", wanted)
+        for column, spec in zip(found, stored.specs, strict=True):
+            column.require_fit(spec)
+        return stored, found
+
+    def _intake(self, used: tuple[int, ...], stored: Layout) -> Intake:
+        transform = None
+        if self.function is not None:
+            transform = Transform("the partition's", ship("transform", self.function), stored)
+        return Intake(self.layout, used, transform, self.seed)

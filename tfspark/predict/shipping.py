@@ -1,0 +1,100 @@
+"""Sends a ``Net`` to Spark's Python workers, each of which loads it once."""
+
+from __future__ import annotations
+
+import os
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from pyspark import Broadcast, SparkContext, TaskContext
+
+from tfspark.cluster.child import TENSORFLOW_DEFAULTS
+from tfspark.cluster.task import visible_gpus
+from tfspark.program.net import Net
+from tfspark.spark import jobs
+
+#: Part of an array: its name, where in it the part starts, and the elements.
+Piece = tuple[str, int, np.ndarray]
+Run = Callable[..., list[np.ndarray]]
+
+# Spark's default 1 GB heap can pass on any number of broadcasts of this size.
+_PIECE_BYTES = 16 << 20
+_GRAPH = ""  # among the weights' names
+_KEPT = 2  # models in a worker, so that a query with two of them does not load them by turns
+_loaded: dict[str, Callable[[tuple[str, ...], tuple[str, ...]], Run]] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Shipped:
+    net: Net  # without its graph and weights
+    token: str
+    outlines: Mapping[str, tuple[tuple[int, ...], np.dtype]]
+    parcels: Sequence[Broadcast]
+
+    @classmethod
+    def to(cls, context: SparkContext, net: Net) -> Shipped:
+        jobs.prepare(context)
+        arrays = {_GRAPH: np.frombuffer(net.graph_def, np.uint8), **net.weights}
+        return cls(
+            replace(net, graph_def=b"", weights={}),
+            uuid.uuid4().hex,
+            {name: (array.shape, array.dtype) for name, array in arrays.items()},
+            [context.broadcast(parcel) for parcel in parcels_of(arrays)],
+        )
+
+    def callable(self, feeds: Iterable[str], fetches: Iterable[str]) -> Run:
+        """In a task."""
+        make = _loaded.pop(self.token, None)
+        while len(_loaded) >= _KEPT:
+            del _loaded[next(iter(_loaded))]
+        _loaded[self.token] = make = make or self._load()
+        return make(tuple(feeds), tuple(fetches))
+
+    def _load(self) -> Callable[[tuple[str, ...], tuple[str, ...]], Run]:
+        task = TaskContext.get()
+        assert task is not None
+        if "tensorflow" not in sys.modules:
+            for name, value in TENSORFLOW_DEFAULTS.items():
+                os.environ.setdefault(name, value)
+            os.environ["CUDA_VISIBLE_DEVICES"] = visible_gpus(task.resources(), os.environ)
+        from tfspark.program.callables import make_callable, worker_config
+        from tfspark.program.inference import open_session
+
+        arrays = joined(self.outlines, (piece for each in self.parcels for piece in _take(each)))
+        net = replace(self.net, graph_def=arrays.pop(_GRAPH).tobytes(), weights=arrays)
+        return cache(partial(make_callable, open_session(net, worker_config(task.cpus()))))
+
+
+def parcels_of(arrays: Mapping[str, np.ndarray]) -> Iterator[list[Piece]]:
+    parcel, size = [], 0
+    for name, array in arrays.items():
+        flat, step = array.reshape(-1), _PIECE_BYTES // array.itemsize
+        for start in range(0, flat.size, step):
+            parcel.append((name, start, flat[start : start + step]))
+            size += parcel[-1][2].nbytes
+            if size >= _PIECE_BYTES:
+                yield parcel
+                parcel, size = [], 0
+    if parcel:
+        yield parcel
+
+
+def joined(
+    outlines: Mapping[str, tuple[tuple[int, ...], np.dtype]], pieces: Iterable[Piece]
+) -> dict[str, np.ndarray]:
+    arrays = {name: np.empty(*outline) for name, outline in outlines.items()}
+    for name, start, elements in pieces:
+        arrays[name].reshape(-1)[start : start + len(elements)] = elements
+    return arrays
+
+
+def _take(parcel: Broadcast) -> Any:
+    """Private: a broadcast keeps the value that it has read, which would double the model."""
+    value = parcel.value
+    vars(parcel).pop("_value", None)
+    return value

@@ -1,0 +1,197 @@
+"""What can be scored: tensors of a session's graph, or a Keras model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+from tfspark.data.dataset import TFDataset
+from tfspark.data.declare import dtype_name
+from tfspark.data.placeholders import placeholders_of
+from tfspark.data.spec import STRING, InputSpec, Layout, unused_name
+from tfspark.program import describe, inference
+from tfspark.program.ancestry import ancestors
+from tfspark.program.averaging import analyse, analyse_scaled
+from tfspark.program.home import Home, SessionHome
+from tfspark.program.keras import matching
+from tfspark.program.keras.flavours import flavour_of
+from tfspark.program.keras.translation import Translation
+from tfspark.program.model import Analysis, Checks
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A graph, and which of the records' inputs feeds which of its tensors."""
+
+    inputs: Mapping[int, tf.Tensor]  # numbered as ``Program.inputs``
+    home: Home
+    constants: Mapping[tf.Tensor, np.ndarray] = field(default_factory=dict)
+    analysis: Analysis = analyse
+
+
+class Subject(Protocol):
+    def layout(self) -> Layout | None:
+        """That of records that hold just what it takes, if it says what that is."""
+
+    def predicting(self, layout: Layout) -> tuple[Bound, Any]:
+        """With the outputs."""
+
+    def judging(
+        self, layout: Layout, labels: Any, methods: Any, metrics: Any
+    ) -> tuple[Bound, Checks]:
+        """With what to compute."""
+
+
+class GraphSubject:
+    def __init__(self, sess: tf.Session, outputs: Any, inputs: Any, feed_dict: Any) -> None:
+        if not isinstance(sess, tf.Session | tf.InteractiveSession):
+            raise TypeError(
+                f"sess must be a session, not a {type(sess).__name__}; for a Keras model, use "
+                "TFPredictor.from_keras"
+            )
+        self._graph, self._home = sess.graph, SessionHome(sess)
+        self.outputs = describe.tensors("outputs", outputs, sess.graph)
+        self._constants = inference.remembered(sess.graph)
+        for tensor, value in (feed_dict or {}).items():
+            describe.graph_tensor("each key of feed_dict", tensor, sess.graph)
+            self._constants[tensor] = describe.constant(tensor, value)
+        #: The dataset whose tensors the outputs are built on, if there is one.
+        self.dataset: TFDataset | None = None
+        self._shapes: list[tf.Tensor] = []
+        self._structure = inputs
+        needed = ancestors(tf.nest.flatten(self.outputs))
+        for dataset, own in placeholders_of(sess.graph).items():
+            if any(tensor.op in needed for tensor in own.fed):
+                self.dataset, self._shapes = dataset, own.shapes
+                self._inputs = dict(zip(_names(dataset._layout), own.inputs, strict=True))
+        if inputs is not None:
+            self._inputs = describe.named("inputs", inputs, sess.graph)
+        elif self.dataset is None:
+            raise ValueError(
+                "the outputs are built on no dataset's tensors; pass their placeholders as inputs="
+            )
+
+    def layout(self) -> Layout:
+        specs = {
+            name: _spec(name, tensor.shape, tensor.dtype) for name, tensor in self._inputs.items()
+        }
+        return Layout(specs if isinstance(self._structure, Mapping) else list(specs.values()))
+
+    def predicting(self, layout: Layout) -> tuple[Bound, Any]:
+        return self._bound(layout, tf.nest.flatten(self.outputs)), self.outputs
+
+    def judging(
+        self, layout: Layout, labels: Any, methods: Any, metrics: Any
+    ) -> tuple[Bound, Checks]:
+        """By default the labels are those of the records' inputs that the outputs do not need."""
+        others = {}
+        if labels is None and methods is not None:
+            features = self._bound(layout, tf.nest.flatten(self.outputs)).inputs
+            averaged = filter(tf.is_symbolic_tensor, describe.listed(metrics))
+            fed = self._bound(layout, list(averaged)).inputs
+            with self._graph.as_default():
+                others = {
+                    number: fed[number]
+                    if number in fed
+                    else tf.placeholder(spec.dtype, [None, *spec.shape], "label")
+                    for number, spec in enumerate(layout.specs)
+                    if number not in features
+                }
+            labels = list(others.values())
+        outputs = None if methods is None else self.outputs
+        checks = describe.validation(self._graph, None, outputs, labels, methods, metrics, ())
+        if not checks.metrics:
+            raise ValueError("evaluate needs a val_method, such as Top1Accuracy(), or metrics=")
+        bound = self._bound(layout, [*checks.means.values(), *checks.outputs, *checks.labels])
+        return Bound({**bound.inputs, **others}, self._home, self._constants), checks
+
+    def _bound(self, layout: Layout, roots: Sequence[tf.Tensor]) -> Bound:
+        """Inputs are matched by name if the records have all the names, and else in order."""
+        needed = ancestors(roots, [*self._inputs.values(), *self._constants])
+        shapes = dict(zip(self._inputs, self._shapes, strict=False))
+        wanted = [
+            name
+            for name, tensor in self._inputs.items()
+            if tensor.op in needed or (name in shapes and shapes[name].op in needed)
+        ]
+        names, inputs = _names(layout), {}
+        order = names if set(wanted) <= set(names) else list(self._inputs)
+        for name in wanted:
+            if (number := order.index(name)) >= len(names):
+                raise ValueError(
+                    f"the model needs the input {name!r}, but the records have {names}"
+                )
+            _require_fit(layout.specs[number], self._inputs[name])
+            inputs[number] = self._inputs[name]
+            if name in shapes:
+                inputs[len(names) + number] = shapes[name]
+        return Bound(inputs, self._home, self._constants)
+
+
+class KerasSubject:
+    def __init__(self, model: Any, sample_weight: str | None = None) -> None:
+        self._flavour, self._sample_weight = flavour_of(model), sample_weight
+
+    def layout(self) -> Layout | None:
+        declared, taken = matching.declared_inputs(self._flavour.model), set[str]()
+        if declared is None:
+            return None
+
+        def spec(symbolic: Any) -> InputSpec:
+            name = unused_name(matching.input_name(symbolic), taken)
+            return _spec(name, tf.TensorShape(symbolic.shape), symbolic.dtype)
+
+        return Layout((tf.nest.map_structure(spec, declared),))
+
+    def predicting(self, layout: Layout) -> tuple[Bound, Any]:
+        translation = Translation(self._flavour, layout, sample_weight=self._sample_weight)
+        outputs = describe.tensors("the model's outputs", translation.prediction())
+        return Bound(dict(enumerate(translation.inputs)), translation.bench), outputs
+
+    def judging(
+        self, layout: Layout, labels: Any, methods: Any, metrics: Any
+    ) -> tuple[Bound, Checks]:
+        if labels is not None or metrics is not None:
+            raise ValueError("a Keras model is evaluated by its compiled metrics and by val_method")
+        translation = Translation(self._flavour, layout, sample_weight=self._sample_weight)
+        checks, inputs = translation.checks(methods), dict(enumerate(translation.inputs))
+        return Bound(inputs, translation.bench, analysis=analyse_scaled), checks
+
+
+def _names(layout: Layout) -> list[str]:
+    return [spec.name for spec in layout.specs]
+
+
+def _spec(name: str, shape: tf.TensorShape, dtype: Any) -> InputSpec:
+    if not shape.rank:
+        raise ValueError(f"the input {name!r} has no batch axis; give its placeholder a shape")
+    return InputSpec(name, tuple(shape.as_list()[1:]), dtype_name(name, dtype))
+
+
+def _require_fit(spec: InputSpec, tensor: tf.Tensor) -> None:
+    wanted = dtype_name(spec.name, tensor.dtype)
+    types_fit = spec.dtype == wanted or (
+        STRING not in (spec.dtype, wanted) and np.can_cast(spec.dtype, wanted, _casting(wanted))
+    )
+    shape = tensor.shape[1:]
+    is_reshaped = (
+        shape.is_fully_defined()
+        and len(spec.shape) <= 1
+        and not spec.varies
+        and math.prod(spec.shape) == shape.num_elements()  # type: ignore[arg-type]
+    )
+    if not types_fit or not (shape.is_compatible_with(spec.shape) or is_reshaped):
+        raise ValueError(
+            f"the input {spec.name!r}, {spec} a record, cannot feed {tensor.op.name!r}, which is "
+            f"{tensor.dtype.name} {tensor.shape}"
+        )
+
+
+def _casting(target: str) -> Any:
+    """Floats may round, but integers must not wrap."""
+    return "same_kind" if np.dtype(target).kind in "fc" else "safe"

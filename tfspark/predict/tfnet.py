@@ -1,0 +1,156 @@
+"""``TFNet``."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+from pyspark import RDD
+from pyspark.sql import DataFrame
+
+from tfspark.arguments import whole
+from tfspark.data.dataset import TFDataset
+from tfspark.errors import without_our_frames
+from tfspark.predict.predictor import Columns, TFPredictor
+from tfspark.predict.records import DEFAULT_ROWS
+from tfspark.program import describe, inference
+from tfspark.program.home import SessionHome, new_session
+from tfspark.program.net import nest
+
+
+class TFNet:
+    """A trained model, for scoring. Make one with ``from_saved_model`` or ``from_session``."""
+
+    def __init__(self, session: tf.Session, inputs: Any, outputs: Any) -> None:
+        self._session, self._inputs = session, describe.named("inputs", inputs, session.graph)
+        self._outputs = describe.tensors("outputs", outputs, session.graph)
+        self._predictor = TFPredictor(session, outputs, inputs)
+
+    @classmethod
+    @without_our_frames
+    def from_session(
+        cls,
+        sess: tf.Session,
+        inputs: Any,
+        outputs: Any,
+        generate_backward: bool = False,
+        allow_non_differentiable_input: bool = True,
+        tf_session_config: tf.ConfigProto | None = None,
+    ) -> TFNet:
+        """A copy of these tensors' part of the graph, with the weights as they are now."""
+        if generate_backward:
+            raise ValueError("a TFNet only scores; train the graph itself, with TFOptimizer")
+        fed = describe.named("inputs", inputs, sess.graph)
+        outputs = describe.tensors("outputs", outputs, sess.graph)
+        constants, home = inference.remembered(sess.graph), SessionHome(sess)
+        net = inference.freeze(dict(enumerate(fed.values())), outputs, constants, home)
+        session = inference.open_session(net, tf_session_config)
+        tensor, names = session.graph.get_tensor_by_name, list(fed)
+        own = {names[number]: tensor(port.name) for number, port in net.inputs.items()}
+        fetches = nest(net.structure, [tensor(port.name) for port in net.outputs])
+        return cls._of(session, own if isinstance(inputs, dict) else list(own.values()), fetches)
+
+    @classmethod
+    @without_our_frames
+    def from_saved_model(
+        cls,
+        model_path: str | os.PathLike[str],
+        tag: str | None = None,
+        signature: str | None = None,
+        inputs: Sequence[str] | None = None,
+        outputs: Sequence[str] | None = None,
+        tf_session_config: tf.ConfigProto | None = None,
+        init_op: str | None = None,
+    ) -> TFNet:
+        """From a SavedModel of TensorFlow 1 or 2, which only the driver reads.
+
+        ``inputs`` and ``outputs`` name tensors, or entries of the signature. By default they are
+        all of the signature's; several outputs then come as a dict.
+        """
+        folder = os.path.expanduser(model_path)
+        if not tf.saved_model.contains_saved_model(folder):
+            raise FileNotFoundError(
+                f"{folder} holds no saved_model.pb; for a .keras file, load it with Keras and use "
+                "TFPredictor.from_keras"
+            )
+        session = new_session(tf.Graph(), tf_session_config)
+        with session.graph.as_default():
+            tags = (tag or tf.saved_model.SERVING).split(",")
+            signatures = tf.saved_model.load(session, tags, folder).signature_def
+        if init_op is not None:
+            session.run(init_op)
+        key = signature or tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
+        if key not in signatures and (signature or not (inputs and outputs)):
+            known = sorted(name for name in signatures if not name.startswith("__"))
+            raise ValueError(f"{folder} has no signature {key!r}; it has {known}")
+        chosen = signatures[key] if key in signatures else tf.saved_model.build_signature_def()
+        fed = _tensors(session.graph, chosen.inputs, inputs)
+        return cls._of(session, fed, _tensors(session.graph, chosen.outputs, outputs))
+
+    @classmethod
+    def _of(cls, session: tf.Session, inputs: Any, outputs: Any) -> TFNet:
+        """Not the constructor, to which a subclass may give other arguments."""
+        made = cls.__new__(cls)
+        TFNet.__init__(made, session, inputs, outputs)
+        return made
+
+    def predict(
+        self,
+        x: Any,
+        batch_per_thread: int | None = None,
+        distributed: bool = True,
+        mini_batch: bool = False,
+        *,
+        feature_cols: Columns | None = None,
+        output_col: str = "prediction",
+    ) -> RDD | DataFrame | Any:
+        """As ``TFPredictor.predict``. Unless ``distributed``, arrays give arrays, on the driver."""
+        if mini_batch:
+            raise ValueError("mini_batch is not offered; predictions come one for each record")
+        if distributed or isinstance(x, TFDataset | RDD | DataFrame):
+            return self._predictor.predict(
+                x, feature_cols, batch_per_thread=batch_per_thread, output_col=output_col
+            )
+        arrays = self._arrays(x)
+        rows = whole("batch_per_thread", batch_per_thread or DEFAULT_ROWS, least=1)
+        starts = range(0, max(1, len(arrays[0])), rows)
+        parts = [self.forward([array[start:][:rows] for array in arrays]) for start in starts]
+        return tf.nest.map_structure(lambda *each: np.concatenate(each), *parts)
+
+    def forward(self, x: Any) -> Any:
+        """The outputs for one batch, on the driver."""
+        feed = dict(zip(self._inputs.values(), self._arrays(x), strict=True))
+        return self._session.run(self._outputs, feed)
+
+    def evaluate(
+        self, dataset: Any, batch_size: int | None = None, val_methods: Any = None
+    ) -> dict[str, float]:
+        """Judge the outputs by the labels, which are the records' inputs after the model's own."""
+        return self._predictor.evaluate(dataset, val_methods, batch_per_thread=batch_size)
+
+    def _arrays(self, x: Any) -> list[Any]:
+        if isinstance(x, dict) and x.keys() >= self._inputs.keys():
+            return [x[name] for name in self._inputs]
+        arrays = list(x) if isinstance(x, list | tuple) else [x]
+        if len(arrays) != len(self._inputs) or isinstance(x, dict):
+            raise ValueError(f"the model takes one array for each of {list(self._inputs)}")
+        return arrays
+
+
+def _tensors(graph: tf.Graph, entries: Any, names: Sequence[str] | None) -> Any:
+    def tensor(name: str) -> tf.Tensor:
+        try:
+            own = entries[name].name if name in entries else name
+            return graph.get_tensor_by_name(own if ":" in own else f"{own}:0")
+        except (KeyError, ValueError):
+            raise ValueError(
+                f"the model has no tensor {name!r}; its signature has {sorted(entries)}"
+            ) from None
+
+    if names is not None:
+        return list(map(tensor, [names] if isinstance(names, str) else names))
+    found = {name: tensor(name) for name in sorted(entries)}
+    return found if len(found) > 1 else list(found.values())

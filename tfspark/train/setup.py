@@ -1,0 +1,106 @@
+"""What every way of making a ``TFOptimizer`` does alike: check the settings and the shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tfspark.arguments import number, whole
+from tfspark.data.dataset import TFDataset
+from tfspark.data.spool import VALIDATION
+from tfspark.log import warn
+from tfspark.optim.clipping import Clipping
+from tfspark.optim.methods import OptimMethod
+from tfspark.program.building import build
+from tfspark.program.home import Home
+from tfspark.program.model import Checks, Model, where
+from tfspark.spark import slots
+from tfspark.train.checkpoints import CheckpointStore
+from tfspark.train.engine import Engine, Resources
+from tfspark.train.sizing import Sizing
+from tfspark.train.state import TrainingState
+
+_SUMMED_LOSS = "summed-loss"
+
+
+@dataclass(frozen=True)
+class Setup:
+    resources: Resources
+    store: CheckpointStore | None
+    clipping: Clipping
+    val_split: float
+    ignore: tuple[str, ...]
+    progress: bool
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Setup:
+        """From the arguments of a constructor, by name."""
+        compression, config = arguments["gradient_compression"], arguments["session_config"]
+        if compression not in (None, "bfloat16"):
+            raise ValueError(
+                f"gradient_compression must be None or 'bfloat16', not {compression!r}"
+            )
+        workers, threads = (
+            None if arguments[name] is None else whole(name, arguments[name], least=1)
+            for name in ("num_workers", "threads_per_worker")
+        )
+        clipping = Clipping()
+        if arguments["clip_value"] is not None:
+            clipping = clipping.by_value(arguments["clip_value"])
+        if arguments["clip_norm"] is not None:
+            clipping = clipping.by_norm(arguments["clip_norm"])
+        ignore, model_dir = arguments["ignore"], arguments["model_dir"]
+        return cls(
+            resources=Resources(
+                workers,
+                threads,
+                whole("max_retries", arguments["max_retries"]),
+                b"" if config is None else config.SerializeToString(),
+                compress_gradients=compression is not None,
+            ),
+            store=None if model_dir is None else CheckpointStore(model_dir),
+            clipping=clipping,
+            val_split=number("val_split", arguments["val_split"], least=0, below=1),
+            ignore=(ignore,) if isinstance(ignore, str) else tuple(ignore),
+            progress=arguments["progress"],
+        )
+
+    def records(self, dataset: TFDataset) -> TFDataset:
+        return dataset._holding_out(self.val_split) if self.val_split else dataset
+
+    def engine(
+        self,
+        model: Model,
+        methods: OptimMethod | Mapping[str, OptimMethod] | None,
+        records: TFDataset,
+        home: Callable[[], Home],
+    ) -> Engine:
+        """``home`` is called last, since it may open a session."""
+        workers = self.resources.num_workers
+        sizing = Sizing(
+            model, records.batch_size, workers, workers or slots.guess(records._context)
+        )
+        sizing.preflight([code for code in self.ignore if code != _SUMMED_LOSS])
+        if _SUMMED_LOSS not in self.ignore and workers != 1:
+            _warn_if_summed(model)
+        built, state = build(model, methods), TrainingState(records.seed)
+        return Engine(model, built, records, sizing, self.resources, self.store, home(), state)
+
+
+def validated(checks: Checks, records: TFDataset) -> Checks:
+    """``checks``, unless there are no records for them."""
+    if checks.metrics and VALIDATION not in records._splits:
+        warn("nothing will be validated, because the dataset has no val_rdd or the like")
+        return Checks()
+    return checks
+
+
+def _warn_if_summed(model: Model) -> None:
+    summed = () if model.loss_weight is not None else model.averaging(model.loss).summed
+    if summed:
+        warn(
+            f"warning[{_SUMMED_LOSS}]: the loss is a sum over records, but workers' gradients are "
+            f"averaged, so the step shrinks as workers are added{where(summed[0])}\n"
+            "  help: use tf.reduce_mean over the batch axis"
+        )
