@@ -1,12 +1,13 @@
 PYTHON ?= python3
-VENV := .venv
+VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 # scripts/ensure-java may have put a JDK inside the environment.
 WITH_JAVA = if [ -d $(VENV)/jdk/lib/jvm ]; then export JAVA_HOME="$(CURDIR)/$(VENV)/jdk/lib/jvm"; fi;
 
 export SPARK_LOCAL_IP ?= 127.0.0.1
 
-.PHONY: setup demo check test test-cluster bench
+.PHONY: setup demo check test pytest test-cluster test-oldest bench constraints
 
 setup: $(VENV)/installed
 	@$(WITH_JAVA) scripts/ensure-java $(VENV)/jdk
@@ -18,23 +19,38 @@ check: $(VENV)/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo --no-cache
 
-test: setup check
+test: check pytest
+
+pytest: setup
 	@$(WITH_JAVA) $(BIN)/pytest
 
 # Slow, and partly root-only: several hosts, a 2.5 GB model, data larger than memory.
 test-cluster: setup
 	@$(WITH_JAVA) $(BIN)/pytest -m cluster
 
+test-oldest:
+	$(MAKE) VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt pytest
+
 # HOROVOD=DIR adds Horovod from that environment; docs/performance.md says how to make one.
 bench: setup
-	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[bench]'
 	@$(WITH_JAVA) $(BIN)/python benchmarks/compare.py $(if $(HOROVOD),--horovod $(HOROVOD))
 	@$(WITH_JAVA) $(BIN)/python benchmarks/scaling.py
+	@$(WITH_JAVA) $(BIN)/python benchmarks/data_sources.py
+	$(BIN)/python benchmarks/shape_lint.py
 	$(BIN)/python benchmarks/projection.py
 
-$(VENV)/installed: pyproject.toml
+# Pins the newest versions that pyproject.toml allows.
+constraints:
+	$(MAKE) VENV=build/newest CONSTRAINTS=/dev/null build/newest/installed
+	sed -i '2,$$d' constraints.txt
+	build/newest/bin/pip freeze --exclude-editable >> constraints.txt
+	rm -rf build/newest
+
+$(VENV)/installed: pyproject.toml $(CONSTRAINTS)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tfspark needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[slim,examples,dev]'
+	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[slim,examples,dev]'
 	@touch $@

@@ -25,10 +25,10 @@ ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"], "1"
 )
 SUITES = {  # records and epochs
-    "mlp": (59_904, 3),
+    "mlp": (59_904, 8),
     "lenet": (3_072, 3),
     "resnet50": (128, 4),
-    "embedding": (59_904, 3),
+    "embedding": (59_904, 8),
 }
 COLUMNS = ["step_ms", "outside_s", "later_outside_s", "peak_gb", "accuracy"]
 Results = dict[str, list[dict[str, float]]]
@@ -57,6 +57,7 @@ def contenders(suite: str, horovod: Path | None) -> list[Contender]:
         Contender("tfspark", "with_tfspark", suite),
     ]
     if suite != "resnet50":
+        found.append(Contender("tfspark, Keras", "with_tfspark_keras", suite))
         found.append(
             Contender(
                 "spark-tensorflow-distributor", "with_distributor", suite, environment=one_dnn

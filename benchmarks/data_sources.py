@@ -1,4 +1,4 @@
-"""Compares ways to feed the same records. The variants of a suite take turns, in one Spark."""
+"""Compares ways to feed or score the same records. A suite's variants take turns, in one Spark."""
 
 from __future__ import annotations
 
@@ -22,9 +22,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import tensorflow.compat.v1 as tf
 from pyspark import SparkContext
-from pyspark.sql import SparkSession
+from pyspark.ml.functions import predict_batch_udf
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import ArrayType, FloatType
 
-from tfspark import Adam, Loss, MaxEpoch, TFDataset, TFOptimizer, Top1Accuracy, init_nncontext
+from tfspark import (
+    Adam,
+    Loss,
+    MaxEpoch,
+    TFDataset,
+    TFOptimizer,
+    TFPredictor,
+    Top1Accuracy,
+    init_nncontext,
+)
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 Trial = Callable[[], tuple[float, str]]  # gives the seconds, and what came out
@@ -137,6 +148,37 @@ def lstm(sc: SparkContext, _: str) -> dict[str, Trial]:
     return trials
 
 
+def scoring(_: SparkContext, folder: str) -> dict[str, Trial]:
+    """A Keras MLP over a cached DataFrame of 100,000 x 784 floats, in batches of 256."""
+    import keras
+
+    keras.utils.set_random_seed(0)
+    hidden, logits = keras.layers.Dense(128, "relu"), keras.layers.Dense(10)
+    model, path = keras.Sequential([keras.Input((784,)), hidden, logits]), f"{folder}/mlp.keras"
+    model.save(path)
+    pixels = np.random.default_rng(0).random((100_000, 784), np.float32)
+    pq.write_table(pa.table({"x": list(pixels)}), f"{folder}/pixels", row_group_size=12_500)
+    frame = SparkSession.builder.getOrCreate().read.parquet(f"{folder}/pixels").cache()
+
+    def load() -> Callable[[np.ndarray], np.ndarray]:
+        return keras.models.load_model(path).predict_on_batch
+
+    udf = predict_batch_udf(
+        load, return_type=ArrayType(FloatType()), batch_size=256, input_tensor_shapes=[[784]]
+    )
+
+    def timed(score: Callable[[], DataFrame]) -> tuple[float, str]:
+        started = time.perf_counter()
+        ((mean,),) = score().selectExpr("avg(prediction[0])").collect()
+        return time.perf_counter() - started, f"mean {mean:.5f}"
+
+    ours = partial(TFPredictor.from_keras(model).predict, frame, "x", batch_per_thread=256)
+    return {
+        "TFPredictor": partial(timed, ours),
+        "predict_batch_udf": partial(timed, lambda: frame.withColumn("prediction", udf("x"))),
+    }
+
+
 def compare(trials: Mapping[str, Trial], rounds: int) -> None:
     """A ratio is to the first variant with the same prefix: the median of those in each round."""
     seconds: dict[str, list[float]] = {name: [] for name in trials}
@@ -157,7 +199,7 @@ def compare(trials: Mapping[str, Trial], rounds: int) -> None:
         )
 
 
-SUITES = {"lenet": lenet, "loading": loading, "lstm": lstm}
+SUITES = {"lenet": lenet, "loading": loading, "lstm": lstm, "scoring": scoring}
 
 
 def main() -> None:
@@ -168,7 +210,12 @@ def main() -> None:
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
     logging.getLogger("tfspark").setLevel(logging.WARNING)
-    sc = init_nncontext({"spark.master": "local[2]", "spark.ui.enabled": "false"}, "ERROR")
+    settings = {
+        "spark.master": "local[2]",
+        "spark.ui.enabled": "false",
+        "spark.driver.memory": "4g",
+    }
+    sc = init_nncontext(settings, "ERROR")
     for suite in args.suite or SUITES:
         print(f"{suite}, {args.rounds} rounds", flush=True)
         with tempfile.TemporaryDirectory() as folder:

@@ -35,13 +35,13 @@ def efficiency(model: str, rounds: list[dict[str, float]], hosts: int, gigabits:
 def chart(results: dict[str, dict[str, list[dict[str, float]]]], path: Path) -> None:
     heights = [len(contenders) + 0.5 for contenders in results.values()]
     figure, panels = plt.subplots(
-        len(results), figsize=(8, 5.5), height_ratios=heights, layout="constrained", squeeze=False
+        len(results), figsize=(8, 6), height_ratios=heights, layout="constrained", squeeze=False
     )
     for (panel,), (model, contenders) in zip(panels, results.items(), strict=True):
         steps = [
             statistics.median(each["step_ms"] for each in rounds) for rounds in contenders.values()
         ]
-        colours = ["#d9662b" if name == "tfspark" else "#9aa5b1" for name in contenders]
+        colours = ["#d9662b" if name.startswith("tfspark") else "#9aa5b1" for name in contenders]
         panel.bar_label(panel.barh(list(contenders), steps, color=colours), fmt="%.3g", padding=3)
         panel.set_title(f"{TITLES[model]}: milliseconds a step", loc="left", fontsize=10)
         panel.set_xticks([])

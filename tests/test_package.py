@@ -1,4 +1,4 @@
-import re
+import ast
 import sys
 
 import tfspark
@@ -12,15 +12,17 @@ def test_importing_it_loads_neither_tensorflow_nor_spark(tmp_path):
 
 def test_sparks_python_workers_do_not_load_tensorflow(tmp_path):
     modules = "tfspark.cluster.task, tfspark.cluster.warming, tfspark.data.split"
-    script = f"import sys, {modules}; print('tensorflow' in sys.modules)"
-    assert run([sys.executable, "-c", script], tmp_path).stdout == "False\n"
+    modules += ", tfspark.predict.frames, tfspark.predict.judging_tasks"
+    script = f"import sys, {modules}; print({{'tensorflow', 'ml_dtypes'}} & set(sys.modules))"
+    assert run([sys.executable, "-c", script], tmp_path).stdout == "set()\n"
 
 
 def test_every_public_name_resolves():
     assert [getattr(tfspark, name).__name__ for name in tfspark.__all__] == tfspark.__all__
 
 
-def test_the_readmes_program_prints_what_it_says(sc, graph, capsys):
-    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    exec(program, {"__name__": "__main__"})
-    assert program.endswith("# " + capsys.readouterr().out)
+def test_type_checkers_see_the_same_names_from_the_same_modules():
+    tree = ast.parse((ROOT / "tfspark" / "__init__.py").read_text())
+    (branch,) = (node for node in tree.body if isinstance(node, ast.If))
+    declared = {node.names[0].asname: node.module.removeprefix("tfspark.") for node in branch.body}
+    assert declared == tfspark._HOMES

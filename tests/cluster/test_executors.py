@@ -119,7 +119,7 @@ def test_a_run_resumes_after_its_driver_is_killed(sc, tmp_path, moment):
 
 
 @pytest.mark.cluster
-def test_dynamic_allocation_is_refused(tmp_path):
+def test_dynamic_allocation_is_refused_for_training_and_works_for_prediction(tmp_path):
     run_script(
         """
         sc = init_nncontext(
@@ -128,6 +128,9 @@ def test_dynamic_allocation_is_refused(tmp_path):
         with pytest.raises(ClusterError, match="set spark.dynamicAllocation.enabled=false"):
             optimizer_of(classifier, dataset_of(sc, classification(9), 4)).optimize()
         assert not sc.statusTracker().getJobIdsForGroup()
+        x, _ = dataset_of(sc, classification(9), 4).tensors
+        found = TFPredictor(tf.Session(), -x).predict().collect()
+        np.testing.assert_array_equal(found, -classification(9)[0])
         """,
         tmp_path,
     )

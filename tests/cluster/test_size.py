@@ -30,6 +30,10 @@ def test_a_model_of_two_and_a_half_gigabytes_under_the_default_heap(tmp_path):
         np.testing.assert_array_equal(run(tf.gather(table, ids + 1)), 1)
         step = 16 * 64 * 1e6 / dense.shape.num_elements()
         np.testing.assert_allclose(run(dense), 1 - 2 * step, rtol=1e-5)
+
+        outputs = tf.gather(table, x)[:, 0] + tf.gather(table, x + 1)[:, 0] + dense[3, -1]
+        found = TFPredictor(optimizer.sess, outputs).predict(sc.parallelize(ids, 1)).collect()
+        np.testing.assert_allclose(found, np.full(32, 2 - 2 * step), rtol=1e-5)
         """,
         tmp_path,
         timeout=850,

@@ -151,7 +151,9 @@ def test_records_that_do_not_suit_the_model():
         optimizer_of(mlp(), DATA[0])
     with pytest.raises(ValueError, match="cannot tell the model's features from its labels"):
         optimizer_of(mlp(), [*DATA, DATA[1]])
-    with pytest.raises(ShapeError, match=r"value 4, but received input with shape \(None, 3\)") as error:
+    with pytest.raises(
+        ShapeError, match=r"value 4, but received input with shape \(None, 3\)"
+    ) as error:
         optimizer_of(mlp(), (DATA[0][:, :3], DATA[1]))
     assert error.value.findings[0].filename == __file__
 

@@ -17,7 +17,7 @@ from tests.harness import (
 from tests.worker.solo import train_alone
 from tfspark import SGD, TrainingError
 from tfspark.program.averaging import analyse
-from tfspark.program.model import Model
+from tfspark.program.model import Model, collected_updates
 
 ARRAYS = classification(12)
 
@@ -160,3 +160,19 @@ def test_what_a_loss_is_a_mean_over(graph, make, divisors, per_row, summed):
     )
     found = analyse(make(tf.square(x * w[0]), mask, w), [x, mask], [w.op])
     assert (len(found.divisors), found.per_row, bool(found.summed)) == (divisors, per_row, summed)
+
+
+def test_updates_that_an_earlier_run_of_the_cell_left_are_skipped(graph):
+    def cell(x):
+        hidden = x * tf.Variable(1.0)
+        update = tf.Variable(0.0, trainable=False).assign(tf.reduce_mean(hidden))
+        tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, update)
+        return tf.reduce_mean(hidden), update.op
+
+    cell(tf.placeholder(tf.float32, [None]))
+    x = tf.placeholder(tf.float32, [None])
+    cell(x)
+    loss, update = cell(x)
+    counter = tf.Variable(0, trainable=False).assign_add(1)
+    tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, counter)
+    assert collected_updates([loss], [x]) == [update, counter.op]

@@ -12,6 +12,7 @@ from tests.harness import classification, classifier, dataset_of, optimizer_of, 
 from tfspark import (
     SGD,
     EveryEpoch,
+    History,
     Loss,
     MaxEpoch,
     SeveralIteration,
@@ -131,3 +132,26 @@ def test_a_hint_comes_once_when_something_else_dominates(sc, monkeypatch, caplog
     optimizer.optimize()
     optimizer.optimize()
     assert caplog.text.count(hint or "training time") == (hint is not None)
+
+
+def test_history_as_a_table_and_a_plot():
+    epochs = [
+        {"epoch": 3, "loss": 0.5, "records": 9, "seconds": 1.0, "accuracy": 0.1},
+        {"epoch": 4, "loss": 0.2, "records": 9, "seconds": 2.0, "accuracy": 0.3, "val_loss": 0.4},
+    ]
+    history = History(epochs)
+    assert history.to_pandas().loc[4].to_dict() | {"epoch": 4} == epochs[1]
+    assert "<td>0.4</td>" in history._repr_html_()
+    lines = {
+        (axes.get_title(), line.get_label()): line.get_xydata().tolist()
+        for axes in history.plot().axes
+        for line in axes.lines
+    }
+    assert lines == {
+        ("loss", "loss"): [[3, 0.5], [4, 0.2]],
+        ("loss", "val_loss"): [[4, 0.4]],
+        ("accuracy", "accuracy"): [[3, 0.1], [4, 0.3]],
+    }
+    assert History().to_pandas().empty
+    with pytest.raises(ValueError, match="has no 'acc'"):
+        history.plot("acc")

@@ -24,6 +24,7 @@ import psutil
 
 from tfspark.worker import process
 from tfspark.worker.group import unlink_shared_memory
+from tfspark.worker.importing import import_tensorflow
 
 NUMBER = struct.Struct("!q")  # the server sends the worker's pid, and later its exit code
 _IDLE_SECONDS = 300
@@ -39,6 +40,7 @@ def main(listener_fd: int, owner_pid: int) -> None:
     owner = psutil.Process(owner_pid)
     listener = socket.socket(fileno=listener_fd)
     with contextlib.suppress(Exception):  # the worker will meet the same error, and report it
+        import_tensorflow()
         import tfspark.optim.methods
         import tfspark.worker.loop  # noqa: F401
 

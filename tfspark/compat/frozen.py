@@ -33,6 +33,13 @@ def export_tf(
             "optimizer.export_saved_model"
         )
     with inference.open_session(net) as session:
+        for name in net.variables:  # TensorFlow's converter reads each under this name
+            handle = session.graph.get_operation_by_name(name)
+            tf.raw_ops.ReadVariableOp(
+                resource=handle.outputs[0],
+                dtype=handle.get_attr("dtype"),
+                name=f"{name}/Read/ReadVariableOp",
+            )
         ops = [port.name.partition(":")[0] for port in net.outputs]
         frozen = tf.graph_util.convert_variables_to_constants(session, session.graph_def, ops)
     names = {

@@ -34,6 +34,8 @@ class Source:
     rdd: RDD | None = None  # the records, if the user has them as an RDD
     origin: Split | None = None  # the split whose count ``partitions`` relies on
     frame: tuple[Any, Sequence[str]] | None = None  # a DataFrame, and each stored input's column
+    # Where the partitions are converted already, and can be kept without a trip through Python.
+    unpack: Callable[[Iterable[Any]], Iterable[Block | Tally]] | None = None
 
 
 class Split:
@@ -43,7 +45,7 @@ class Split:
         self, name: str, source: Source, stored: Layout, function: Callable[[Any], Any] | None
     ) -> None:
         self.name, self.source, self.stored, self.function = name, source, stored, function
-        self._blocks: RDD | None = None
+        self._kept: RDD | None = None
         self._tallies: list[Tally] | None = None
         self._bucketed: tuple[RDD, np.ndarray] | None = None
 
@@ -56,13 +58,16 @@ class Split:
 
     def blocks(self) -> RDD:
         """Each partition's blocks, then its tally."""
-        if self._blocks is None:
-            jobs.prepare(self.source.context)
-            attempts = jobs.task_attempts(self.source.context)
-            task = partial(_convert_partition, self.stored, self.source.read, attempts)
-            converted = self.source.partitions(self.stored).mapPartitions(task)
-            self._blocks = converted.persist(StorageLevel.DISK_ONLY)
-        return self._blocks
+        source = self.source
+        if self._kept is None:
+            jobs.prepare(source.context)
+            converted = source.partitions(self.stored)
+            if source.unpack is None:
+                attempts = jobs.task_attempts(source.context)
+                task = partial(_convert_partition, self.stored, source.read, attempts)
+                converted = converted.mapPartitions(task)
+            self._kept = converted.persist(StorageLevel.DISK_ONLY)
+        return self._kept if source.unpack is None else self._kept.mapPartitions(source.unpack)
 
     def tallies(self) -> list[Tally]:
         if self._tallies is None:
@@ -133,9 +138,9 @@ class Split:
 
     def release(self) -> None:
         """Free the executors' disks. The source is evaluated anew if it is needed again."""
-        if self._blocks is not None:
-            self._blocks.unpersist()
-        self._blocks = self._tallies = None
+        if self._kept is not None:
+            self._kept.unpersist()
+        self._kept = self._tallies = None
 
     def _tally(self) -> list[Tally]:
         only_tallies = self.blocks().filter(lambda item: isinstance(item, Tally))

@@ -78,7 +78,7 @@ class Records:
         if self.frame is not None:
             stored, found = self._selection(self.frame, used)
             partitions = parcels_of("given", schema.select(self.frame, found), stored)
-            read: Reader = arrow.open_parcels
+            read: Reader = arrow.blocks_of_parcels
         elif self.rdd is not None and self.function is None:
             return self.rdd.mapPartitions(self._intake(used, self.stored).of_records)
         elif self.rdd is not None:

@@ -17,6 +17,7 @@ from tfspark.cluster.child import TENSORFLOW_DEFAULTS
 from tfspark.cluster.task import visible_gpus
 from tfspark.program.net import Net
 from tfspark.spark import jobs
+from tfspark.worker.importing import import_tensorflow
 
 #: Part of an array: its name, where in it the part starts, and the elements.
 Piece = tuple[str, int, np.ndarray]
@@ -62,6 +63,7 @@ class Shipped:
             for name, value in TENSORFLOW_DEFAULTS.items():
                 os.environ.setdefault(name, value)
             os.environ["CUDA_VISIBLE_DEVICES"] = visible_gpus(task.resources(), os.environ)
+            import_tensorflow()
         from tfspark.program.callables import make_callable, worker_config
         from tfspark.program.inference import open_session
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ml_dtypes import bfloat16
 
 from tfspark.errors import ClusterError
 from tfspark.worker import wire
@@ -21,6 +20,8 @@ from tfspark.worker import wire
 # MPICH allocates a scratch buffer as large as the message. At this size the allocator reuses it and
 # it stays in cache: 100 MB takes a third of the time that it takes in one piece.
 _CHUNK_BYTES = 4 << 20
+# By name, which TensorFlow teaches NumPy: importing ml_dtypes would cost each Spark task a second.
+_BFLOAT16 = "bfloat16"
 
 
 class PeerLost(Exception):
@@ -66,7 +67,7 @@ class MpiGroup(Group):
 
     def add_up(self, buffer: np.ndarray) -> None:
         flat, add = buffer.reshape(-1), self._mpi.SUM
-        if buffer.dtype == bfloat16:
+        if buffer.itemsize == 2 and buffer.dtype == _BFLOAT16:
             flat, add = flat.view(np.uint16), self._add_bfloat16
         length = _CHUNK_BYTES // flat.itemsize
         for start in range(0, len(flat), length):
@@ -75,8 +76,8 @@ class MpiGroup(Group):
             )
 
     def gather(self, array: np.ndarray) -> np.ndarray:
-        if array.dtype == bfloat16:
-            return self.gather(array.view(np.uint16)).view(bfloat16)
+        if array.itemsize == 2 and array.dtype == _BFLOAT16:
+            return self.gather(array.view(np.uint16)).view(_BFLOAT16)
         lengths = np.empty(self.size, np.int64)
         self._collective(self._world.Allgather, np.array([len(array)], np.int64), lengths)
         joined = np.empty((lengths.sum(), *array.shape[1:]), array.dtype)
@@ -104,9 +105,9 @@ class MpiGroup(Group):
 
 
 def _add_bfloat16(part: Any, total: Any, datatype: Any) -> None:
-    sums = np.frombuffer(total, bfloat16)
+    sums = np.frombuffer(total, _BFLOAT16)
     with np.errstate(all="ignore"):
-        sums += np.frombuffer(part, bfloat16)
+        sums += np.frombuffer(part, _BFLOAT16)
 
 
 def unlink_shared_memory(pid: int | str = "self") -> None:

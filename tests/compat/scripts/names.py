@@ -32,7 +32,7 @@ for line in (
     "TFDataset.from_image_set(None, None)",
 ):
     try:
-        exec(line)
+        exec(line, {"TFDataset": TFDataset})
     except (ImportError, AttributeError, NotImplementedError) as error:
         found["refusals"].append(str(error))
 

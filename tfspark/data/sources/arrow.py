@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from tfspark.data.blocks import BLOCK_BYTES, BadRecord, Block
 from tfspark.data.coerce import cast_numbers
 from tfspark.data.column import Column
+from tfspark.data.dealing import Tally, convert
 from tfspark.data.spec import STRING, BadValue, InputSpec, Layout, shape_text
 
 PARCEL_SCHEMA = "parcel binary"
@@ -23,23 +24,24 @@ _SAMPLE = 200
 
 
 def to_parcels(layout: Layout, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """For ``mapInArrow``: rows of one pickled block each, or at last a ``BadRecord``."""
+    """For ``mapInArrow``: a converted partition, as rows of one pickled item each."""
     batches = iter(batches)
-    try:
-        for block in arrow_to_blocks(layout, batches):
-            yield _parcel(block)
-    except BadRecord as bad:
-        for _ in batches:  # Spark does not expect its input to be left unread
-            pass
-        yield _parcel(bad)
+    for item in convert(layout, batches, will_retry=False, read=arrow_to_blocks):
+        yield _parcel(item)
+    for _ in batches:  # after a fault; Spark does not expect its input to be left unread
+        pass
 
 
-def open_parcels(_: Layout, rows: Iterable[Any]) -> Iterator[Block]:
-    for (parcel,) in rows:
-        content = pickle.loads(parcel)
-        if isinstance(content, BadRecord):
-            raise content
-        yield content
+def open_parcels(rows: Iterable[Any]) -> Iterator[Block | Tally]:
+    return (pickle.loads(parcel) for (parcel,) in rows)
+
+
+def blocks_of_parcels(_: Layout, rows: Iterable[Any]) -> Iterator[Block]:
+    for item in open_parcels(rows):
+        if isinstance(item, Block):
+            yield item
+        elif item.fault is not None:
+            raise BadRecord(item.fault.index or 0, item.fault.problem)
 
 
 def sample_texts(numbers: list[int], _: int, blocks: Iterator[Block]) -> list[list[bytes]]:

@@ -68,8 +68,14 @@ def of_frames(df: Any, validation_df: Any, columns: Columns, options: Options) -
     def source(split: str, frame: DataFrame) -> Source:
         chosen, context = schema.select(frame, found[split]), frame.sparkSession.sparkContext
         names = [name for name, _ in wanted]
-        parcels = partial(parcels_of, split, chosen)
-        return Source("DataFrame", context, parcels, arrow.open_parcels, frame=(frame, names))
+        return Source(
+            "DataFrame",
+            context,
+            partial(parcels_of, split, chosen),
+            arrow.blocks_of_parcels,
+            frame=(frame, names),
+            unpack=arrow.open_parcels,
+        )
 
     splits = splits_of(frames, source, stored, options)
     if options.transforms:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from tfspark.source import frames_of, SourceLine, user_line
+from tfspark.source import SourceLine, frames_of, user_line
 
 Shape = tuple[int | None, ...] | None  # None for an unknown size, or for an unknown rank
 Edge = tuple["Node", int]  # a node, and which of its outputs

@@ -183,7 +183,7 @@ class GraphModeKeras(TfKeras):
         if wrapped is None:
             return super().optimizer_variables()
         with self._graph.as_default():
-            return wrapped.variables()
+            return [self.optimizer.iterations, *wrapped.variables()]
 
     def loss(self, x: Any, y: Any, predicted: Any, weights: Any, training: bool) -> tf.Tensor:
         own = [loss for loss in self.model.losses if loss.graph is tf.get_default_graph()]
