@@ -2,6 +2,8 @@ import os
 
 os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# The tests start many short-lived JVMs, whose optimising compiler would take one of two cores.
+os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
 
 import pytest
 from hypothesis import settings
