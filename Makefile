@@ -7,7 +7,7 @@ WITH_JAVA = if [ -d $(VENV)/jdk/lib/jvm ]; then export JAVA_HOME="$(CURDIR)/$(VE
 
 export SPARK_LOCAL_IP ?= 127.0.0.1
 
-.PHONY: setup demo check test pytest test-cluster test-oldest bench constraints
+.PHONY: setup demo check test test-spark test-plain test-cluster test-oldest bench constraints
 
 setup: $(VENV)/installed
 	@$(WITH_JAVA) scripts/ensure-java $(VENV)/jdk
@@ -21,17 +21,22 @@ check: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo --no-cache
 
-test: check pytest
+# What needs no Spark runs beside what does, which leaves part of a core idle.
+test: setup
+	@$(MAKE) --no-print-directory --jobs=2 --output-sync=target test-spark check test-plain
 
-pytest: setup
-	@$(WITH_JAVA) $(BIN)/pytest
+test-spark: setup
+	@$(WITH_JAVA) $(BIN)/pytest -m 'not cluster and not plain'
+
+test-plain: setup
+	$(BIN)/pytest -m 'not cluster and plain' -p no:cacheprovider
 
 # Slow, and partly root-only: several hosts, a 2.5 GB model, data larger than memory.
 test-cluster: setup
 	@$(WITH_JAVA) $(BIN)/pytest -m cluster
 
 test-oldest:
-	$(MAKE) VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt pytest
+	$(MAKE) VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt test-plain test-spark
 
 # HOROVOD=DIR adds Horovod from that environment; docs/performance.md says how to make one.
 bench: setup

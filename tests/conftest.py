@@ -12,6 +12,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_itemcollected(item):
+    if item.path.parent.name in ("lint", "optim") and not item.get_closest_marker("starts_spark"):
+        item.add_marker("plain")
+
+
 @pytest.fixture(scope="session")
 def sc():
     """One real Spark for the whole run, with three task slots."""

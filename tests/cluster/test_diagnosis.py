@@ -66,7 +66,7 @@ def test_an_unreachable_peer_names_both_ends():
 
 
 def test_spark_connect_is_refused(monkeypatch):
-    monkeypatch.setattr(context, "_live_context", lambda: None)
+    monkeypatch.setattr(context, "live_context", lambda: None)
     with pytest.raises(ClusterError, match="use a classic session"):
         init_nncontext({"spark.remote": "sc://localhost"})
 

@@ -19,12 +19,10 @@ def unigram_perplexity(words):
     return math.exp(-sum(math.log(counts[word] / counts.total()) for word in held) / len(held))
 
 
-def test_it_learns_from_context_and_another_process_samples_the_same(tmp_path):
-    trained = run([sys.executable, EXAMPLE / "train.py", "--epochs=2"], tmp_path)
-    first, *samples = trained.stdout.splitlines()
+def test_it_learns_from_context_and_another_process_samples_the_same(example, tmp_path):
+    first, *samples = example("lstm_bucketing", "--epochs=2", "--workers=2").out.splitlines()
     words = json.loads((tmp_path / "logs" / "lstm" / "vocabulary.json").read_text())
     assert float(re.search(r"[\d.]+$", first)[0]) < 0.5 * unigram_perplexity(words)
-    assert "TFSparkWarning" not in trained.stderr
     assert len(set(samples)) == 3
     assert set(" ".join(samples).split()) <= set(words[2:])
     assert run([sys.executable, EXAMPLE / "sample.py"], tmp_path).stdout.splitlines() == samples

@@ -1,5 +1,4 @@
 import re
-import sys
 import traceback
 
 import numpy as np
@@ -10,13 +9,13 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 from tf_slim.nets import resnet_v1
 
-from tests.harness import ROOT, python_command, run
+from tests.harness import python_command, run
 from tfspark import Adam, MaxEpoch, ShapeError, TFDataset, TFOptimizer
 
-TRAIN = [sys.executable, ROOT / "examples" / "resnet_slim" / "train.py", "--depth=14", "--size=32"]
+SMALL = ["resnet_slim", "--depth=14", "--size=32"]
 
 
-def test_it_trains_on_a_folder_of_class_folders(tmp_path):
+def test_it_trains_on_a_folder_of_class_folders(example, tmp_path):
     photographs = load_sample_images().images
     for name, photograph in zip(("a temple", "flower"), photographs, strict=True):
         folder = tmp_path / "pictures" / name
@@ -26,21 +25,20 @@ def test_it_trains_on_a_folder_of_class_folders(tmp_path):
         for number in range(15):
             crop = Image.fromarray(photograph[:200, 20 * number :][:, :300])
             crop.convert(["RGB", "L", "RGBA"][number % 3]).save(folder / f"{number}.PNG")
-    result = run([*TRAIN, "--data=pictures", "--epochs=4", "--batch-size=24"], tmp_path)
-    assert "classes: a temple, flower" in result.stdout
-    assert "statistics moved: 17 of 17" in result.stdout
-    losses = [float(loss) for loss in re.findall(r"epoch \d: loss ([\d.e-]+)", result.stderr)]
+    result = example(*SMALL, "--data=pictures", "--epochs=4", "--batch-size=24")
+    assert "classes: a temple, flower" in result.out
+    assert "statistics moved: 17 of 17" in result.out
+    losses = [float(loss) for loss in re.findall(r"epoch \d: loss ([\d.e-]+)", result.err)]
     assert losses[-1] < losses[0] / 2
 
 
-def test_the_rank_mistake_is_caught(tmp_path):
-    result = run([*TRAIN, "--rank-mistake", "--crops=10"], tmp_path, check=False)
-    assert result.returncode == 1
-    assert (
-        "ShapeError: error[logits-labels-rank]: logits have rank 4 but labels have rank 1"
-        in result.stderr
+def test_the_rank_mistake_is_caught(example, caplog):
+    with pytest.raises(ShapeError) as error:
+        example(*SMALL, "--rank-mistake", "--crops=10")
+    assert str(error.value).startswith(
+        "error[logits-labels-rank]: logits have rank 4 but labels have rank 1"
     )
-    assert "training on" not in result.stderr
+    assert "training on" not in caplog.text
 
 
 def tfpark_program(sc, network, mend):

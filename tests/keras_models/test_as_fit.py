@@ -16,7 +16,7 @@ from tests.keras_models.twins import (
     on_spark,
     twins,
 )
-from tfspark import SGD, TFDataset, TFOptimizer, Top5Accuracy
+from tfspark import SGD, TFDataset, TFOptimizer, TFSparkWarning, Top5Accuracy
 
 pytestmark = pytest.mark.usefixtures("sc")
 # 49 records leave a last batch of one row, so one worker has none.
@@ -103,7 +103,7 @@ def test_a_subclassed_model_with_its_own_layer_loss_regularisers_and_frozen_laye
         def __init__(self):
             super().__init__()
             self.frozen, self.scale = layers.Dense(6, trainable=False), Scale()
-            self.head = layers.Dense(1, kernel_regularizer="l2", activity_regularizer="l1")
+            self.head = layers.Dense(1, kernel_regularizer="l2")
 
         def call(self, x):
             return self.head(self.scale(self.frozen(x)))
@@ -116,13 +116,31 @@ def test_a_subclassed_model_with_its_own_layer_loss_regularisers_and_frozen_laye
     assert_trains_as_fit(make, (DATA[0], DATA[0][:, :1].astype(np.float64)))
 
 
+def test_an_activity_regulariser():
+    def make():
+        model = keras.Sequential([keras.Input((4,)), layers.Dense(1, activity_regularizer="l2")])
+        model.compile(optimizers.SGD(0.05), "mse")
+        return model
+
+    def penalty(rows):
+        model = twins(make)[0]
+        model(np.ones((rows, 4)))
+        return float(model.losses[0])
+
+    if penalty(2) == pytest.approx(penalty(1)):
+        assert_trains_as_fit(make, DATA)
+    else:  # earlier Keras adds it up over the batch
+        with pytest.warns(TFSparkWarning, match="summed-loss"):
+            TFOptimizer.from_keras(make(), TFDataset.from_ndarrays(DATA))
+
+
 def test_a_masked_sequence_loss_with_sparse_gradients():
     def make():
         model = keras.Sequential(
             [
                 keras.Input((6,), dtype="int32"),
                 layers.Embedding(9, 4, mask_zero=True),
-                layers.GRU(4, return_sequences=True),
+                layers.SimpleRNN(4, return_sequences=True),
                 layers.Dense(9, "softmax"),
             ]
         )
@@ -133,7 +151,8 @@ def test_a_masked_sequence_loss_with_sparse_gradients():
 
     tokens = RANDOM.integers(1, 9, (40, 6)) * (np.arange(6) < RANDOM.integers(1, 7, (40, 1)))
     data = tokens.astype(np.int32), np.roll(tokens, 1, 1)
-    assert_trains_as_fit(make, data, tuple(part[:16] for part in data))
+    ours, _ = assert_trains_as_fit(make, data, tuple(part[:16] for part in data))
+    assert ours(data[0])._keras_mask is not None
 
 
 def test_lookup_tables_and_adapted_constants_travel():

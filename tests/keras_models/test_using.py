@@ -54,7 +54,7 @@ def test_a_checkpoint_resumes_mid_epoch_in_a_model_that_is_built_again(tmp_path)
     assert summary.read_scalar("accuracy")[0][:2] == pytest.approx([4, expected["accuracy"][0]])
 
 
-def test_keras_model_fits_evaluates_and_predicts(sc):
+def test_keras_model_fits_evaluates_and_predicts(sc, tmp_path):
     ours, theirs = twins(lambda: mlp("adam", metrics=["accuracy"]))
     wrapped, weights = KerasModel(ours), np.linspace(0, 2, 49, dtype=np.float32)
     options = {"sample_weight": weights, "shuffle": False, "verbose": 0}
@@ -63,6 +63,8 @@ def test_keras_model_fits_evaluates_and_predicts(sc):
         assert_same_history(history, locally(theirs, (*DATA, weights), DATA, epochs=1))
     np.testing.assert_allclose(wrapped.get_weights()[0], theirs.get_weights()[0], atol=1e-4)
 
+    wrapped.save_model(tmp_path / "model.keras")
+    wrapped = KerasModel.load_model(tmp_path / "model.keras")
     expected = pytest.approx(theirs.evaluate(*DATA, return_dict=True, verbose=0), abs=1e-4)
     assert wrapped.evaluate(*DATA) == expected
     assert wrapped.evaluate(to_rdd(sc, DATA, [0, 30, 19]), batch_per_thread=7) == expected

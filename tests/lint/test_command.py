@@ -157,6 +157,7 @@ def test_tensorflows_own_refusal_is_a_finding(shape_lint):
     assert "Dimensions must be equal, but are 4 and 5\n  input shapes: [?,4], [5,1]\n" in out
 
 
+@pytest.mark.starts_spark
 def test_a_script_runs_on_local_spark_and_stops_at_optimize(shape_lint):
     write("train it.py", TRAINING)
     status, out, err = shape_lint("train it.py", "--", "--rows", "8")
@@ -165,6 +166,7 @@ def test_a_script_runs_on_local_spark_and_stops_at_optimize(shape_lint):
     assert not Path("went on").exists()
 
 
+@pytest.mark.starts_spark
 def test_a_notebook(shape_lint):
     setup = textwrap.dedent("""\
         %matplotlib inline

@@ -3,6 +3,7 @@
 import pytest
 import tensorflow as tf2
 import tensorflow.compat.v1 as tf
+from google.protobuf import text_format
 
 from tests.lint.cases.blocks import dense, mse, xent
 from tfspark.lint.cli.main import main
@@ -37,7 +38,8 @@ def folder(tmp_path_factory):
             session, graph.as_graph_def(), ["right_loss", "wrong_loss"]
         )
     (folder / "frozen.pb").write_bytes(frozen.SerializeToString())
-    (folder / "frozen.pbtxt").write_bytes(str(frozen).replace("\n", "\r\n").encode("utf-8-sig"))
+    text = text_format.MessageToString(frozen)
+    (folder / "frozen.pbtxt").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     return folder
 
 

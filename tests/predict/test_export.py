@@ -16,7 +16,7 @@ WITHOUT_TFSPARK = """
     sys.modules["tfspark"] = sys.modules["pyspark"] = sys.modules["keras"] = None
     import numpy as np, tensorflow as tf
 
-    x = np.load("x.npy")
+    x = tf.constant(np.load("x.npy"))
     # All are loaded before any runs, to show that they share no variable and no table.
     models = {name: tf.saved_model.load(name) for name in ("old", "new", "keras")}
     results = {}

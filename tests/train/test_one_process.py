@@ -184,6 +184,16 @@ def test_clipping_acts_on_the_whole_batch(sc, options, clip):
     assert_same(found, in_one_process(model, arrays, in_order(20, 8), minimize))
 
 
+def test_clipping_can_be_set_later(sc):
+    dataset = dataset_of(sc, classification(20), 8)
+    optimizer = optimizer_of(classifier, dataset, num_workers=1)
+    optimizer.set_constant_gradient_clipping(-0.02, 0.05)
+    optimizer.set_gradient_clipping_by_l2_norm(0.1)
+    optimizer.optimize(MaxEpoch(2))
+    expected = on_spark(classifier, dataset, 1, clip_value=(-0.02, 0.05), clip_norm=0.1)
+    assert_same(values(optimizer.sess), expected, 0)
+
+
 def test_methods_by_prefix_and_a_frozen_variable(sc):
     def model(x, y):
         return classifier(x @ weight("frozen", 4, 4, trainable=False), y)

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 
 from tfspark.program import describe, inference
-from tfspark.program.home import SessionHome, new_session
+from tfspark.program.home import new_session
 
 _GRAPH, _NAMES = "frozen_inference_graph.pb", "graph_meta.json"
 
@@ -25,8 +25,7 @@ def export_tf(
 ) -> None:
     fed = describe.named("inputs", inputs, sess.graph).values()
     fetched = list(describe.named("outputs", outputs, sess.graph).values())
-    constants, home = inference.remembered(sess.graph), SessionHome(sess)
-    net = inference.freeze(dict(enumerate(fed)), fetched, constants, home)
+    net = inference.of_session(sess, fed, fetched)
     if generate_backward or net.tables:
         raise ValueError(
             "a frozen graph holds neither gradients nor lookup tables; use "

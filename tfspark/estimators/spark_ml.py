@@ -27,6 +27,7 @@ from tfspark.errors import without_our_frames
 from tfspark.estimators import heads, storage
 from tfspark.estimators.params import ScoringParams, TrainingParams
 from tfspark.optim.triggers import MaxEpoch
+from tfspark.predict.frames import require_free
 from tfspark.predict.records import Records
 from tfspark.predict.scoring import Scorer
 from tfspark.predict.shipping import Shipped
@@ -145,8 +146,7 @@ class KerasTransformer(Model, ScoringParams, _Saved):
             raise ValueError(f"the model was fitted on {len(self._specs)} columns, not {features}")
         wanted = {key: name for key in net.structure if (name := self.getOrDefault(key))}
         for name in wanted.values():
-            if name.lower() in map(str.lower, frame.columns):
-                raise ValueError(f"the DataFrame has a column {name!r} already; drop or rename it")
+            require_free(frame, name)
         records = Records(layout, layout).like_these(frame, features)
         if (context := records.context) not in self._shipped:
             self._shipped.clear()

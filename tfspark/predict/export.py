@@ -20,13 +20,9 @@ Path = str | os.PathLike[str]
 
 
 def from_session(path: Path, session: tf.Session, inputs: Any, outputs: Any) -> None:
-    graph = session.graph
-    fed, fetched = (
-        describe.named("inputs", inputs, graph),
-        describe.named("outputs", outputs, graph),
-    )
-    constants, home = inference.remembered(graph), SessionHome(session)
-    net = inference.freeze(dict(enumerate(fed.values())), list(fetched.values()), constants, home)
+    fed = describe.named("inputs", inputs, session.graph)
+    fetched = describe.named("outputs", outputs, session.graph)
+    net = inference.of_session(session, fed.values(), list(fetched.values()))
     write(path, net, list(fed), fetched)
 
 

@@ -33,17 +33,24 @@ _TYPES: dict[str, tuple[T.DataType, str]] = {
 }
 
 
+def require_free(frame: DataFrame, name: str) -> None:
+    if name.lower() in map(str.lower, frame.columns):
+        raise ValueError(f"the DataFrame has a column {name!r} already; drop or rename it")
+
+
 def with_predictions(
     frame: DataFrame, found: Sequence[Found], name: str, predict: ColumnPredictor
 ) -> DataFrame:
-    if name.lower() in map(str.lower, frame.columns):
-        raise ValueError(f"the DataFrame has a column {name!r} already; drop or rename it")
+    require_free(frame, name)
     net = predict.scorer.shipped.net
     kind = _spark_type(net.structure, net.outputs)
     packed = F.struct(*(each.column().alias(f"c{n}") for n, each in enumerate(found)))
     if arrow_udf := getattr(F, "arrow_udf", None):
-        udf = arrow_udf(lambda structs: predict(structs), kind, F.ArrowUDFType.SCALAR_ITER)
-        return frame.withColumn(name, udf(packed))
+
+        def prediction(structs: Iterator[pa.Array]) -> Iterator[pa.Array]:  # Spark reads the types
+            return predict(structs)
+
+        return frame.withColumn(name, arrow_udf(prediction, kind)(packed))
     # Before Spark 4.1, Arrow reaches a function only with all the other columns.
     schema = T.StructType([*frame.schema.fields, T.StructField(name, kind)])
     return frame.withColumn(name, packed).mapInArrow(partial(_in_last_column, predict), schema)

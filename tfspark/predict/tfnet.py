@@ -17,7 +17,7 @@ from tfspark.errors import without_our_frames
 from tfspark.predict.predictor import Columns, TFPredictor
 from tfspark.predict.records import DEFAULT_ROWS
 from tfspark.program import describe, inference
-from tfspark.program.home import SessionHome, new_session
+from tfspark.program.home import new_session
 from tfspark.program.net import nest
 
 
@@ -45,8 +45,7 @@ class TFNet:
             raise ValueError("a TFNet only scores; train the graph itself, with TFOptimizer")
         fed = describe.named("inputs", inputs, sess.graph)
         outputs = describe.tensors("outputs", outputs, sess.graph)
-        constants, home = inference.remembered(sess.graph), SessionHome(sess)
-        net = inference.freeze(dict(enumerate(fed.values())), outputs, constants, home)
+        net = inference.of_session(sess, fed.values(), outputs)
         session = inference.open_session(net, tf_session_config)
         tensor, names = session.graph.get_tensor_by_name, list(fed)
         own = {names[number]: tensor(port.name) for number, port in net.inputs.items()}

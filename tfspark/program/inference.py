@@ -15,7 +15,7 @@ from tfspark.program.ancestry import TABLE_OPS, VARIABLE_OPS, ancestors
 from tfspark.program.callables import make_callable
 from tfspark.program.cells import Cell, fillable
 from tfspark.program.copying import pruned, require_small_enough
-from tfspark.program.home import Home, new_session
+from tfspark.program.home import Home, SessionHome, new_session
 from tfspark.program.model import require_travelling, where
 from tfspark.program.net import Net, Port, table_weights
 
@@ -70,6 +70,11 @@ def freeze(
         tuple(tables),
         weights,
     )
+
+
+def of_session(session: tf.Session, inputs: Iterable[tf.Tensor], outputs: Any) -> Net:
+    """In inference mode, with the inputs numbered in their order."""
+    return freeze(dict(enumerate(inputs)), outputs, remembered(session.graph), SessionHome(session))
 
 
 def thaw(net: Net) -> tuple[tf.Graph, list[Cell]]:

@@ -115,7 +115,7 @@ def results(rdd: RDD, doing: str) -> list[Any]:
 
 def explain(doing: str, report: str, python: str) -> TFSparkError:
     """One line from Spark's report of a failed job, which runs to hundreds."""
-    raised = re.findall(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(.+)", report, re.M)
+    raised = re.findall(r"Traceback \(most recent call last\):\n(?:[ \t].*\n)+(.+)", report)
     if missing := re.search(r"ModuleNotFoundError: No module named '([\w.]+)'", report):
         return ClusterError(
             f"the executors' Python ({python}) has no module {missing[1]!r}; install it there, "

@@ -24,7 +24,8 @@ def plot(table: pd.DataFrame) -> Figure:
     for place, (title, names) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(down, across, place, title=title, xlabel="epoch")
         for name in names:
-            axes.plot(table[name].dropna(), marker="." if len(table) <= 50 else None, label=name)
+            label = "Loss (validation)" if name == "Loss" else name
+            axes.plot(table[name].dropna(), marker="." if len(table) <= 50 else None, label=label)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)
         if len(names) > 1:

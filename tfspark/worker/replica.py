@@ -14,7 +14,7 @@ from tfspark.worker.assignment import Assignment, Cargo
 
 class Replica:
     def __init__(self, assignment: Assignment, cargo: Cargo, rank: int) -> None:
-        self._program = program = assignment.program
+        program = assignment.program
         self.training_constants = cargo.training_constants
         self.validation_constants = cargo.validation_constants
         graph_def = tf.GraphDef.FromString(cargo.graph_def)

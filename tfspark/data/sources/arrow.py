@@ -168,7 +168,7 @@ def _numbers(spec: InputSpec, array: pa.Array) -> np.ndarray:
 
 def _dense(vectors: pa.StructArray) -> pa.Array:
     """Spark ML's vectors as lists."""
-    kind, size, indices, values = vectors.flatten()
+    kind, size, indices, values = map(vectors.field, ("type", "size", "indices", "values"))
     is_sparse = kind.to_numpy() == _SPARSE
     if not is_sparse.any():
         return values
