@@ -23,13 +23,13 @@ check: $(VENV)/installed
 
 # What needs no Spark runs beside what does, which leaves part of a core idle.
 test: setup
-	@$(MAKE) --no-print-directory --jobs=2 --output-sync=target test-spark check test-plain
+	@$(MAKE) --no-print-directory --jobs=2 test-spark check test-plain
 
 test-spark: setup
 	@$(WITH_JAVA) $(BIN)/pytest -m 'not cluster and not plain'
 
 test-plain: setup
-	$(BIN)/pytest -m 'not cluster and plain' -p no:cacheprovider
+	nice $(BIN)/pytest -m 'not cluster and plain' --quiet -p no:cacheprovider
 
 # Slow, and partly root-only: several hosts, a 2.5 GB model, data larger than memory.
 test-cluster: setup

@@ -52,8 +52,7 @@ def contenders(suite: str, horovod: Path | None) -> list[Contender]:
         ]
     one_dnn = {**ONE_THREAD, "TF_ENABLE_ONEDNN_OPTS": "1"}
     found = [
-        Contender("floor", "floor", suite, environment=one_dnn),
-        Contender("floor, our allocator settings", "floor", suite, environment=one_dnn | ALLOCATOR),
+        Contender("floor", "floor", suite, environment=one_dnn | ALLOCATOR),
         Contender("tfspark", "with_tfspark", suite),
     ]
     if suite != "resnet50":

@@ -62,7 +62,7 @@ GIVEN = {"README.md": lambda sc: {}, "data.md": for_data, "keras.md": for_keras}
 GIVEN["spark-ml.md"] = for_keras
 
 
-@pytest.mark.parametrize("page", filter(programs, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(programs, PAGES)), ids=lambda page: page.name)
 def test_a_pages_code_runs(sc, page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     give = GIVEN.get(page.name, for_graphs)

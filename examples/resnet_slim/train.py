@@ -79,6 +79,7 @@ def train(args: argparse.Namespace) -> None:
         val_labels=[label],
         val_method=Top1Accuracy(),
         tensor_with_value={is_training: (True, False)},
+        num_workers=args.workers,
     )
     history = optimizer.optimize(MaxEpoch(args.epochs))
     means = optimizer.sess.run(slim.get_variables_by_suffix("moving_mean"))
@@ -101,6 +102,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=64, help="of the pictures, in pixels")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=32)
+    parser.add_argument("--workers", type=int, help="default: one for each task slot")
     parser.add_argument(
         "--rank-mistake",
         action="store_true",

@@ -54,7 +54,9 @@ def test_a_pipeline_fits_as_keras_does_and_is_saved_whole(frame, tmp_path):
 
 
 def test_cross_validation_picks_the_rate_that_learns(frame, tmp_path):
-    estimator = KerasEstimator(mlp("adam"), featuresCols=list("abcd"), epochs=6, **QUIET)
+    estimator = KerasEstimator(
+        mlp("adam"), featuresCols=list("abcd"), epochs=6, numWorkers=2, **QUIET
+    )
     validator = CrossValidator(
         estimator=estimator,
         estimatorParamMaps=ParamGridBuilder().addGrid(estimator.learningRate, [0.0, 0.1]).build(),

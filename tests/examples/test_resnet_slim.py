@@ -12,7 +12,7 @@ from tf_slim.nets import resnet_v1
 from tests.harness import python_command, run
 from tfspark import Adam, MaxEpoch, ShapeError, TFDataset, TFOptimizer
 
-SMALL = ["resnet_slim", "--depth=14", "--size=32"]
+SMALL = ["resnet_slim", "--depth=14", "--size=32", "--workers=2"]
 
 
 def test_it_trains_on_a_folder_of_class_folders(example, tmp_path):
@@ -32,11 +32,12 @@ def test_it_trains_on_a_folder_of_class_folders(example, tmp_path):
     assert losses[-1] < losses[0] / 2
 
 
-def test_the_rank_mistake_is_caught(example, caplog):
-    with pytest.raises(ShapeError) as error:
+def test_the_rank_mistake_is_caught(example, capsys, caplog):
+    with pytest.raises(SystemExit, match="1"):
         example(*SMALL, "--rank-mistake", "--crops=10")
-    assert str(error.value).startswith(
-        "error[logits-labels-rank]: logits have rank 4 but labels have rank 1"
+    assert (
+        "ShapeError: error[logits-labels-rank]: logits have rank 4 but labels have rank 1"
+        in capsys.readouterr().err
     )
     assert "training on" not in caplog.text
 
@@ -58,6 +59,7 @@ def tfpark_program(sc, network, mend):
     return TFOptimizer(tf.reduce_mean(loss), Adam(1e-3), num_workers=2)
 
 
+@pytest.mark.cluster
 def test_resnet_200_is_refused_in_a_few_lines(sc, graph):
     with pytest.raises(ShapeError) as error:
         tfpark_program(sc, resnet_v1.resnet_v1_200, lambda logits: logits)

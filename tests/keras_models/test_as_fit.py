@@ -140,7 +140,6 @@ def test_a_masked_sequence_loss_with_sparse_gradients():
             [
                 keras.Input((6,), dtype="int32"),
                 layers.Embedding(9, 4, mask_zero=True),
-                layers.SimpleRNN(4, return_sequences=True),
                 layers.Dense(9, "softmax"),
             ]
         )
@@ -152,7 +151,17 @@ def test_a_masked_sequence_loss_with_sparse_gradients():
     tokens = RANDOM.integers(1, 9, (40, 6)) * (np.arange(6) < RANDOM.integers(1, 7, (40, 1)))
     data = tokens.astype(np.int32), np.roll(tokens, 1, 1)
     ours, _ = assert_trains_as_fit(make, data, tuple(part[:16] for part in data))
-    assert ours(data[0])._keras_mask is not None
+    losses = [ours.evaluate(data[0], np.where(tokens, data[1], n), verbose=0) for n in (0, 5)]
+    assert losses[0] == losses[1], "the mask does not reach the loss"
+
+
+def test_a_recurrent_layer():
+    def make():
+        model = keras.Sequential([keras.Input((4, 1)), layers.GRU(3), layers.Softmax()])
+        model.compile(optimizers.SGD(0.5), "sparse_categorical_crossentropy")
+        return model
+
+    assert_trains_as_fit(make, (DATA[0][..., None], DATA[1]))
 
 
 def test_lookup_tables_and_adapted_constants_travel():

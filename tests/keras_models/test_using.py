@@ -14,6 +14,7 @@ from tests.keras_models.twins import (
     twins,
 )
 from tfspark import (
+    EarlyStopping,
     KerasModel,
     MaxEpoch,
     MaxIteration,
@@ -52,6 +53,18 @@ def test_a_checkpoint_resumes_mid_epoch_in_a_model_that_is_built_again(tmp_path)
     assert history.epochs[0]["accuracy"] == pytest.approx(expected["accuracy"][0])
     assert [row[1] for row in summary.read_scalar("LearningRate")] == pytest.approx([0.02, 0.01])
     assert summary.read_scalar("accuracy")[0][:2] == pytest.approx([4, expected["accuracy"][0]])
+
+
+def test_early_stopping_restores_the_weights_and_leaves_the_optimizer_at_its_last_step():
+    ours, theirs = twins(lambda: mlp(keras.optimizers.SGD(0.5, momentum=0.5)))
+    contrary = DATA[0], (DATA[1] + 1) % 3
+    dataset = TFDataset.from_ndarrays(DATA, BATCH, val_tensors=contrary, shuffle=False)
+    optimizer = TFOptimizer.from_keras(ours, dataset, progress=False)
+    optimizer.optimize(EarlyStopping("val_loss", 2, restore_best_weights=True))
+    stopping = keras.callbacks.EarlyStopping("val_loss", patience=2, restore_best_weights=True)
+    locally(theirs, DATA, contrary, epochs=99, callbacks=[stopping])
+    assert_same_variables(ours.weights, theirs.weights)
+    assert_same_variables(ours.optimizer.variables, theirs.optimizer.variables)
 
 
 def test_keras_model_fits_evaluates_and_predicts(sc, tmp_path):

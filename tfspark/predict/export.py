@@ -14,7 +14,7 @@ from tfspark.program import describe, inference
 from tfspark.program.cells import Cell, fed_variable
 from tfspark.program.home import SessionHome, new_session
 from tfspark.program.keras.translation import Translation
-from tfspark.program.net import Net, table_weights
+from tfspark.program.net import Net, Port, table_weights
 
 Path = str | os.PathLike[str]
 
@@ -67,10 +67,10 @@ def write(path: Path, net: Net, input_names: list[str], output_names: Iterable[s
             )
         values = {variable.op.name: net.weights[name] for name, variable in variables.items()}
         SessionHome(session).write(values)
-        tensor = graph.get_tensor_by_name
-        signature = tf.saved_model.predict_signature_def(
-            {input_names[number]: tensor(port.name) for number, port in net.inputs.items()},
-            {name: tensor(port.name) for name, port in zip(output_names, net.outputs, strict=True)},
+        signature = tf.saved_model.build_signature_def(
+            {input_names[number]: _described(port) for number, port in net.inputs.items()},
+            dict(zip(output_names, map(_described, net.outputs), strict=True)),
+            tf.saved_model.PREDICT_METHOD_NAME,
         )
         draft = f"{folder}.unfinished-{uuid.uuid4().hex[:8]}"
         try:
@@ -88,6 +88,13 @@ def write(path: Path, net: Net, input_names: list[str], output_names: Iterable[s
         finally:
             if tf.io.gfile.exists(draft):
                 tf.io.gfile.rmtree(draft)
+
+
+def _described(port: Port) -> tf.TensorInfo:
+    dtype, shape = tf.as_dtype(port.dtype), tf.TensorShape(port.shape)
+    return tf.TensorInfo(
+        name=port.name, dtype=dtype.as_datatype_enum, tensor_shape=shape.as_proto()
+    )
 
 
 def _variable(cell: Cell) -> tf.Variable:

@@ -244,8 +244,10 @@ class Engine:
             and state.best
             and keeper.best_step(state.position) == state.best_step
         ):
-            counter = self.model.global_step
-            best = {n: v for n, v in state.best.items() if counter is None or n != counter.op.name}
+            # Not the global step, nor the state of the graph's own optimizer.
+            weights = {each.variable for each in self.built.program.gradients}
+            weights.update(self.model.written)
+            best = {name: value for name, value in state.best.items() if name in weights}
             self._trained = {**self._trained, **best}
             logger.info("restored the best weights, those of step %d", state.best_step)
         position = replace(state.position, call_start=state.position.steps)
