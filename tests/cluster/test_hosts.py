@@ -48,6 +48,7 @@ START = f"""
             "spark.shuffle.io.maxRetries": "0",
             "spark.tfspark.heartbeatTimeout": "12s",
             "spark.tfspark.portRange": "41000-41050",
+            "spark.executorEnv.UCX_TLS": "self,tcp",  # or UCX finds that the hosts share memory
         }})
         dataset = dataset_of(sc, classification(45), 16)
 """

@@ -63,7 +63,7 @@ def test_the_wheel(wheel, tools, tmp_path):
 def test_spark_submit_with_a_packed_environment(tools, tmp_path):
     """The executors' only Python with any package is the archive's, so MPICH loads from there."""
     packer = [sys.executable, "-m", "venv_pack", "--quiet", "--prefix", tools.parent]
-    run([*packer, "--output", "env.tar"], tmp_path, **OUTSIDE)
+    run([*packer, "--compress-level", "0", "--output", "env.tar.gz"], tmp_path, **OUTSIDE)
     (tmp_path / "probe.py").write_text(
         "import runpy, sys, threading, time, psutil\n"
         "def watch():\n"
@@ -81,7 +81,7 @@ def test_spark_submit_with_a_packed_environment(tools, tmp_path):
         "runpy.run_module('train', run_name='__main__')\n"
     )
     submit = [tools / "spark-submit", "--master", "local-cluster[2,1,1024]"]
-    submit += ["--archives", "env.tar#env", "--conf", "spark.pyspark.python=./env/bin/python"]
+    submit += ["--archives", "env.tar.gz#env", "--conf", "spark.pyspark.python=./env/bin/python"]
     submit += ["--conf", f"spark.pyspark.driver.python={tools / 'python'}"]
     path = {"PATH": f"{tools}:/usr/bin:/bin", **OUTSIDE}
     output = run([*submit, "probe.py", ROOT / "examples" / "lenet", "--epochs=1"], tmp_path, **path)
