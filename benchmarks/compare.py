@@ -28,7 +28,7 @@ SUITES = {  # records and epochs
     "mlp": (59_904, 8),
     "lenet": (3_072, 3),
     "resnet50": (128, 4),
-    "embedding": (59_904, 8),
+    "embedding": (59_904, 3),
 }
 COLUMNS = ["step_ms", "outside_s", "later_outside_s", "peak_gb", "accuracy"]
 Results = dict[str, list[dict[str, float]]]
