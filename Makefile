@@ -1,6 +1,6 @@
 PYTHON ?= python3
-VENV ?= .venv
-CONSTRAINTS ?= constraints.txt
+VENV := .venv
+CONSTRAINTS := constraints.txt
 BIN := $(VENV)/bin
 # scripts/ensure-java may have put a JDK inside the environment.
 WITH_JAVA = if [ -d $(VENV)/jdk/lib/jvm ]; then export JAVA_HOME="$(CURDIR)/$(VENV)/jdk/lib/jvm"; fi;
