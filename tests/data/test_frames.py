@@ -13,7 +13,7 @@ from tests.harness import assert_short
 from tfspark import DataError, TFDataset
 from tfspark.data.blocks import BLOCK_BYTES, BadRecord
 from tfspark.data.declare import flat_layout
-from tfspark.data.sources.arrow import arrow_to_blocks
+from tfspark.data.sources.arrow import arrow_to_blocks, blocks_of_parcels, to_parcels
 
 
 def test_every_kind_of_column(spark):
@@ -119,6 +119,17 @@ def test_a_bad_value_is_found_in_its_row(values, shape, dtype, message):
     with pytest.raises(BadRecord, match=message) as error:
         list(arrow_to_blocks(flat_layout(["x"], [shape], [dtype]), [batch[:1], batch[1:]]))
     assert error.value.index == 2
+
+
+def test_a_fault_of_no_record_blames_none():
+    def batches():
+        raise OSError("the disk has gone")
+        yield
+
+    layout = flat_layout(["x"], [[]], [tf.int64])
+    rows = [parcel.column(0).to_pylist() for parcel in to_parcels(layout, batches())]
+    with pytest.raises(DataError, match=r"^OSError: the disk has gone"):
+        list(blocks_of_parcels(layout, rows))
 
 
 def test_a_null_names_its_column_and_row(spark):

@@ -139,6 +139,15 @@ def test_ragged_inputs_tables_and_inference_mode(sc, graph):
     assert TFPredictor(optimizer.sess, totals).predict().collect() == [11, 0, 101.5]
 
 
+def test_ragged_inputs_named_in_another_order_keep_their_own_lengths(sc, graph):
+    records = [([1.0], [10.0, 20.0, 30.0]), ([2.0, 3.0], [40.0])]
+    dataset = TFDataset.from_rdd(sc.parallelize(records, 1), ["a", "b"], [[None], [None]])
+    a, b = dataset.tensors
+    mean = tf.reduce_mean(dataset.ragged("b"), 1)
+    for inputs in ([b], [b, a]):
+        assert TFPredictor(tf.Session(), mean, inputs=inputs).predict().collect() == [20, 40]
+
+
 def test_outputs_in_training_mode_get_a_warning(sc, model):
     session, logits, _, _ = model
     with pytest.warns(TFSparkWarning, match="dropout is in training mode"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import os
 import sys
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def _read_idx(plain: Path, rank: int) -> np.ndarray:
         content = gzip.decompress(content) if content[:2] == b"\x1f\x8b" else content
         shape = np.frombuffer(content, ">u4", rank, offset=4)
         return np.frombuffer(content, np.uint8, offset=4 * (rank + 1)).reshape(shape)
-    except (OSError, EOFError, ValueError):
+    except (OSError, EOFError, ValueError, zlib.error):
         raise ValueError(f"{path} is damaged or cut short; download it again") from None
 
 

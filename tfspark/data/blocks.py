@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from tfspark.data.coerce import to_array, to_column
 from tfspark.data.column import Column
-from tfspark.data.spec import BadValue, Layout
+from tfspark.data.spec import BadValue, InputSpec, Layout
 
 # Spark's default 1 GB heap copes with any number of records of this size, but not with huge ones.
 BLOCK_BYTES = 4 << 20
@@ -60,16 +60,8 @@ def to_blocks(
     start = size = 0
 
     def flush() -> Block:
-        columns, faults = [], []
-        for spec, arrays in zip(specs, zip(*waiting, strict=True), strict=False):
-            try:
-                columns.append(to_column(spec, arrays))
-            except BadValue as fault:
-                faults.append(fault)
-        if faults:
-            first = min(faults, key=lambda fault: fault.row)
-            raise BadRecord(start + first.row, str(first))
-        return Block(len(waiting), tuple(columns))
+        pairs = zip(specs, zip(*waiting, strict=True), strict=False)
+        return Block(len(waiting), checked_columns(to_column, pairs, start))
 
     for record in records:
         try:
@@ -84,6 +76,22 @@ def to_blocks(
             start, waiting, size = start + len(waiting), [], 0
     if waiting:
         yield flush()
+
+
+def checked_columns(
+    convert: Callable[[InputSpec, Any], Column], inputs: Iterable[tuple[InputSpec, Any]], start: int
+) -> tuple[Column, ...]:
+    """A column for each input. ``BadRecord`` names the earliest bad row, counted from ``start``."""
+    columns, faults = [], []
+    for spec, values in inputs:
+        try:
+            columns.append(convert(spec, values))
+        except BadValue as fault:
+            faults.append(fault)
+    if faults:
+        first = min(faults, key=lambda fault: fault.row)
+        raise BadRecord(start + first.row, str(first))
+    return tuple(columns)
 
 
 def _weigh(array: np.ndarray) -> int:

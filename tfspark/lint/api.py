@@ -1,4 +1,4 @@
-"""The checker's three entry points. They import TensorFlow when called, not before."""
+"""The checker's entry points. They import TensorFlow when called, not before."""
 
 from __future__ import annotations
 

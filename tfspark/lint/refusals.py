@@ -6,9 +6,9 @@ import re
 import traceback
 
 from tfspark.lint.findings import Finding, finding_at, first_sentence
+from tfspark.lint.rules.build_error import CODE
 from tfspark.source import user_line
 
-CODE = "build-error"
 _BUILDERS = ("keras", "tensorflow", "tf_keras", "tf_slim")
 _ABOUT_SHAPES = re.compile(r"shape|dimension|\brank\b|\bndim\b|\baxis\b|broadcast", re.IGNORECASE)
 

@@ -12,6 +12,7 @@ from tfspark.predict.scoring import Scorer
 from tfspark.predict.shipping import Shipped
 from tfspark.predict.subjects import Bound
 from tfspark.program import inference
+from tfspark.program.model import fixed_batch_sizes
 
 
 def scorer_of(bound: Bound, outputs: Any, records: Records) -> Scorer:
@@ -32,7 +33,7 @@ def _sizes(bound: Bound, fetches: list[tf.Tensor], rows: int) -> tuple[int, dict
     def accepts(count: int) -> bool:
         return lint.runs_at(fetches, count, inputs=inputs, constants=bound.constants)
 
-    fixed = {tensor.shape.as_list()[0] for tensor in inputs if tensor.shape.rank} - {None}
+    fixed = fixed_batch_sizes(inputs)
     if fixed or not accepts(rows + 1):
         rows = min(fixed, default=rows)
         return rows, dict.fromkeys(range(1, rows), rows)

@@ -62,12 +62,13 @@ class GraphSubject:
             self._constants[tensor] = describe.constant(tensor, value)
         #: The dataset whose tensors the outputs are built on, if there is one.
         self.dataset: TFDataset | None = None
-        self._shapes: list[tf.Tensor] = []
+        self._shapes: dict[tf.Operation, tf.Tensor] = {}  # by the input's placeholder
         self._structure = inputs
         needed = ancestors(tf.nest.flatten(self.outputs))
         for dataset, own in placeholders_of(sess.graph).items():
             if any(tensor.op in needed for tensor in own.fed):
-                self.dataset, self._shapes = dataset, own.shapes
+                self.dataset = dataset
+                self._shapes |= zip((t.op for t in own.inputs), own.shapes, strict=False)
                 self._inputs = dict(zip(_names(dataset._layout), own.inputs, strict=True))
         if inputs is not None:
             self._inputs = describe.named("inputs", inputs, sess.graph)
@@ -113,7 +114,7 @@ class GraphSubject:
     def _bound(self, layout: Layout, roots: Sequence[tf.Tensor]) -> Bound:
         """Inputs are matched by name if the records have all the names, and else in order."""
         needed = ancestors(roots, [*self._inputs.values(), *self._constants])
-        shapes = dict(zip(self._inputs, self._shapes, strict=False))
+        shapes = {n: self._shapes[t.op] for n, t in self._inputs.items() if t.op in self._shapes}
         wanted = [
             name
             for name, tensor in self._inputs.items()

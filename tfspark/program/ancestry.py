@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 import tensorflow.compat.v1 as tf
 
-VARIABLE_OPS = frozenset({"VarHandleOp", "VariableV2", "Variable"})
-PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2"})
+from tfspark.lint.op_kinds import PLACEHOLDERS
+
 TABLE_OPS = frozenset(
     {"HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2"}
 )
@@ -73,7 +73,7 @@ def nested_ops(graph: tf.Graph) -> Iterator[tf.Operation]:
 def unfed(ops: Iterable[tf.Operation], fed: Collection[tf.Tensor]) -> list[tf.Operation]:
     """The placeholders among ``ops`` that have no value."""
     have = {tensor.op for tensor in fed}
-    missing = (op for op in ops if op.type in PLACEHOLDER_OPS and op not in have)
+    missing = (op for op in ops if op.type in PLACEHOLDERS and op not in have)
     return sorted(missing, key=lambda op: op.name)
 
 

@@ -10,8 +10,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from tfspark.lint.op_kinds import VARIABLES
 from tfspark.log import warn
-from tfspark.program.ancestry import TABLE_OPS, VARIABLE_OPS, ancestors
+from tfspark.program.ancestry import TABLE_OPS, ancestors
 from tfspark.program.callables import make_callable
 from tfspark.program.cells import Cell, fillable
 from tfspark.program.copying import pruned, require_small_enough
@@ -53,7 +54,7 @@ def freeze(
             constant = tf.make_tensor_proto(value, tensor.dtype)
             _become(nodes, tensor, "Const", value=tf.AttrValue(tensor=constant))
 
-    variables = sorted(op.name for op in ops if op.type in VARIABLE_OPS)
+    variables = sorted(op.name for op in ops if op.type in VARIABLES)
     handles = _as_resources(graph_def, variables)
     weights = {handles[name]: value for name, value in home.read(variables).items()}
     tables = sorted(op.name for op in ops if op.type in TABLE_OPS)

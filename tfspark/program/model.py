@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.errors import TrainingError
+from tfspark.lint.op_kinds import PYTHON_CALLS, VARIABLES
 from tfspark.optim.validation import Metrics
 from tfspark.program.ancestry import (
     TABLE_OPS,
-    VARIABLE_OPS,
     ancestors,
     descendants,
     is_written,
@@ -22,8 +22,6 @@ from tfspark.program.ancestry import (
 )
 from tfspark.program.averaging import Averaging, analyse
 from tfspark.source import frames_of, user_line
-
-_PYTHON_OPS = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
 
 Gradients: TypeAlias = Mapping[str, tf.Tensor | tf.IndexedSlices]  # by variable name
 Analysis: TypeAlias = Callable[[tf.Tensor, Sequence[tf.Tensor], Sequence[tf.Operation]], Averaging]
@@ -118,7 +116,7 @@ class Model:
     def variables(self) -> dict[str, tf.Variable]:
         """Those that training and validation use, by name, in the order they were made."""
         known = {variable.op: variable for variable in all_variables(self.graph)}
-        used = {op for op in self.ops if op.type in VARIABLE_OPS}
+        used = {op for op in self.ops if op.type in VARIABLES}
         if self.global_step is not None:
             used.add(self.global_step.op)
         for op in used:
@@ -168,11 +166,16 @@ def require_travelling(ops: Set[tf.Operation], fed: Sequence[tf.Tensor], remedy:
             f"{remedy}{where(op)}"
         )
     for op in ops:
-        if op.type in _PYTHON_OPS:
+        if op.type in PYTHON_CALLS:
             raise TrainingError(
                 "a py_func cannot travel to the workers; write it with TensorFlow ops, "
                 f"or do its work in the dataset's transform={where(op)}"
             )
+
+
+def fixed_batch_sizes(inputs: Iterable[tf.Tensor]) -> list[int]:
+    """The numbers of rows that these placeholders insist on, from small to large."""
+    return sorted({tensor.shape.as_list()[0] for tensor in inputs if tensor.shape.rank} - {None})
 
 
 def all_variables(graph: tf.Graph) -> list[tf.Variable]:

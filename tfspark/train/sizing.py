@@ -11,7 +11,7 @@ from tfspark.data.buckets import Plan
 from tfspark.data.filling import choose_sizes
 from tfspark.data.plan import BatchPlan
 from tfspark.data.spool import TRAINING
-from tfspark.program.model import Model
+from tfspark.program.model import Model, fixed_batch_sizes
 
 _LEAST_ROWS = 8  # for each worker in a step; with fewer, the all-reduce costs more than it saves
 
@@ -26,7 +26,7 @@ class Sizing:
     def __init__(self, model: Model, batch_size: int, workers: int | None, slots: int) -> None:
         self._model = model
         self._accepts = cache(self._check)
-        fixed = {t.shape.as_list()[0] for t in model.inputs if t.shape.rank} - {None}
+        fixed = fixed_batch_sizes(model.inputs)
         self._fixed = min(fixed, default=None)
         plan = BatchPlan(batch_size, batch_size, workers or default_workers(slots, batch_size))
         #: The rows of one run of the graph on a full batch.

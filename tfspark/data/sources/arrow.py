@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfspark.data.blocks import BLOCK_BYTES, BadRecord, Block
+from tfspark.data.blocks import BLOCK_BYTES, BadRecord, Block, checked_columns
 from tfspark.data.coerce import cast_numbers
 from tfspark.data.column import Column
 from tfspark.data.dealing import Tally, convert
 from tfspark.data.spec import STRING, BadValue, InputSpec, Layout, shape_text
+from tfspark.errors import DataError
 
 PARCEL_SCHEMA = "parcel binary"
 _SPARSE = 0  # the ``type`` field of Spark ML's vectors
@@ -40,8 +41,10 @@ def blocks_of_parcels(_: Layout, rows: Iterable[Any]) -> Iterator[Block]:
     for item in open_parcels(rows):
         if isinstance(item, Block):
             yield item
-        elif item.fault is not None:
-            raise BadRecord(item.fault.index or 0, item.fault.problem)
+        elif (fault := item.fault) is not None:
+            if fault.index is None:
+                raise DataError(fault.problem)
+            raise BadRecord(fault.index, fault.problem)
 
 
 def sample_texts(numbers: list[int], _: int, blocks: Iterator[Block]) -> list[list[bytes]]:
@@ -57,16 +60,8 @@ def arrow_to_blocks(layout: Layout, batches: Iterable[pa.RecordBatch]) -> Iterat
     start = 0
     for batch in batches:
         for part in _block_sized(batch):
-            columns, faults = [], []
-            for spec, array in zip(layout.specs, part.columns, strict=True):
-                try:
-                    columns.append(_column(spec, array))
-                except BadValue as fault:
-                    faults.append(fault)
-            if faults:
-                first = min(faults, key=lambda fault: fault.row)
-                raise BadRecord(start + first.row, str(first))
-            yield Block(part.num_rows, tuple(columns))
+            pairs = zip(layout.specs, part.columns, strict=True)
+            yield Block(part.num_rows, checked_columns(_column, pairs, start))
             start += part.num_rows
 
 

@@ -22,7 +22,8 @@ from tfspark.lint.cli import local_spark, notebook
 from tfspark.lint.cli.hooks import after_import
 from tfspark.lint.cli.targets import CannotCheck, Outcome, Target
 from tfspark.lint.findings import Finding
-from tfspark.lint.refusals import CODE, gist, refusal
+from tfspark.lint.refusals import gist, refusal
+from tfspark.lint.rules.build_error import CODE
 from tfspark.lint.suppression import is_silenced
 from tfspark.source import SourceLine, user_line
 
