@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -102,12 +103,16 @@ def measure(contender: Contender, options: list[str]) -> dict[str, float]:
 
 
 def _resident_bytes(job: psutil.Process) -> int:
-    """Of the job and all that it started, without libraries and other mapped files."""
+    """Of the job and all that it started, without libraries and other mapped files.
+
+    Shared memory counts once for each process that uses it.
+    """
     try:
-        sizes = [process.memory_info() for process in (job, *job.children(recursive=True))]
-    except psutil.Error:
+        processes = job, *job.children(recursive=True)
+        status = "".join(Path(f"/proc/{each.pid}/status").read_text() for each in processes)
+    except (psutil.Error, OSError):
         return 0
-    return sum(size.rss - size.shared for size in sizes)
+    return 1024 * sum(map(int, re.findall(r"^Rss(?:Anon|Shmem):\s+(\d+)", status, re.M)))
 
 
 def table(results: Results) -> str:

@@ -13,7 +13,9 @@ settings.load_profile("seeded")
 
 
 def pytest_itemcollected(item):
-    if item.path.parent.name in ("lint", "optim") and not item.get_closest_marker("starts_spark"):
+    if item.path.parent.name in ("lint", "optim", "worker") and not item.get_closest_marker(
+        "starts_spark"
+    ):
         item.add_marker("plain")
 
 

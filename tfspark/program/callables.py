@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from tensorflow.core.protobuf.config_pb2 import CallableOptions
 
+from tfspark.program import denormals
+
 Run = Callable[..., list[np.ndarray]]
 
 
@@ -20,13 +22,14 @@ def make_callable(
     for a small model that bookkeeping costs a good part of the step.
     """
     options = CallableOptions(feed=feeds, fetch=fetches, target=targets)
-    return session._make_callable_from_options(options)
+    return denormals.flushing(session._make_callable_from_options(options))
 
 
 def worker_config(threads: int) -> tf.ConfigProto:
     # With one thread, -1 runs the ops on the caller's own, which saves a hand-over for each run.
+    alone = -1 if denormals.CAN_FLUSH else 1
     return tf.ConfigProto(
         intra_op_parallelism_threads=threads,
-        inter_op_parallelism_threads=-1 if threads == 1 else 2,
+        inter_op_parallelism_threads=alone if threads == 1 else 2,
         allow_soft_placement=True,
     )

@@ -19,7 +19,7 @@ from tfspark.worker import wire
 
 # MPICH allocates a scratch buffer as large as the message. At this size the allocator reuses it and
 # it stays in cache: 100 MB takes a third of the time that it takes in one piece.
-_CHUNK_BYTES = 4 << 20
+CHUNK_BYTES = 4 << 20
 # By name, which TensorFlow teaches NumPy: importing ml_dtypes would cost each Spark task a second.
 _BFLOAT16 = "bfloat16"
 
@@ -33,6 +33,7 @@ class Group:
 
     rank = 0
     size = 1
+    is_one_host = True
     waiting_since: float | None = None  # when the collective that is under way began
 
     def add_up(self, buffer: np.ndarray) -> None:
@@ -49,9 +50,9 @@ class Group:
 
 
 class MpiGroup(Group):
-    def __init__(self, rank: int, size: int, pmi: socket.socket) -> None:
+    def __init__(self, rank: int, size: int, is_one_host: bool, pmi: socket.socket) -> None:
         """Join the others. ``pmi`` is connected to whatever answers MPI's start-up look-ups."""
-        self.rank, self.size = rank, size
+        self.rank, self.size, self.is_one_host = rank, size, is_one_host
         os.environ.update(PMI_FD=str(pmi.detach()), PMI_RANK=str(rank), PMI_SIZE=str(size))
         self._mpi = _start_mpi()
         self._world = self._mpi.COMM_WORLD
@@ -69,7 +70,7 @@ class MpiGroup(Group):
         flat, add = buffer.reshape(-1), self._mpi.SUM
         if buffer.itemsize == 2 and buffer.dtype == _BFLOAT16:
             flat, add = flat.view(np.uint16), self._add_bfloat16
-        length = _CHUNK_BYTES // flat.itemsize
+        length = CHUNK_BYTES // flat.itemsize
         for start in range(0, len(flat), length):
             self._collective(
                 self._world.Allreduce, self._mpi.IN_PLACE, flat[start : start + length], add

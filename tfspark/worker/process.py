@@ -165,7 +165,7 @@ def _join(orders: Orders, placement: Placement, driver: _DriverLink) -> Group:
         peers = driver.receive().body["peers"]
         network.probe(rank, endpoint, peers)
     network.configure_mpi(endpoint, orders.ports, is_one_host)
-    group = MpiGroup(rank, orders.workers, connect(orders.contact, Role.PMI, rank))
+    group = MpiGroup(rank, orders.workers, is_one_host, connect(orders.contact, Role.PMI, rank))
 
     def watch_peers() -> None:
         patience = orders.contact.timeout / 4

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfspark.optim.clipping import Clipping
 from tfspark.optim.position import Position
 from tfspark.worker.assignment import Assignment
 from tfspark.worker.epoch_metrics import EpochMetrics
@@ -35,13 +36,14 @@ class Step:
         self, assignment: Assignment, replica: Replica, feeder: Feeder, group: Group
     ) -> None:
         program = assignment.program
-        self._methods, self._clipping = assignment.methods, assignment.clipping
+        self._methods = assignment.methods
+        self._clipping = None if assignment.clipping == Clipping() else assignment.clipping
         self._group = group
         self._exchange = exchange = Exchange(program, group, assignment.compress_gradients)
         self._divisors = Divisors(replica, feeder, program.loss.divisors or {})
         self._is_weighted = program.loss.weight is not None
 
-        feeds = feeder.names + self._divisors.names
+        feeds = [*feeder.names, *self._divisors.names, *exchange.outlets]
         fetches = [*exchange.fetches, program.loss.value, program.loss.weight or program.loss.value]
         applied = [*exchange.feeds, program.coefficients, program.state_feed]
         self._epoch: EpochMetrics | None = None
@@ -52,9 +54,9 @@ class Step:
         # The graph's own optimizer may take a constant, such as its learning rate.
         constants = {} if self._methods else replica.training_constants
         self._also_applied = [*([exchange.tallies] if epoch else []), *constants.values()]
-        self._compute = replica.callable(feeds, fetches)
+        self._compute = replica.callable(feeds, fetches, exchange.deliveries)
         self._compute_and_update = replica.callable(
-            feeds, [*fetches, program.state_after_updates], [program.updates]
+            feeds, [*fetches, program.state_after_updates], [*exchange.deliveries, program.updates]
         )
         self._apply = replica.callable(
             [*applied, *constants], [program.rate] if program.rate else [], [program.apply]
@@ -71,11 +73,13 @@ class Step:
         feeds = list(part)
         fed = time.perf_counter()
         self._divisors.measure(feeds, batch_rows, self._group)
-        # The state is averaged as a change, so what no worker changes stays exactly as it is.
-        base = np.where(np.isfinite(self._state), self._state, 0)
         state = self._accumulate(feeds, batch_rows, self._is_weighted, update=True)
-        share = sum(feed.real for feed in feeds) / batch_rows
-        exchange.state_change[:] = 0 if state is None else (state - base) * share
+        base = self._state
+        if base.size:
+            # The state is averaged as a change, so what no worker changes stays exactly as it is.
+            base = np.where(np.isfinite(base), base, 0)
+            share = sum(feed.real for feed in feeds) / batch_rows
+            exchange.state_change[:] = 0 if state is None else (state - base) * share
         exchange.header[STOP] = stop
         computed = time.perf_counter()
         exchange.all_reduce()
@@ -88,13 +92,14 @@ class Step:
             exchange.all_reduce()
         loss = float(exchange.header[LOSS]) / float(exchange.header[WEIGHT])
         if self._is_weighted:
-            exchange.scale(1 / exchange.header[WEIGHT])
+            exchange.scale(1 / float(exchange.header[WEIGHT]))
         if not math.isfinite(loss) or not exchange.is_finite():
             self._assign_state(self._state.copy())
             raise Diverged(
                 "a gradient is not finite" if math.isfinite(loss) else f"the loss is {loss}"
             )
-        exchange.clip(self._clipping)
+        if self._clipping:
+            exchange.clip(self._clipping)
 
         rates: list[Any] = [method.rate(position) for method in self._methods]
         pairs = zip(self._methods, rates, strict=True)
@@ -120,17 +125,17 @@ class Step:
         exchange, state = self._exchange, None
         exchange.begin()
         for feed in feeds:
-            arrays = feed.arrays + self._divisors.shares(feed)
+            arrays = feed.arrays + self._divisors.shares(feed) + exchange.make_room()
             if update and state is None:
                 *fetched, state = self._compute_and_update(*arrays)
             else:
                 fetched = self._compute(*arrays)
             if self._epoch is not None:
                 exchange.tallies += fetched.pop() * (feed.real / feed.size)
-            *gradients, loss, count = fetched
+            *rows, loss, count = fetched
             weight = float(count) * feed.real / feed.size if weighted else feed.real / batch_rows
             if weight:  # a mean over nothing may well be NaN
-                exchange.add(gradients, weight)
+                exchange.add(rows, weight)
                 exchange.header[LOSS] += weight * loss
                 exchange.header[WEIGHT] += weight
         return state

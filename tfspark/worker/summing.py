@@ -1,0 +1,147 @@
+"""The buffer that a step all-reduces, and three ways to add it up over the workers."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+from tfspark.worker.aligned import aligned_zeros
+from tfspark.worker.group import CHUNK_BYTES, Group
+
+# Three pieces of this size fit a core's own cache, so memory is read once and written once.
+_PIECE_BYTES = 256 << 10
+
+
+class Sum:
+    """``gradients`` and then ``tail``, in one flat, aligned array that MPI adds up."""
+
+    def __init__(self, group: Group, buffer: np.ndarray, gradients: int) -> None:
+        self._group, self._buffer = group, buffer
+        self.gradients, self.tail = buffer[:gradients], buffer[gradients:]
+
+    def add_up(self, weight: float) -> float:
+        """Replace both parts by their sums, in which this worker's gradients count by ``weight``.
+
+        Returns the sum of the squares of the new gradients, which is cheap while they are in cache.
+        """
+        squares = 0.0
+        for span in _spans(len(self._buffer), CHUNK_BYTES // self._buffer.itemsize):
+            gradients = self.gradients[span]
+            if weight != 1:
+                gradients *= weight
+            self._group.add_up(self._buffer[span])
+            squares += float(np.vdot(gradients, gradients))
+        return squares
+
+
+class CompressedSum(Sum):
+    """The gradients travel as bfloat16, and the tail as it is."""
+
+    def add_up(self, weight: float) -> float:
+        self.gradients *= weight
+        halved = self.gradients.astype(bfloat16)
+        self._group.add_up(halved)
+        self.gradients[:] = halved
+        self._group.add_up(self.tail)
+        return float(np.vdot(self.gradients, self.gradients))
+
+
+class SharedSum(Sum):
+    """For workers on one host. Each adds up one stretch of all the buffers, where they lie.
+
+    MPI would copy every number into a message and out again, which takes twice as long.
+    """
+
+    def __init__(
+        self, group: Group, buffer: np.ndarray, gradients: int, start: int, parts: list[np.ndarray]
+    ) -> None:
+        """``parts`` are every worker's stretch from ``start``, in the order of their ranks."""
+        super().__init__(group, buffer, gradients)
+        length, piece = len(parts[0]), _PIECE_BYTES // buffer.itemsize
+        border = min(max(gradients - start, 0), length)
+        self._pieces = [[part[span] for part in parts] for span in _spans(border, piece)]
+        self._tails = [part[border:] for part in parts] if border < length else []
+        self._scratch = np.empty(piece, buffer.dtype)
+
+    def add_up(self, weight: float) -> float:
+        weights, squares = np.zeros(self._group.size), np.zeros(1)
+        weights[self._group.rank] = weight
+        self._group.add_up(weights)  # after this, every worker has filled its buffer
+        first, *others = weights.tolist()
+        is_even = all(other == first for other in others)
+        for total, *parts in self._pieces:
+            if not is_even:
+                total *= first
+            for part, factor in zip(parts, others, strict=True):
+                total += part if is_even else np.multiply(part, factor, self._scratch[: len(part)])
+            if is_even:
+                total *= first
+            squares += np.vdot(total, total)
+            for part in parts:
+                part[:] = total
+        if self._tails:
+            total = sum(self._tails[1:], self._tails[0])
+            for part in self._tails:
+                part[:] = total
+        self._group.add_up(squares)  # after this, every worker has written its stretch
+        return float(squares[0])
+
+
+def make_sum(group: Group, gradients: int, tail: int, dtype: np.dtype, compress: bool) -> Sum:
+    """With room for so many numbers. All workers must call this together."""
+    if group.size > 1 and compress:
+        return CompressedSum(group, aligned_zeros(gradients + tail, dtype), gradients)
+    if group.size > 1 and group.is_one_host:
+        shared = _share(group, gradients, gradients + tail, dtype)
+        if shared is not None:
+            return shared
+    return Sum(group, aligned_zeros(gradients + tail, dtype), gradients)
+
+
+def _share(group: Group, gradients: int, length: int, dtype: np.dtype) -> SharedSum | None:
+    """None, on every worker, if any of them cannot map the others' memory.
+
+    Unlike a file in /dev/shm, a memfd is never left behind, and no container keeps it to 64 MB.
+    """
+    pages = -(-length * dtype.itemsize // mmap.PAGESIZE)
+    start, end = (pages * n // group.size * mmap.PAGESIZE for n in (group.rank, group.rank + 1))
+    own, inode, shared = -1, 0, None
+    try:
+        own = os.memfd_create("tfspark-gradients")
+        os.ftruncate(own, pages * mmap.PAGESIZE)
+        inode = os.fstat(own).st_ino
+    except (OSError, AttributeError):  # some builds of Python lack the function
+        pass
+    files = group.gather(np.array([[os.getpid(), own, inode]], np.int64)).tolist()
+    try:
+        buffer = _mapped(files[group.rank], 0, pages * mmap.PAGESIZE).view(dtype)[:length]
+        parts = [_mapped(file, start, end).view(dtype) for file in files]
+        shared = SharedSum(group, buffer, gradients, start // dtype.itemsize, parts)
+    except OSError:
+        pass
+    failures = np.array([shared is None], np.int64)
+    group.add_up(failures)
+    if own >= 0:
+        os.close(own)
+    return None if failures[0] else shared
+
+
+def _mapped(whose: list[int], start: int, end: int) -> np.ndarray:
+    """These bytes of a file that a process has open."""
+    pid, descriptor, inode = whose
+    path = f"/proc/{pid}/fd/{descriptor}"
+    if os.stat(path).st_ino != inode:  # this /proc is that of another set of processes
+        raise FileNotFoundError(path)
+    if start == end:
+        return np.empty(0, np.uint8)
+    with open(path, "r+b") as file:
+        return np.frombuffer(mmap.mmap(file.fileno(), end - start, offset=start), np.uint8)
+
+
+def _spans(end: int, length: int) -> Iterator[slice]:
+    return (slice(*pair) for pair in pairwise([*range(0, end, length), end]))
