@@ -16,6 +16,9 @@ class Member(Group):
         self.rank, self.size, self.is_one_host = rank, len(board), is_one_host
         self._board, self._barrier = board, barrier
 
+    def wait_for_all(self):
+        self._barrier.wait()
+
     def gather(self, array):
         self._board[self.rank] = array.copy()
         self._barrier.wait()
@@ -34,31 +37,30 @@ def together(workers, work, is_one_host=True):
         return list(pool.map(work, members))
 
 
-def assert_adds_up(kind, weights, gradients, tail, dtype=np.float32, is_one_host=True):
+def assert_adds_up(kind, workers, gradients, tail, dtype=np.float32, is_one_host=True):
     """Twice, as a buffer is used again in every step."""
-    given = np.random.default_rng(0).normal(size=(2, len(weights), gradients + tail)).astype(dtype)
+    given = np.random.default_rng(0).normal(size=(2, workers, gradients + tail)).astype(dtype)
 
     def work(group):
         total, results = summing.make_sum(group, gradients, tail, np.dtype(dtype), False), []
         assert type(total) is kind
         for step in given:
             total.gradients[:], total.tail[:] = np.split(step[group.rank], [gradients])
-            squares = total.add_up(weights[group.rank])
+            squares = total.add_up()
             results.append(np.concatenate([total.gradients, total.tail, [squares]]))
         return np.array(results)
 
-    first, *others = together(len(weights), work, is_one_host)
+    first, *others = together(workers, work, is_one_host)
     for other in others:
         np.testing.assert_array_equal(other, first)
     for found, step in zip(first, given.astype(np.float64), strict=True):
-        expected = np.array(weights) @ step[:, :gradients]
-        np.testing.assert_allclose(found[:gradients], expected, atol=1e-5)
-        np.testing.assert_allclose(found[gradients:-1], step[:, gradients:].sum(axis=0), atol=1e-5)
-        assert found[-1] == pytest.approx(expected @ expected, rel=1e-3)
+        expected = step.sum(axis=0)
+        np.testing.assert_allclose(found[:-1], expected, atol=1e-5)
+        assert found[-1] == pytest.approx(np.square(expected[:gradients]).sum(), rel=1e-3)
 
 
 @pytest.mark.parametrize("is_one_host", [True, False])
-@pytest.mark.parametrize("weights", [[0.5, 0.5], [0.75, 0.25], [0.2] * 5, [1.0, 0.0, 3.0]])
+@pytest.mark.parametrize("workers", [2, 5])
 @pytest.mark.parametrize(
     ("gradients", "tail", "dtype"),
     [
@@ -69,9 +71,9 @@ def assert_adds_up(kind, weights, gradients, tail, dtype=np.float32, is_one_host
         (1_100_000, 5, np.float32),
     ],
 )
-def test_every_worker_gets_the_same_weighted_sum(is_one_host, weights, gradients, tail, dtype):
+def test_every_worker_gets_the_same_sum(is_one_host, workers, gradients, tail, dtype):
     kind = summing.SharedSum if is_one_host else summing.Sum
-    assert_adds_up(kind, weights, gradients, tail, dtype, is_one_host)
+    assert_adds_up(kind, workers, gradients, tail, dtype, is_one_host)
 
 
 @pytest.mark.parametrize("function", ["memfd_create", "stat"])
@@ -84,4 +86,4 @@ def test_if_one_worker_cannot_share_memory_none_does(monkeypatch, function):
         return original(name, *rest, **options)
 
     monkeypatch.setattr(os, function, refusing_once)
-    assert_adds_up(summing.Sum, [0.5, 0.3, 0.2], 5000, 3)
+    assert_adds_up(summing.Sum, 3, 5000, 3)

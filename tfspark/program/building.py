@@ -17,7 +17,7 @@ from tfspark.program.blame import blame
 from tfspark.program.cells import Cell, fillable
 from tfspark.program.copying import GraphCopy, pruned
 from tfspark.program.model import Model, OwnStep, where
-from tfspark.program.spec import DenseGradient, Program
+from tfspark.program.spec import Program
 from tfspark.program.stepping import Stepper, assign_methods
 
 
@@ -110,20 +110,10 @@ def build(model: Model, optim_method: OptimMethod | Mapping[str, OptimMethod] | 
         )
     keep = [*copy.get_operations()[first_added:], *(tensor.op for tensor in model.fed)]
     graph_def = pruned(copy, ancestors(map(copy.twin, keep)))
-    _pin_deliveries(graph_def, program)
     if own is not None:
         _detach(graph_def, own, handed)
     methods = tuple(method for method, _ in groups)
     return Built(program, graph_def.SerializeToString(), methods, stepper.initial_state)
-
-
-def _pin_deliveries(graph_def: tf.GraphDef, program: Program) -> None:
-    """On a GPU, or compiled by XLA, they would write into a copy of the worker's buffer."""
-    names = {each.deliver for each in program.gradients if isinstance(each, DenseGradient)}
-    for node in graph_def.node:
-        if node.name in names:
-            node.device = "/device:CPU:0"
-            node.attr["_XlaCompile"].b = False
 
 
 def _detach(graph_def: tf.GraphDef, own: OwnStep, handed: Mapping[str, tf.Tensor]) -> None:

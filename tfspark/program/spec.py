@@ -33,31 +33,22 @@ class Table:
 
 
 @dataclass(frozen=True)
-class DenseGradient:
-    """One variable's gradient. The op ``deliver`` writes a worker's into the array that is fed to
-    ``outlet``, as one row. ``feed`` takes the whole batch's."""
+class Gradient:
+    """One variable's gradient: where to fetch a worker's, and where to feed the whole batch's.
 
-    variable: str
-    shape: tuple[int, ...]
-    outlet: str
-    deliver: str
-    feed: str
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
-@dataclass(frozen=True)
-class SparseGradient:
-    """Some rows and their numbers: where to fetch a worker's, and to feed the whole batch's."""
+    A sparse gradient is some rows, and has the tensors for their numbers too.
+    """
 
     variable: str
     shape: tuple[int, ...]
     fetch: str
     feed: str
-    fetch_ids: str
-    feed_ids: str
+    fetch_ids: str | None = None
+    feed_ids: str | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -112,7 +103,7 @@ class Program:
     inputs: Mapping[int, str]
     constants: tuple[str, ...]  # tensors with one fed value in training, and one in validation
     loss: Mean
-    gradients: tuple[DenseGradient | SparseGradient, ...]
+    gradients: tuple[Gradient, ...]
     updates: str  # UPDATE_OPS and the user's
     state_size: int  # the float variables that the graph itself writes, as one vector
     state_now: str

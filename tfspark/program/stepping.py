@@ -11,7 +11,7 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.optim.methods import OptimMethod
 from tfspark.program.cells import Cell
-from tfspark.program.spec import DenseGradient, SparseGradient, Stored
+from tfspark.program.spec import Gradient, Stored
 
 # Below this many elements, all-reducing a whole table is cheaper than exchanging rows of it.
 _SPARSE_FROM = 1 << 16
@@ -41,7 +41,7 @@ class Stepper:
     """Collects, variable by variable, what applying the gradients takes."""
 
     dtype: tf.DType  # of the gradients that are fed
-    gradients: list[DenseGradient | SparseGradient] = field(default_factory=list)
+    gradients: list[Gradient] = field(default_factory=list)
     state: list[Stored] = field(default_factory=list)
     initial_state: dict[str, np.ndarray] = field(default_factory=dict)
     _moves: list[tf.Operation] = field(default_factory=list)
@@ -110,20 +110,16 @@ class Stepper:
     def _exchange(
         self, cell: Cell, local: tf.Tensor | tf.IndexedSlices
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """Record how a worker gets ``local``; return the placeholders for the total."""
+        """Record where a worker fetches ``local``; return the placeholders for the total."""
         if isinstance(local, tf.IndexedSlices):
             values = tf.cast(local.values, self.dtype)
             if math.prod(cell.shape) >= _SPARSE_FROM:
                 own = _sum_repeated(values, tf.cast(local.indices, tf.int64))
                 return _sum_repeated(*self._exchange_rows(cell, *own))
             local = tf.unsorted_segment_sum(values, local.indices, cell.shape[0])
-        # Fetching would copy it twice on its way into the all-reduce, and hold both copies.
-        outlet = tf.placeholder(self.dtype, [1, math.prod(cell.shape)])
-        row = tf.reshape(tf.cast(local, self.dtype), tf.constant(outlet.shape.as_list(), tf.int64))
-        deliver = tf.raw_ops.InplaceUpdate(x=outlet, i=[0], v=row).op
+        fetch = tf.identity(tf.cast(local, self.dtype))
         feed = tf.placeholder(self.dtype, cell.shape)
-        names = outlet.name, deliver.name, feed.name
-        self.gradients.append(DenseGradient(cell.name, cell.shape, *names))
+        self.gradients.append(Gradient(cell.name, cell.shape, fetch.name, feed.name))
         return feed, None
 
     def _exchange_rows(
@@ -132,7 +128,7 @@ class Stepper:
         feed = tf.placeholder(self.dtype, [None, *cell.shape[1:]])
         rows = tf.placeholder(tf.int64, [None])
         names = values.name, feed.name, ids.name, rows.name
-        self.gradients.append(SparseGradient(cell.name, cell.shape, *names))
+        self.gradients.append(Gradient(cell.name, cell.shape, *names))
         return feed, rows
 
     def _move(

@@ -7,16 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 from ml_dtypes import bfloat16
 
-from tfspark.errors import ClusterError
 from tfspark.optim.clipping import Clipping
-from tfspark.program.spec import DenseGradient, Program, SparseGradient
+from tfspark.program.spec import Program
 from tfspark.worker.aligned import ALIGNMENT
 from tfspark.worker.group import Group
 from tfspark.worker.summing import make_sum
 
 LOSS, WEIGHT, STOP = range(3)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_UNWRITTEN = b"\x5a\xa5\xff\x7f\x5a\xa5\xff\x7f"  # as floats of either size, NaNs that no op makes
 
 
 class Exchange:
@@ -24,21 +22,17 @@ class Exchange:
 
     The buffer is the dense gradients, then ``header`` (LOSS, WEIGHT, STOP), ``state_change`` and
     ``tallies``. With ``compress``, the gradients travel as bfloat16, and the rest as it is.
-
-    A run of the graph is fed ``make_room()`` as ``outlets``, has ``deliveries`` among its targets,
-    and hands its ``fetches`` to ``add``.
     """
 
     def __init__(self, program: Program, group: Group, compress: bool) -> None:
         self._group = group
         self._compress = compress and group.size > 1
-        dense = [each for each in program.gradients if isinstance(each, DenseGradient)]
-        self._sparse = [each for each in program.gradients if isinstance(each, SparseGradient)]
-        self.outlets = [gradient.outlet for gradient in dense]
-        self.deliveries = [gradient.deliver for gradient in dense]
+        dense = [gradient for gradient in program.gradients if gradient.fetch_ids is None]
+        self._sparse = [gradient for gradient in program.gradients if gradient.fetch_ids]
+        self.fetches = [gradient.fetch for gradient in dense]
         self.feeds = [gradient.feed for gradient in dense]
-        self.fetches: list[str] = []
         for gradient in self._sparse:
+            assert gradient.fetch_ids and gradient.feed_ids
             self.fetches += [gradient.fetch_ids, gradient.fetch]
             self.feeds += [gradient.feed_ids, gradient.feed]
 
@@ -48,50 +42,39 @@ class Exchange:
         tallies = program.epoch_tallies.tallies.size if program.epoch_tallies else 0
         tail = 3 + program.state_size + tallies
         self._sum = make_sum(group, int(starts[-1]), tail, dtype, compress)
-        self._flat = self._sum.gradients
+        self._flat, self._squares = self._sum.gradients, 0.0
         parts = np.split(self._sum.tail, [3, 3 + program.state_size])
         self.header, self.state_change, self.tallies = parts
         self._dense = [
             self._flat[start : start + gradient.size].reshape(gradient.shape)
             for gradient, start in zip(dense, starts, strict=False)
         ]
-        self._outlets = [gradient.reshape(1, gradient.size) for gradient in self._dense]
-        self._first = self._flat[:1].view(np.uint8).data
-        self._unwritten = _UNWRITTEN[: len(self._first)]
-        self._weight = 0.0  # by which the gradients in the buffer count
-        self._earlier: np.ndarray | None = None  # the weighted sum of this step's earlier runs
-        self._squares = 0.0
+        self._is_empty = True
         self._parts: list[list[tuple[np.ndarray, np.ndarray]]] = []
         self._rows: list[tuple[np.ndarray, np.ndarray]] = []
 
     def begin(self) -> None:
-        self._weight, self._earlier = 0.0, None
+        self._is_empty = True
         self.header[:] = self.tallies[:] = 0
         self._parts = [[] for _ in self._sparse]
 
-    def make_room(self) -> list[np.ndarray]:
-        self._set_aside()
-        self._first[:] = self._unwritten
-        return self._outlets
-
     def add(self, fetched: Sequence[np.ndarray], weight: float) -> None:
-        """Count the gradients of the run just made, times ``weight``."""
-        if self._unwritten and self._first == self._unwritten:
-            raise ClusterError(
-                "TensorFlow wrote the gradients into a copy of the array that it was fed; "
-                "drop session_config, or use a version that tfspark's README lists"
-            )
-        self._weight = weight
-        for parts, ids, rows in zip(self._parts, fetched[::2], fetched[1::2], strict=True):
-            parts.append((ids, rows * weight))
+        """Add one run's ``fetches``, times ``weight``."""
+        scale = self._flat.dtype.type(weight)
+        for total, gradient in zip(self._dense, fetched, strict=False):
+            if self._is_empty:
+                np.multiply(gradient, scale, out=total)
+            else:
+                total += gradient * scale
+        self._is_empty = False
+        rest = fetched[len(self._dense) :]
+        for parts, ids, rows in zip(self._parts, rest[::2], rest[1::2], strict=True):
+            parts.append((ids, rows * scale))
 
     def all_reduce(self) -> None:
-        if self._earlier is not None or not self._weight:
-            self._set_aside()
-            self._flat[:] = 0 if self._earlier is None else self._earlier
-            self._weight, self._earlier = 1.0, None
-        with np.errstate(all="ignore"):
-            self._squares = self._sum.add_up(self._weight)
+        if self._is_empty:
+            self._flat[:] = 0
+        self._squares = self._sum.add_up()
         self._rows = []
         for gradient, parts in zip(self._sparse, self._parts, strict=True):
             none = np.empty(0, np.int64), np.empty((0, *gradient.shape[1:]), self._flat.dtype)
@@ -107,8 +90,9 @@ class Exchange:
 
     def is_finite(self) -> bool:
         # The squares can overflow, so only their "yes" is final.
-        is_dense_finite = self._squares < _FLOAT32_MAX or np.isfinite(self._flat).all()
-        return bool(is_dense_finite) and all(np.isfinite(rows).all() for _, rows in self._rows)
+        if not (self._squares < _FLOAT32_MAX or np.isfinite(self._flat).all()):
+            return False
+        return all(np.isfinite(rows).all() for _, rows in self._rows)
 
     def clip(self, clipping: Clipping) -> None:
         # Workers may have sent the same row, and only its sum can be clipped.
@@ -122,10 +106,3 @@ class Exchange:
     def totals(self) -> list[np.ndarray]:
         """The whole batch's gradients, for ``feeds``. A sparse one may list a row twice."""
         return self._dense + [array for pair in self._rows for array in pair]
-
-    def _set_aside(self) -> None:
-        if self._weight:
-            weighted, self._weight = self._flat * self._weight, 0.0
-            if self._earlier is not None:
-                weighted += self._earlier
-            self._earlier = weighted

@@ -36,6 +36,9 @@ class Group:
     is_one_host = True
     waiting_since: float | None = None  # when the collective that is under way began
 
+    def wait_for_all(self) -> None:
+        """Return once every worker has called this."""
+
     def add_up(self, buffer: np.ndarray) -> None:
         """Replace ``buffer``, on every worker, by the sum of all workers' buffers."""
 
@@ -63,8 +66,11 @@ class MpiGroup(Group):
                 "MPICH: `pip install mpich` on the executors, and unset MPI4PY_LIBMPI"
             )
         self._add_bfloat16 = self._mpi.Op.Create(_add_bfloat16, commute=True)
-        self._collective(self._world.Barrier)
+        self.wait_for_all()
         unlink_shared_memory()
+
+    def wait_for_all(self) -> None:
+        self._collective(self._world.Barrier)
 
     def add_up(self, buffer: np.ndarray) -> None:
         flat, add = buffer.reshape(-1), self._mpi.SUM

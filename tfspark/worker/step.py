@@ -43,7 +43,7 @@ class Step:
         self._divisors = Divisors(replica, feeder, program.loss.divisors or {})
         self._is_weighted = program.loss.weight is not None
 
-        feeds = [*feeder.names, *self._divisors.names, *exchange.outlets]
+        feeds = feeder.names + self._divisors.names
         fetches = [*exchange.fetches, program.loss.value, program.loss.weight or program.loss.value]
         applied = [*exchange.feeds, program.coefficients, program.state_feed]
         self._epoch: EpochMetrics | None = None
@@ -54,9 +54,9 @@ class Step:
         # The graph's own optimizer may take a constant, such as its learning rate.
         constants = {} if self._methods else replica.training_constants
         self._also_applied = [*([exchange.tallies] if epoch else []), *constants.values()]
-        self._compute = replica.callable(feeds, fetches, exchange.deliveries)
+        self._compute = replica.callable(feeds, fetches)
         self._compute_and_update = replica.callable(
-            feeds, [*fetches, program.state_after_updates], [*exchange.deliveries, program.updates]
+            feeds, [*fetches, program.state_after_updates], [program.updates]
         )
         self._apply = replica.callable(
             [*applied, *constants], [program.rate] if program.rate else [], [program.apply]
@@ -125,17 +125,17 @@ class Step:
         exchange, state = self._exchange, None
         exchange.begin()
         for feed in feeds:
-            arrays = feed.arrays + self._divisors.shares(feed) + exchange.make_room()
+            arrays = feed.arrays + self._divisors.shares(feed)
             if update and state is None:
                 *fetched, state = self._compute_and_update(*arrays)
             else:
                 fetched = self._compute(*arrays)
             if self._epoch is not None:
                 exchange.tallies += fetched.pop() * (feed.real / feed.size)
-            *rows, loss, count = fetched
+            *gradients, loss, count = fetched
             weight = float(count) * feed.real / feed.size if weighted else feed.real / batch_rows
             if weight:  # a mean over nothing may well be NaN
-                exchange.add(rows, weight)
+                exchange.add(gradients, weight)
                 exchange.header[LOSS] += weight * loss
                 exchange.header[WEIGHT] += weight
         return state

@@ -13,7 +13,7 @@ from ml_dtypes import bfloat16
 from tfspark.worker.aligned import aligned_zeros
 from tfspark.worker.group import CHUNK_BYTES, Group
 
-# Three pieces of this size fit a core's own cache, so memory is read once and written once.
+# A few pieces of this size fit a core's own cache, so memory is read once and written once.
 _PIECE_BYTES = 256 << 10
 
 
@@ -24,31 +24,27 @@ class Sum:
         self._group, self._buffer = group, buffer
         self.gradients, self.tail = buffer[:gradients], buffer[gradients:]
 
-    def add_up(self, weight: float) -> float:
-        """Replace both parts by their sums, in which this worker's gradients count by ``weight``.
+    def add_up(self) -> float:
+        """Replace both parts by their sums over the workers.
 
         Returns the sum of the squares of the new gradients, which is cheap while they are in cache.
         """
         squares = 0.0
         for span in _spans(len(self._buffer), CHUNK_BYTES // self._buffer.itemsize):
-            gradients = self.gradients[span]
-            if weight != 1:
-                gradients *= weight
             self._group.add_up(self._buffer[span])
-            squares += float(np.vdot(gradients, gradients))
+            squares += _squares(self.gradients[span])
         return squares
 
 
 class CompressedSum(Sum):
     """The gradients travel as bfloat16, and the tail as it is."""
 
-    def add_up(self, weight: float) -> float:
-        self.gradients *= weight
+    def add_up(self) -> float:
         halved = self.gradients.astype(bfloat16)
         self._group.add_up(halved)
         self.gradients[:] = halved
         self._group.add_up(self.tail)
-        return float(np.vdot(self.gradients, self.gradients))
+        return _squares(self.gradients)
 
 
 class SharedSum(Sum):
@@ -62,34 +58,26 @@ class SharedSum(Sum):
     ) -> None:
         """``parts`` are every worker's stretch from ``start``, in the order of their ranks."""
         super().__init__(group, buffer, gradients)
-        length, piece = len(parts[0]), _PIECE_BYTES // buffer.itemsize
-        border = min(max(gradients - start, 0), length)
-        self._pieces = [[part[span] for part in parts] for span in _spans(border, piece)]
-        self._tails = [part[border:] for part in parts] if border < length else []
-        self._scratch = np.empty(piece, buffer.dtype)
+        own, others = parts[group.rank], parts[: group.rank] + parts[group.rank + 1 :]
+        own_gradients = own[: max(gradients - start, 0)]
+        self._pieces = [
+            (own[span], own_gradients[span], [other[span] for other in others])
+            for span in _spans(len(own), _PIECE_BYTES // own.itemsize)
+        ]
+        self._total = np.zeros(1)
 
-    def add_up(self, weight: float) -> float:
-        weights, squares = np.zeros(self._group.size), np.zeros(1)
-        weights[self._group.rank] = weight
-        self._group.add_up(weights)  # after this, every worker has filled its buffer
-        first, *others = weights.tolist()
-        is_even = all(other == first for other in others)
-        for total, *parts in self._pieces:
-            if not is_even:
-                total *= first
-            for part, factor in zip(parts, others, strict=True):
-                total += part if is_even else np.multiply(part, factor, self._scratch[: len(part)])
-            if is_even:
-                total *= first
-            squares += np.vdot(total, total)
-            for part in parts:
-                part[:] = total
-        if self._tails:
-            total = sum(self._tails[1:], self._tails[0])
-            for part in self._tails:
-                part[:] = total
-        self._group.add_up(squares)  # after this, every worker has written its stretch
-        return float(squares[0])
+    def add_up(self) -> float:
+        self._group.wait_for_all()
+        squares = 0.0
+        for own, gradients, others in self._pieces:
+            for other in others:
+                own += other
+            squares += _squares(gradients)
+            for other in others:
+                other[:] = own
+        self._total[0] = squares
+        self._group.add_up(self._total)  # which also waits until every stretch is written
+        return float(self._total[0])
 
 
 def make_sum(group: Group, gradients: int, tail: int, dtype: np.dtype, compress: bool) -> Sum:
@@ -145,3 +133,7 @@ def _mapped(whose: list[int], start: int, end: int) -> np.ndarray:
 
 def _spans(end: int, length: int) -> Iterator[slice]:
     return (slice(*pair) for pair in pairwise([*range(0, end, length), end]))
+
+
+def _squares(numbers: np.ndarray) -> float:
+    return float(np.vdot(numbers, numbers))
