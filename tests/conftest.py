@@ -1,4 +1,6 @@
+import importlib
 import os
+from unittest import mock
 
 os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -7,6 +9,11 @@ os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSeri
 
 import pytest
 from hypothesis import settings
+
+# The independent answers come from TensorFlow's own kernels, whatever the processor: oneDNN's can
+# crash on a graph that is wrong on purpose. Workers and scripts keep their defaults.
+with mock.patch.dict(os.environ, TF_ENABLE_ONEDNN_OPTS="0"):
+    importlib.import_module("tensorflow")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -12,8 +12,7 @@ _CONFIG = tf.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_th
 _CONFIG.graph_options.rewrite_options.disable_meta_optimizer = True
 
 
-# oneDNN aborts where TensorFlow's own kernels call an argument invalid.
-_REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.AbortedError, tf.errors.UnimplementedError)
+_REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
 
 
 def records(placeholder, rows, rng):
