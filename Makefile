@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 CONSTRAINTS := constraints.txt
+ROUNDS := 3
 BIN := $(VENV)/bin
 # scripts/ensure-java may have put a JDK inside the environment.
 WITH_JAVA = if [ -d $(VENV)/jdk/lib/jvm ]; then export JAVA_HOME="$(CURDIR)/$(VENV)/jdk/lib/jvm"; fi;
@@ -41,9 +42,9 @@ test-oldest:
 # HOROVOD=DIR adds Horovod from that environment; docs/performance.md says how to make one.
 bench: setup
 	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[bench]'
-	@$(WITH_JAVA) $(BIN)/python benchmarks/compare.py $(if $(HOROVOD),--horovod $(HOROVOD))
+	@$(WITH_JAVA) $(BIN)/python benchmarks/compare.py --rounds $(ROUNDS) $(if $(HOROVOD),--horovod $(HOROVOD))
 	@$(WITH_JAVA) $(BIN)/python benchmarks/scaling.py
-	@$(WITH_JAVA) $(BIN)/python benchmarks/data_sources.py
+	@$(WITH_JAVA) $(BIN)/python benchmarks/data_sources.py --rounds $(ROUNDS)
 	$(BIN)/python benchmarks/shape_lint.py
 	$(BIN)/python benchmarks/projection.py
 

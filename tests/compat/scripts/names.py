@@ -2,9 +2,11 @@
 
 import tfspark.compat
 
+import gzip
 import importlib
 import json
 import pickle
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -35,6 +37,14 @@ for line in (
         exec(line, {"TFDataset": TFDataset})
     except (ImportError, AttributeError, NotImplementedError) as error:
         found["refusals"].append(str(error))
+
+found["damage"], packed = [], gzip.compress(bytes(100))
+for damaged in (packed[:-9], packed[:10] + b"\xff" * 20):
+    Path("train-images-idx3-ubyte.gz").write_bytes(damaged)
+    try:
+        mnist.read_data_sets(".")
+    except ValueError as error:
+        found["damage"].append(str(error).split(" or ")[0])
 
 sent = cloudpickle.dumps(lambda x: normalizer(x, mnist.TRAIN_MEAN, mnist.TRAIN_STD))
 found["travels"] = b"tfspark.compat" not in pickle.dumps(bigdl.MaxEpoch(1, "float"))
