@@ -32,7 +32,7 @@ test-spark: setup
 test-plain: setup
 	nice $(BIN)/pytest -m 'not cluster and plain' --quiet -p no:cacheprovider
 
-# Slow, and partly root-only: several hosts, a 2.5 GB model, data larger than memory.
+# Slow, and partly root-only: several hosts, a 2.5 GB model, data larger than memory, long examples.
 test-cluster: setup
 	@$(WITH_JAVA) $(BIN)/pytest -m cluster
 
@@ -58,5 +58,7 @@ constraints:
 $(VENV)/installed: pyproject.toml $(CONSTRAINTS)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tfspark needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[slim,examples,dev]'
+	$(BIN)/pip install --quiet --no-compile --constraint $(CONSTRAINTS) --editable '.[slim,examples,dev]'
+# pip would compile on one core, and not tfspark itself. Some packages hold files that cannot compile.
+	@$(BIN)/python -W ignore -m compileall -qq -j 0 $(VENV)/lib tfspark || true
 	@touch $@

@@ -5,6 +5,8 @@ import runpy
 import sys
 from collections import Counter
 
+import pytest
+
 from tests.harness import ROOT, run
 
 EXAMPLE = ROOT / "examples" / "lstm_bucketing"
@@ -19,6 +21,7 @@ def unigram_perplexity(words):
     return math.exp(-sum(math.log(counts[word] / counts.total()) for word in held) / len(held))
 
 
+@pytest.mark.cluster
 def test_it_learns_from_context_and_another_process_samples_the_same(example, tmp_path):
     first, *samples = example("lstm_bucketing", "--epochs=2", "--workers=2").out.splitlines()
     words = json.loads((tmp_path / "logs" / "lstm" / "vocabulary.json").read_text())
