@@ -3,7 +3,7 @@
 The projection is a model, not a measurement. Each host runs one worker with the rows that it had in
 the benchmark. A step is the measured time outside the all-reduce, plus a reduce-scatter and an
 all-gather: ``2 log2(p) latency + (p - 1) / p * (2 bytes / bandwidth + 2 measured all-reduce)``.
-The last term is the adding and copying, from the measured case of p = 2.
+The last term is the adding, from the measured case of p = 2 on one host.
 """
 
 from __future__ import annotations
