@@ -37,7 +37,7 @@ test-cluster: setup
 	@$(WITH_JAVA) $(BIN)/pytest -m cluster
 
 test-oldest:
-	$(MAKE) VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt test-plain test-spark
+	$(MAKE) --jobs=2 VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt test-plain test-spark
 
 # HOROVOD=DIR adds Horovod from that environment; docs/performance.md says how to make one.
 bench: setup

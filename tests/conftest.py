@@ -20,9 +20,8 @@ settings.load_profile("seeded")
 
 
 def pytest_itemcollected(item):
-    if item.path.parent.name in ("lint", "optim", "worker") and not item.get_closest_marker(
-        "starts_spark"
-    ):
+    is_in_plain_folder = item.path.parent.name in ("lint", "optim", "worker")
+    if is_in_plain_folder and not item.get_closest_marker("starts_spark"):
         item.add_marker("plain")
 
 
