@@ -41,7 +41,7 @@ class Exchange:
         starts = np.cumsum([0, *(-(-gradient.size // unit) * unit for gradient in dense)])
         tallies = program.epoch_tallies.tallies.size if program.epoch_tallies else 0
         tail = 3 + program.state_size + tallies
-        self._sum = make_sum(group, int(starts[-1]), tail, dtype, compress)
+        self._sum = make_sum(group, int(starts[-1]), tail, dtype, self._compress)
         self._flat, self._squares = self._sum.gradients, 0.0
         parts = np.split(self._sum.tail, [3, 3 + program.state_size])
         self.header, self.state_change, self.tallies = parts
@@ -95,6 +95,8 @@ class Exchange:
         return all(np.isfinite(rows).all() for _, rows in self._rows)
 
     def clip(self, clipping: Clipping) -> None:
+        if clipping == Clipping():
+            return
         # Workers may have sent the same row, and only its sum can be clipped.
         for index, (gradient, (ids, rows)) in enumerate(zip(self._sparse, self._rows, strict=True)):
             distinct = np.unique(ids) if clipping.keeps_zeros else np.arange(gradient.shape[0])

@@ -19,7 +19,7 @@ from tfspark.worker import wire
 
 # MPICH allocates a scratch buffer as large as the message. At this size the allocator reuses it and
 # it stays in cache: 100 MB takes a third of the time that it takes in one piece.
-CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 4 << 20
 # By name, which TensorFlow teaches NumPy: importing ml_dtypes would cost each Spark task a second.
 _BFLOAT16 = "bfloat16"
 
@@ -76,7 +76,7 @@ class MpiGroup(Group):
         flat, add = buffer.reshape(-1), self._mpi.SUM
         if buffer.itemsize == 2 and buffer.dtype == _BFLOAT16:
             flat, add = flat.view(np.uint16), self._add_bfloat16
-        length = CHUNK_BYTES // flat.itemsize
+        length = _CHUNK_BYTES // flat.itemsize
         for start in range(0, len(flat), length):
             self._collective(
                 self._world.Allreduce, self._mpi.IN_PLACE, flat[start : start + length], add

@@ -35,7 +35,5 @@ class Divisors:
         self._per_row = totals / rows
 
     def shares(self, feed: Feed) -> list[np.ndarray]:
-        if self._count is None:
-            return []
         pairs = zip(self._per_row, self._types, strict=True)
         return [np.array(count * feed.size, dtype) for count, dtype in pairs]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfspark.optim.clipping import Clipping
 from tfspark.optim.position import Position
 from tfspark.worker.assignment import Assignment
 from tfspark.worker.epoch_metrics import EpochMetrics
@@ -36,8 +35,7 @@ class Step:
         self, assignment: Assignment, replica: Replica, feeder: Feeder, group: Group
     ) -> None:
         program = assignment.program
-        self._methods = assignment.methods
-        self._clipping = None if assignment.clipping == Clipping() else assignment.clipping
+        self._methods, self._clipping = assignment.methods, assignment.clipping
         self._group = group
         self._exchange = exchange = Exchange(program, group, assignment.compress_gradients)
         self._divisors = Divisors(replica, feeder, program.loss.divisors or {})
@@ -98,8 +96,7 @@ class Step:
             raise Diverged(
                 "a gradient is not finite" if math.isfinite(loss) else f"the loss is {loss}"
             )
-        if self._clipping:
-            exchange.clip(self._clipping)
+        exchange.clip(self._clipping)
 
         rates: list[Any] = [method.rate(position) for method in self._methods]
         pairs = zip(self._methods, rates, strict=True)

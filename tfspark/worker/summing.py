@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import mmap
 import os
-from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 from ml_dtypes import bfloat16
 
 from tfspark.worker.aligned import aligned_zeros
-from tfspark.worker.group import CHUNK_BYTES, Group
+from tfspark.worker.group import Group
 
 # A few pieces of this size fit a core's own cache, so memory is read once and written once.
 _PIECE_BYTES = 256 << 10
@@ -27,13 +25,10 @@ class Sum:
     def add_up(self) -> float:
         """Replace both parts by their sums over the workers.
 
-        Returns the sum of the squares of the new gradients, which is cheap while they are in cache.
+        Returns the sum of the squares of the new gradients, which ``SharedSum`` gets on its way.
         """
-        squares = 0.0
-        for span in _spans(len(self._buffer), CHUNK_BYTES // self._buffer.itemsize):
-            self._group.add_up(self._buffer[span])
-            squares += _squares(self.gradients[span])
-        return squares
+        self._group.add_up(self._buffer)
+        return _squares(self.gradients)
 
 
 class CompressedSum(Sum):
@@ -60,9 +55,10 @@ class SharedSum(Sum):
         super().__init__(group, buffer, gradients)
         own, others = parts[group.rank], parts[: group.rank] + parts[group.rank + 1 :]
         own_gradients = own[: max(gradients - start, 0)]
+        length = _PIECE_BYTES // own.itemsize
+        spans = (slice(first, first + length) for first in range(0, len(own), length))
         self._pieces = [
-            (own[span], own_gradients[span], [other[span] for other in others])
-            for span in _spans(len(own), _PIECE_BYTES // own.itemsize)
+            (own[span], own_gradients[span], [other[span] for other in others]) for span in spans
         ]
         self._total = np.zeros(1)
 
@@ -82,7 +78,7 @@ class SharedSum(Sum):
 
 def make_sum(group: Group, gradients: int, tail: int, dtype: np.dtype, compress: bool) -> Sum:
     """With room for so many numbers. All workers must call this together."""
-    if group.size > 1 and compress:
+    if compress:
         return CompressedSum(group, aligned_zeros(gradients + tail, dtype), gradients)
     if group.size > 1 and group.is_one_host:
         shared = _share(group, gradients, gradients + tail, dtype)
@@ -129,10 +125,6 @@ def _mapped(whose: list[int], start: int, end: int) -> np.ndarray:
         return np.empty(0, np.uint8)
     with open(path, "r+b") as file:
         return np.frombuffer(mmap.mmap(file.fileno(), end - start, offset=start), np.uint8)
-
-
-def _spans(end: int, length: int) -> Iterator[slice]:
-    return (slice(*pair) for pair in pairwise([*range(0, end, length), end]))
 
 
 def _squares(numbers: np.ndarray) -> float:
