@@ -1,11 +1,8 @@
-import warnings
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pyspark.sql import Row
 
-from tfspark import TFSparkWarning
 from tfspark.data.binding import Named, bind, named
 from tfspark.data.schema import BadValue, FieldSpec, Schema
 
@@ -18,28 +15,34 @@ def paired(columns, inputs, **options):
 
 
 @given(st.lists(st.text("abAB_", min_size=1), min_size=1, unique=True), st.data())
-def test_names_that_agree_bind_in_any_order(inputs, data):
-    renamed = data.draw(st.sampled_from([None, *inputs]))
-    meant = {name: "other" if name == renamed else name for name in inputs}
-    columns = data.draw(st.permutations(list(meant.values())))
-    with warnings.catch_warnings(record=True) as said:
-        warnings.simplefilter("always")
-        assert paired(columns, inputs) == meant
-    assert len(said) == (renamed is not None and len(inputs) > 1)
+def test_names_bind_in_any_order_but_only_if_all_agree(inputs, data):
+    columns = data.draw(st.permutations(inputs))
+    assert paired(columns, inputs) == {name: name for name in inputs}
+    if len(inputs) > 1:
+        with pytest.raises(ValueError, match=r"which of the columns \['other'\] feeds"):
+            paired(["other", *columns[1:]], inputs)
 
 
-def test_the_warning_shows_the_pairs_at_the_users_line():
-    words = "position: 'n' -> 'visits', and these by name: 'AGE' -> 'age'"
-    with pytest.warns(TFSparkWarning, match=words) as said:
-        assert paired(["n", "AGE"], ["age", "visits"]) == {"age": "AGE", "visits": "n"}
-    assert said[0].filename == __file__
+def test_the_refusal_shows_what_is_left_and_the_remedy():
+    words = r"\['n'\] feeds which of \['visits'\]: \['AGE'\] bind by name.*as a dict"
+    for columns in (["n", "AGE"], ["AGE", "n"]):
+        with pytest.raises(ValueError, match=words):
+            paired(columns, ["age", "visits"])
 
 
-def test_positions_alone_are_silent_only_if_the_inputs_have_an_order():
+def test_positions_alone_bind_only_if_the_inputs_have_an_order():
     assert paired(["p", "q"], ["a", "b"]) == {"a": "p", "b": "q"}
+    assert paired(["p"], ["a"], is_ordered=False) == {"a": "p"}
     assert paired(["a", "label"], ["a", "y"], needed=[0]) == {"a": "a", "y": "label"}
-    with pytest.warns(TFSparkWarning, match="'p' -> 'a', 'q' -> 'b'"):
+    with pytest.raises(ValueError, match="no names agree, and their order cannot be relied on"):
         paired(["p", "q"], ["a", "b"], is_ordered=False)
+
+
+def test_an_array_without_a_name_keeps_its_place_beside_named_ones():
+    inputs = list(map(named, "aby"))
+    assert bind([named("b"), named("a"), Named("input_2")], inputs) == {0: 1, 1: 0, 2: 2}
+    with pytest.raises(ValueError, match="cannot tell"):
+        bind([Named("input_0"), named("b"), named("a")], inputs)
 
 
 def test_a_made_up_name_binds_nothing():
@@ -47,8 +50,11 @@ def test_a_made_up_name_binds_nothing():
     assert bind(columns, [named("input_1"), named("input_2")]) == {0: 0, 1: 1}
 
 
-def test_a_row_is_not_read_against_its_names():
+def test_a_row_is_read_wholly_by_name_or_wholly_by_position():
     schema = Schema([FieldSpec(name, (), "float32") for name in ("age", "spend")])
-    assert schema.values(Row(spend=2, age=1)) == schema.values(Row(age=1, cost=2)) == [1, 2]
-    with pytest.raises(BadValue, match=r"\['cost', 'age'\] have it in another place"):
-        schema.values(Row(cost=2, age=1))
+    assert schema.values(Row(spend=2, age=1)) == schema.values(Row(p=1, q=2)) == [1, 2]
+    for row in (Row(cost=2, age=1), Row(age=1, id=7, cost=2)):
+        with pytest.raises(BadValue, match=r"'spend' .* match only some of the inputs' names"):
+            schema.values(row)
+    usual = Schema([FieldSpec(n, (), "float32", is_named=False) for n in ("features", "labels")])
+    assert usual.values(Row(features=1, label=2)) == [1, 2]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.data.reading import declared, read_back
-from tfspark import DataError, TFDataset, TFSparkWarning
+from tfspark import DataError, TFDataset
 from tfspark.data.blocks import BLOCK_BYTES
 from tfspark.data.schema import STRING, FieldSpec, Schema
 from tfspark.spark.sources.arrays import _blocks
@@ -51,9 +51,9 @@ def test_a_frame_alone_is_features_also_through_a_transform():
 def test_numbers_of_several_types_are_one_matrix():
     frame = pd.DataFrame({"n": pd.array([3, 4], "Int32"), "flag": [True, False], "x": [0.5, 1.5]})
     assert read_back(TFDataset.from_ndarrays(frame)) == [([3, 1, 0.5],), ([4, 0, 1.5],)]
-    with pytest.warns(TFSparkWarning, match="rounds 9007199254740993 in the column 'id'"):
+    with pytest.raises(DataError, match="rounds 9007199254740993 in the column 'id'"):
         TFDataset.from_ndarrays(MIXED[["id", "spend"]])
-    with pytest.warns(TFSparkWarning, match="validation columns .* are paired by position"):
+    with pytest.raises(ValueError, match=r"validation columns .* are not the training columns"):
         TFDataset.from_ndarrays(frame, val_tensors=frame.iloc[:, ::-1])
 
 

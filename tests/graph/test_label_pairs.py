@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from tfspark import MAE, TFDataset, TFPredictor, TFSparkWarning
+from tfspark import MAE, TFDataset, TFPredictor
 from tfspark.frontends.validation import eval_spec
 
 pytestmark = pytest.mark.filterwarnings("error::tfspark.TFSparkWarning")
@@ -21,7 +21,7 @@ def test_val_labels_follow_the_keys_of_val_outputs(graph):
     assert labels_for({"price": x, "age": y}, [price, age]) == [age, price]
     assert labels_for({"price": x, "age": y}, {"price": price, "age": age}) == [age, price]
     assert labels_for([x, y], [price, age]) == [price, age]
-    with pytest.warns(TFSparkWarning, match="by position: 'price' -> 'a', 'age' -> 'b'"):
+    with pytest.raises(ValueError, match=r"\['price', 'age'\] feeds which of \['a', 'b'\]"):
         labels_for({"b": x, "a": y}, [price, age])
 
 

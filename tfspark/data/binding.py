@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tfspark.data.schema import FieldSpec, Schema
-from tfspark.log import warn
 
-_MOST_PAIRS_SHOWN = 12
+_MOST_SHOWN = 12
 
 
 class Named(NamedTuple):
@@ -62,30 +61,42 @@ def bind(
 ) -> dict[int, int]:
     """The number of the column for each input, as far as the columns go.
 
-    Names that agree bind by name, and what is left binds by position. The user is warned of the
-    pairs if a position was used although some names agreed.
+    Columns bind by name, or else all by position. A mix of the two would be a guess, and raises
+    ``ValueError``. Only what has no name at all may keep its position beside names that agree.
 
     Args:
-        needed: The inputs that will be read; by default, all. The others cause no warning.
-        is_ordered: False if the order of ``inputs`` is not one that the user can rely on. Any
-            use of a position then gets the warning.
+        needed: The inputs that will be read; by default, all. The others may pair in any way.
+        is_ordered: False if the order of ``inputs`` is not one that the user can rely on. Several
+            inputs then bind only by name.
     """
     by_name = match_names(columns, inputs)
     by_position = dict(zip(_left(inputs, by_name), _left(columns, by_name.values()), strict=False))
-    guessed = [number for number in by_position if needed is None or number in needed]
-    if guessed and (by_name or (not is_ordered and len(inputs) > 1)):
 
-        def shown(pairs: dict[int, int]) -> str:
-            each = [f"{columns[c].label!r} -> {inputs[i].label!r}" for i, c in pairs.items()]
-            more = ", ..." if len(each) > _MOST_PAIRS_SHOWN else ""
-            return ", ".join(each[:_MOST_PAIRS_SHOWN]) + more
+    def is_guess(number: int, column: int) -> bool:
+        if not is_ordered and len(inputs) > 1:
+            return True
+        has_names = bool(inputs[number].names and columns[column].names)
+        return bool(by_name) and (has_names or number != column)
 
-        agreed = f", and these by name: {shown(by_name)}" if by_name else ""
-        warn(
-            f"these columns feed the model by position: {shown(by_position)}{agreed}; "
-            "to be sure of the pairs, name each column as the model names its input or output"
+    read = {n: column for n, column in by_position.items() if needed is None or n in needed}
+    if any(map(is_guess, read, read.values())):
+        why = (
+            f"{_shown(columns, by_name.values())} bind by name, and the others cannot bind by "
+            "position"
+            if by_name
+            else "no names agree, and their order cannot be relied on"
+        )
+        raise ValueError(
+            f"cannot tell which of the columns {_shown(columns, _left(columns, by_name.values()))} "
+            f"feeds which of {_shown(inputs, _left(inputs, by_name))}: {why}; name each column as "
+            "the model names its input or output, or give them as a dict with those names as keys"
         )
     return dict(sorted({**by_name, **by_position}.items()))
+
+
+def _shown(everything: Sequence[Named], numbers: Iterable[int]) -> str:
+    labels = [repr(everything[number].label) for number in numbers]
+    return f"[{', '.join(labels[:_MOST_SHOWN])}{', ...' if len(labels) > _MOST_SHOWN else ''}]"
 
 
 def _left(everything: Sequence[Named], taken: Iterable[int]) -> list[int]:

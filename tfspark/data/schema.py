@@ -191,7 +191,7 @@ def _collect(tree: Any, value: Any, found: list[Any]) -> None:
     else:
         keyed = dict(enumerate(tree))
         if fields:
-            _refuse_displaced(tree, fields)
+            _refuse_some_names(tree, fields)
     if fields and not isinstance(next(iter(keyed)), int):
         value = dict(zip(fields, value, strict=True))
     for key, part in keyed.items():
@@ -211,15 +211,17 @@ def _named_in(tree: Sequence[Any], names: Any) -> bool:
     return isinstance(names, Mapping) or all(spec.name in names for spec in tree)
 
 
-def _refuse_displaced(tree: Sequence[Any], fields: Sequence[str]) -> None:
-    """A Row is read by position only if that contradicts none of its names.
-
-    Rows are read on the executors, from where no warning would reach the user.
-    """
+def _refuse_some_names(tree: Sequence[Any], fields: Sequence[str]) -> None:
+    """A Row is read wholly by name or wholly by position. A made-up name may agree by chance."""
+    named = [part for part in tree if isinstance(part, FieldSpec) and part.is_named]
+    lacking = [spec for spec in named if spec.name not in fields]
     for place, spec in enumerate(tree):
-        if isinstance(spec, FieldSpec) and spec.name in fields and fields.index(spec.name) != place:
-            found = f"the record's fields {list(fields)} have it in another place, and lack others"
-            raise BadValue(spec, found, "name all the fields as the inputs are named")
+        if not isinstance(spec, FieldSpec) or spec.name not in fields:
+            continue
+        if fields.index(spec.name) != place or (spec.is_named and lacking):
+            found = f"the record's fields {list(fields)} match only some of the inputs' names"
+            remedy = "name all the fields as the inputs are named, or make the records tuples"
+            raise BadValue(lacking[0] if lacking else spec, found, remedy)
 
 
 def _missing(spec: FieldSpec, value: Any) -> BadValue:

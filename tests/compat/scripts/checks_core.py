@@ -71,9 +71,8 @@ def check_orca_binds_columns_by_name():
         flat = tf.data.Dataset.from_tensor_slices({"label": CLASSES, **named})
         close(np.array(estimator.predict(flat).collect()), logits)
     renamed = frame.withColumnRenamed("item", "film")
-    with pytest.warns(tfspark.TFSparkWarning, match="by position: 'film' -> 'item'"):
-        found = estimator.evaluate(renamed, feature_cols=["film", "user"], label_cols=["label"])
-    close(found, {"loss": loss})
+    with pytest.raises(ValueError, match=r"columns \['film'\] feeds which of \['item'\]"):
+        estimator.evaluate(renamed, feature_cols=["film", "user"], label_cols=["label"])
     with pytest.raises(ValueError, match=r"2 columns, but the estimator feeds \['user', 'item', "):
         estimator.fit({"x": IDS[:, 0], "y": CLASSES})
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfspark.data.schema import field_names
+from tfspark.data.casting import cast_numbers
+from tfspark.data.schema import BadValue, FieldSpec, field_names
 from tfspark.errors import DataError
-from tfspark.log import warn
 
 # Results of ``pd.api.types.infer_dtype``.
 _NUMBERS = {"boolean", "complex", "decimal", "floating", "integer", "mixed-integer-float"}
@@ -40,7 +40,7 @@ def as_arrays(structure: Any, is_raw: bool = False) -> Any:
 
 
 def check_same_columns(training: Any, validation: Any) -> None:
-    """Warn of DataFrames whose columns pair up by position, though their names differ."""
+    """Refuses DataFrames whose columns would pair up by position, though their names differ."""
     ours: list[Any] = []
     theirs: list[Any] = []
     _map(ours.append, training)
@@ -49,10 +49,11 @@ def check_same_columns(training: Any, validation: Any) -> None:
         if isinstance(own, pd.DataFrame) and isinstance(other, pd.DataFrame):
             names, others = list(own.columns), list(other.columns)
             is_by_name = set(names) == set(others) and not _is_matrix(ColumnList(own, is_raw=True))
-            if names != others and not is_by_name:
-                warn(
-                    f"the validation columns {others!r:.200} are paired by position with the "
-                    f"training columns {names!r:.200}; select the same columns in the same order"
+            if names != others and len(names) > 1 and not is_by_name:
+                raise ValueError(
+                    f"the validation columns {others!r:.200} are not the training columns "
+                    f"{names!r:.200}; select the same columns in the same order, as in "
+                    "validation[training.columns]"
                 )
 
 
@@ -77,12 +78,12 @@ def _converted(is_raw: bool, part: Any) -> Any:
     columns = ColumnList(part, is_raw)
     if not _is_matrix(columns):
         return columns
-    matrix = _values(part, columns).view(Matrix)
+    matrix = _values(part, columns, is_raw).view(Matrix)
     matrix.columns = tuple(columns.__fields__)
     return matrix
 
 
-def _values(frame: pd.DataFrame, columns: ColumnList) -> np.ndarray:
+def _values(frame: pd.DataFrame, columns: ColumnList, is_raw: bool) -> np.ndarray:
     if any(column.dtype == object and pd.isna(column).any() for column in columns):
         return np.stack(columns, axis=1, dtype=object)
     if frame.empty or pd.api.types.infer_dtype(columns[0]) in _STRINGS:
@@ -92,7 +93,7 @@ def _values(frame: pd.DataFrame, columns: ColumnList) -> np.ndarray:
     if dtype.kind in "biu" and np.asarray(frame.iloc[:1]).dtype == object:
         dtype = np.dtype(np.int64) if np.can_cast(dtype, np.int64) else dtype  # as Python's ints
     if dtype.kind == "f":
-        _warn_of_rounding(columns)
+        _refuse_rounding(columns, dtype.name if is_raw or dtype != np.float64 else "float32")
     return np.stack(numbers, axis=1, dtype=dtype)
 
 
@@ -101,16 +102,18 @@ def _is_matrix(columns: ColumnList) -> bool:
     return kinds <= _NUMBERS or kinds <= _STRINGS
 
 
-def _warn_of_rounding(columns: ColumnList) -> None:
+def _refuse_rounding(columns: ColumnList, dtype: str) -> None:
     for name, column in zip(columns.__fields__, columns, strict=True):
-        if column.dtype.kind in "iu":
-            with np.errstate(invalid="ignore"):
-                rounded = column[column.astype(np.float32).astype(column.dtype) != column]
-            if len(rounded):
-                return warn(
-                    f"the DataFrame's numbers become one float32 matrix, which rounds {rounded[0]} "
-                    f"in the column {name!r}; pass dict(df) to give each column its own type"
-                )
+        if column.dtype.kind not in "iuO":
+            continue
+        try:
+            cast_numbers(FieldSpec(name, (), dtype), column, np.ones(len(column), np.int8))
+        except BadValue as error:
+            raise DataError(
+                f"the DataFrame's numbers become one {dtype} matrix, which rounds "
+                f"{column[error.row]} in the column {name!r}; pass dict(df) to give each column "
+                f"its own type, or df.astype({dtype!r}) if that column holds no ids"
+            ) from None
 
 
 def _array(column: pd.Series, is_raw: bool) -> np.ndarray:
