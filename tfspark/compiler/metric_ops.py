@@ -36,12 +36,7 @@ def validation(
     """Add the ops of ``model.evaluation``. Also return an op that mixes records, if one does."""
     spec, state = model.evaluation, model.evaluation.metric_state
     found = Reductions(model, model.validation_roots, batching, is_training=False)
-    means = {}
-    for name, tensor in spec.means.items():
-        is_weighted = tensor is model.loss and model.loss_weight is not None
-        means[name] = mean(
-            copy, tensor, Weight(model.loss_weight) if is_weighted else found.mean(tensor)
-        )
+    means = {name: mean(copy, each, found.mean(each)) for name, each in spec.means.items()}
     for tensor in (*spec.outputs, *spec.labels):
         found.rows(tensor)
     if state is not None:
