@@ -6,12 +6,15 @@ import random
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tfspark.data import random_transforms
 from tfspark.data.blocks import BadRecord, Block, records_of, to_blocks
 from tfspark.data.column import Column
+from tfspark.data.random_transforms import MustNotBeRandom
 from tfspark.data.sampler import derived_seed, random_keys
 from tfspark.data.schema import FieldSpec, Schema
 from tfspark.data.watchdog import STALL_REMEDY, Stalled, format_stack, watchdog
@@ -49,6 +52,7 @@ class Transform:
     partition: int = 0  # the partition being scored, for error messages
     _loaded: list[Callable[[Any], Any]] = field(default_factory=list, compare=False, repr=False)
     _generators: _GlobalGenerators = field(default_factory=_GlobalGenerators, compare=False)
+    _seen: list[int] = field(default_factory=lambda: [0], compare=False, repr=False)
 
     def outputs(
         self,
@@ -67,13 +71,17 @@ class Transform:
         keys = random_keys(positions, derived_seed(seed, _PURPOSE), epoch).tolist()
         records = records_of(self.stored, columns, rows)
         try:
-            for record, key, position in zip(records, keys, positions, strict=True):
+            for number, (record, key) in enumerate(zip(records, keys, strict=True)):
+                position = positions[number]
                 self._generators.save()
                 if not self._loaded:  # before the seeding, since an import may draw numbers
                     self._loaded.append(self._call(_load, self.pickled, position))
-                random.seed(key)
-                np.random.seed(key >> 32)
-                output = self._call(self._loaded[0], record, position)
+                _seed(key)
+                if isinstance(function := self._loaded[0], MustNotBeRandom):
+                    reread = partial(records_of, self.stored, columns, rows[number : number + 1])
+                    output = self._unless_random(function.function, record, reread, position)
+                else:
+                    output = self._call(function, record, position)
                 if output is None:
                     raise DataError(
                         f"the transform returned None for {self._name(position)}; return the new "
@@ -116,6 +124,34 @@ class Transform:
         for rows in np.array_split(np.arange(block.rows), -(-block.rows // _PREVIEW_ROWS)):
             yield self.block(schema, self.preview(block, rows, start), start + rows)
 
+    def _unless_random(
+        self,
+        function: Callable[[Any], Any],
+        record: Any,
+        reread: Callable[[], Iterator[Any]],
+        position: int,
+    ) -> Any:
+        """``reread`` gives a new copy of the record, since the function may change its own."""
+        marks = random_transforms.generator_marks()
+        output = self._call(function, record, position)
+        repeats = random_transforms.repeats(
+            self._seen[0], has_drawn=marks != random_transforms.generator_marks()
+        )
+        self._seen[0] += 1
+        if repeats:  # the function may fill one buffer on every call
+            output = random_transforms.copy_of(output)
+        for repeat in range(repeats):
+            _seed(derived_seed(self._seen[0], repeat))
+            if not random_transforms.are_same(
+                output, self._call(function, next(reread()), position)
+            ):
+                raise DataError(
+                    f"the transform is random: it gave two different results for "
+                    f"{self._name(position)}, so validation and scoring would be random too; "
+                    "give the dataset a val_transform that leaves the augmentation out"
+                )
+        return output
+
     def _call(self, function: Callable[[Any], Any], argument: Any, position: int) -> Any:
         name = self._name(position)
         try:
@@ -136,6 +172,11 @@ class Transform:
         if self.split is not None:
             return f"{self.split} record {position} (counted from 0)"
         return f"record {position} of partition {self.partition} (both counted from 0)"
+
+
+def _seed(key: int) -> None:
+    random.seed(key)
+    np.random.seed(key >> 32)
 
 
 def _load(pickled: bytes) -> Callable[[Any], Any]:

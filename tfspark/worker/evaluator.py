@@ -10,6 +10,7 @@ import numpy as np
 
 from tfspark.compiler.step_spec import EpochMetricSpec
 from tfspark.data.feeds import Feed
+from tfspark.data.schema import Split
 from tfspark.distributed.communicator import Communicator
 from tfspark.metrics.evaluator import EvalPass, Evaluator, Tables
 from tfspark.training_progress import TrainingProgress
@@ -40,6 +41,9 @@ class Validator:
         self._state_results = (
             replica.callable([state.feed], state.results.values()) if state else None
         )
+        if Split.VALIDATION in config.transforms:  # refuse a random one before an epoch is spent
+            for _, feeds in islice(pipeline.steps([0]), 1):
+                list(feeds)
 
     def validate(self) -> dict[str, float]:
         return self._evaluator.evaluate(self._gather, self._state_results)
