@@ -10,6 +10,7 @@ from .blocks import (
     conv,
     dense,
     dense_xent,
+    mse,
     pool,
     sigmoid_xent,
     tiny_resnet,
@@ -520,3 +521,16 @@ def bare_squeeze_in_mse(features, target):
 def keras_sparse_on_probabilities(features, label):
     """Keras takes [N,1] labels and softmax outputs by default."""
     return tf_keras.losses.SparseCategoricalCrossentropy()(label, tf.nn.softmax(dense(features, 3)))
+
+
+@sound(tags=i32(5), y=f32(1))
+def masked_tags_counted_for_each_record(tags, y):
+    ragged = tf.ragged.boolean_mask(tags, tags > 1)
+    counts = tf.math.bincount(ragged, minlength=4, maxlength=4, axis=-1, dtype=tf.float32)
+    return mse(y, counts @ tf.get_variable("w", [4, 1]))
+
+
+@sound(tags=i32(5), y=f32(1))
+def masked_tags_padded_again(tags, y):
+    padded = tf.ragged.boolean_mask(tags, tags > 1).to_tensor(shape=[None, 5])
+    return mse(y, dense(tf.cast(padded, tf.float32), 1))

@@ -16,6 +16,7 @@ from itertools import permutations
 
 from tfspark.graph import op_types as kinds
 from tfspark.lint.analysis import flow
+from tfspark.lint.analysis.axes import source_axis
 from tfspark.lint.analysis.formatting import place
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value, upstream
@@ -52,8 +53,10 @@ def _mask_behind(value: Value, ctx: RuleContext) -> OpResult | None:
     """Returns the gather that chose a value's rows by a condition on the records."""
 
     def same_rows(op: OpResult) -> list[Value]:
-        regroups = any(word in op.type for word in ("Scatter", "Segment", "Unique"))
-        return [source for source in op.inputs if source.dims[:1] == (None,) and not regroups]
+        """An op that counts, scatters or pads the kept values may give each record a row again."""
+        masked = [(at, source) for at, source in enumerate(op.inputs) if source.dims[:1] == (None,)]
+        output = op.outputs[0]
+        return [s for at, s in masked if output.dims and source_axis(op, at, output, 0) == 0]
 
     for op in upstream([value.op], same_rows) if value.dims[:1] == (None,) else ():
         if op.type in ("GatherNd", "GatherV2") and 0 in ctx.batch_axes(op.inputs[0]):
