@@ -526,7 +526,9 @@ def keras_sparse_on_probabilities(features, label):
 @sound(tags=i32(5), y=f32(1))
 def masked_tags_counted_for_each_record(tags, y):
     ragged = tf.ragged.boolean_mask(tags, tags > 1)
-    counts = tf.math.bincount(ragged, minlength=4, maxlength=4, axis=-1, dtype=tf.float32)
+    counts = tf.raw_ops.RaggedBincount(
+        splits=ragged.row_splits, values=ragged.values, size=4, weights=tf.zeros([0])
+    )
     return mse(y, counts @ tf.get_variable("w", [4, 1]))
 
 
