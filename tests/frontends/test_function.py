@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.frontends.keras.twins import assert_same_variables
 from tests.harness import classification
 from tfspark import (
     SGD,
@@ -14,7 +15,6 @@ from tfspark import (
     ShapeError,
     TFDataset,
     TFOptimizer,
-    TFSparkWarning,
     TrainingError,
 )
 
@@ -139,11 +139,35 @@ def test_the_shape_check_names_the_line():
         optimizer_for(lambda x, y: tf.reduce_mean((x @ w - tf.cast(y, "float32")) ** 2), [w], SGD())
 
 
-def test_a_module_that_hides_a_keras_layer_gets_a_warning():
-    module = tf.Module()
-    module.scale, module.dense = tf.Variable(1.0), keras.layers.Dense(1, name="head")
-    with pytest.warns(TFSparkWarning, match=r"'head'.*variables=\[module, layer\]"):
-        optimizer_for(lambda x, _: tf.reduce_mean(module.dense(x) * module.scale), module, SGD())
+def test_keras_layers_at_any_depth_of_a_module_are_trained():
+    def make():
+        keras.utils.set_random_seed(0)
+        module, inner, dense = tf.Module(), tf.Module(), keras.layers.Dense
+        inner.heads = {"kind": keras.Sequential([dense(3)])}
+        module.inner, module.blocks = inner, [dense(5, "tanh"), dense(4, trainable=False)]
+        module.scale, module.shift = tf.Variable(1.5), keras.Variable(np.ones(3, "float32"))
+        layers = [*module.blocks, inner.heads["kind"]]
+
+        def loss_fn(x, y):
+            for layer in layers:
+                x = layer(x)
+            logits = x * module.scale + module.shift
+            return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits))
+
+        def variables():
+            return [module.scale, module.shift, *(w for each in layers for w in each.weights)]
+
+        return module, loss_fn, variables
+
+    module, loss_fn, found = make()
+    optimizer_for(loss_fn, module, SGD(0.3)).optimize()
+    (_, loss_fn, expected), sgd = make(), keras.optimizers.SGD(0.3)
+    for batch in batches(DATA):
+        with tf.GradientTape() as tape:
+            loss = loss_fn(*batch)
+        trained = [each for each in expected() if each.trainable]
+        sgd.apply(tape.gradient(loss, trained), trained)
+    assert_same_variables(found(), expected(), 1e-5)
 
 
 def test_mistakes_are_refused():

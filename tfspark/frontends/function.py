@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -26,7 +26,6 @@ from tfspark.graph.random_seeds import generator_states
 from tfspark.graph.tracing import Trace, with_autograph
 from tfspark.graph.traversal import ancestors, is_written
 from tfspark.lint.build_errors import shape_errors
-from tfspark.log import warn
 from tfspark.training_progress import EPOCH_KEYS
 
 
@@ -37,25 +36,35 @@ class _FunctionStore(CaptureStore):
 
     def trained(self) -> list[Any]:
         """Read anew each time, since a module may create its variables in its first call."""
-        parts = [self._variables] if _is_module(self._variables) else self._variables
-        found = (
+        found = [
             variable
-            for part in tf.nest.flatten(parts)
+            for part in self._given()
             for variable in (part.trainable_variables if _is_module(part) else [part])
-        )
+        ]
+        layers = (each for each in _held(self._given()) if hasattr(each, "non_trainable_weights"))
+        frozen = {id(weight) for layer in layers for weight in layer.non_trainable_weights}
+        found += [each for each in self._unlisted() if each.trainable and id(each) not in frozen]
         return list({id(variable): variable for variable in found}.values())
 
     def owner(self) -> Owner:
-        parts = [self._variables] if _is_module(self._variables) else self._variables
-        modules = list(filter(_is_module, tf.nest.flatten(parts)))
-        known = [*self.trained(), *(each for module in modules for each in module.variables)]
-        names = {id(plain(variable).handle): _name(variable) for variable in known}
+        given = self._given()
+        listed = [v for part in given for v in (part.variables if _is_module(part) else [part])]
+        # The graph numbers the unlisted ones in order of use, as stored checkpoints have them.
+        names = {id(plain(variable).handle): _name(variable) for variable in listed}
         state = optimizers.state_of(self._optimizer)
         for number, variable in enumerate(state):
             kind = type(self._optimizer).__name__
             names[id(plain(variable).handle)] = f"optimizer/{kind}/{number}"
-        holders = [each for top in modules for each in (top, *getattr(top, "submodules", ()))]
-        return Owner(names, [*known, *state], self.trained(), holders)
+        holders = list(filter(_is_module, _held(given)))
+        return Owner(names, [*listed, *self._unlisted(), *state], self.trained(), holders)
+
+    def _given(self) -> list[Any]:
+        return tf.nest.flatten([self._variables])
+
+    def _unlisted(self) -> list[Any]:
+        """The variables of Keras 3, which a ``tf.Module`` that holds them does not list."""
+        held = _held(part for part in self._given() if isinstance(part, tf.Module))
+        return [each for each in held if is_variable(each) and hasattr(each, "path")]
 
 
 class FunctionFrontend:
@@ -100,7 +109,6 @@ class FunctionFrontend:
 
         with shape_errors():
             trace = Trace.of(run, inputs)
-        self._warn_of_untracked(trace, store)
         if not variables:
             raise TrainingError(
                 "none of the variables gets a gradient from the loss, so there is nothing to "
@@ -196,18 +204,6 @@ class FunctionFrontend:
             )
         return EvalSpec(dict.fromkeys(means), means)
 
-    def _warn_of_untracked(self, trace: Trace, store: _FunctionStore) -> None:
-        """A ``tf.Module`` does not list the weights of the Keras 3 layers that it holds."""
-        listed = {id(plain(variable)) for variable in store.trained()}
-        held = (each for module in store.owner().holders for each in vars(module).values())
-        used = set(map(id, trace.graph.variables))
-        for layer in filter(_is_module, held):
-            if used & {id(plain(each)) for each in layer.trainable_variables} - listed:
-                return warn(
-                    f"the module does not list the weights of its layer {layer.name!r}, so they "
-                    "are not trained; pass variables=[module, layer]"
-                )
-
 
 def _call(function: Callable[..., Any], parts: Sequence[Any], training: bool) -> Any:
     """Call it as ``tf.function`` would, with ``training`` if it has that parameter."""
@@ -235,6 +231,28 @@ def _epoch_means(metrics: Mapping[str, tf.Tensor], batch: tf.Tensor) -> MetricSt
 
 def _is_module(value: Any) -> bool:
     return hasattr(type(value), "trainable_variables") and not isinstance(value, list | dict)
+
+
+def _held(parts: Iterable[Any]) -> list[Any]:
+    """The modules, layers and variables among ``parts`` and in their attributes, at any depth."""
+    found: dict[int, Any] = {}
+
+    def visit(value: Any) -> None:
+        if id(value) in found:
+            return
+        found[id(value)] = value
+        if isinstance(value, Mapping):
+            inner = list(value.values())
+        elif _is_module(value):
+            inner = [each for _, each in sorted(vars(value).items())]
+        else:
+            inner = list(value) if isinstance(value, list | tuple) else []
+        for each in inner:
+            visit(each)
+
+    for part in parts:
+        visit(part)
+    return [each for each in found.values() if _is_module(each) or is_variable(each)]
 
 
 def _name(variable: Any) -> str:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from typing import Any
 
 from tfspark.frontends.captures import is_variable
 from tfspark.frontends.keras import optimizers
@@ -11,18 +13,27 @@ from tfspark.frontends.keras.adapters import KerasAdapter
 _NUMBERED = re.compile(r"(?P<stem>.+?)(_\d+)?")
 
 
-def variable_names(adapter: KerasAdapter) -> dict[int, str]:
-    """Name each variable of the model and its optimizer, keyed by the ``id`` of its handle.
+def layer_titles(layers: Iterable[Any]) -> list[str]:
+    """Each layer's name in checkpoints.
 
     Keras numbers unnamed layers across the whole process, so a notebook's second run of a cell
     has ``dense_2`` where the first had ``dense``. Here they are numbered within the model.
     """
-    names, counts = {}, dict[str, int]()
-    for layer in adapter.layers():
-        title, stem = layer.name, _stem(layer.name)
+    titles, counts = [], dict[str, int]()
+    for layer in layers:
+        title = getattr(layer, "name", type(layer).__name__)  # a ``tf.Module`` may have none
+        stem = _stem(title)
         if stem.replace("_", "") == type(layer).__name__.lower().strip("_"):
             counts[stem] = counts.get(stem, -1) + 1
             title = f"{stem}_{counts[stem]}" if counts[stem] else stem
+        titles.append(title)
+    return titles
+
+
+def variable_names(adapter: KerasAdapter) -> dict[int, str]:
+    """Name each variable of the model and its optimizer, keyed by the ``id`` of its handle."""
+    names, layers = {}, adapter.layers()
+    for layer, title in zip(layers, layer_titles(layers), strict=True):
         # A layer comes before those inside it, so the innermost owner's name stays.
         for variable in filter(is_variable, layer.variables):
             leaf = adapter.path(variable).rpartition("/")[2]
