@@ -19,7 +19,6 @@ from tfspark import (
     Poly,
     RMSprop,
     Step,
-    TFSparkWarning,
 )
 
 REFERENCE = json.loads((Path(__file__).parent / "bigdl-reference.json").read_text())
@@ -84,8 +83,8 @@ def test_sgd_takes_rates_and_decays_for_each_element():
         train_alone(regression, ARRAYS, SGD(learningrates=[1, 2]), 1)
 
 
-def test_a_prefix_that_selects_nothing_gets_a_warning():
-    with pytest.warns(TFSparkWarning, match="the prefix 'bias' in optim_method selects no"):
+def test_a_prefix_that_selects_nothing_is_refused():
+    with pytest.raises(ValueError, match="the prefix 'bias' in optim_method selects no"):
         train_alone(regression, ARRAYS, {"": SGD(), "bias": Adam()}, 1)
 
 

@@ -60,8 +60,12 @@ def test_on_executor_jvms_that_lack_tfspark_and_have_gpus_and_one_is_killed(tmp_
             executor_jvm().kill()
             hang()
 
+        with pytest.raises(ClusterError, match="GPU [56], but TensorFlow cannot see it"):
+            optimizer_of(classifier, dataset, num_workers=2).optimize()
+
+        on_cpu = {{"num_workers": 2, "session_config": tf.ConfigProto(device_count={{"GPU": 0}})}}
         for name, events in [("calm", {{1: note_gpus}}), ("disturbed", {{5: kill_executor}})]:
-            optimizer = optimizer_of(classifier, dataset, num_workers=2, model_dir=name)
+            optimizer = optimizer_of(classifier, dataset, model_dir=name, **on_cpu)
             optimizer.optimize(with_events(MaxEpoch(3), events, HERE))
             np.savez(name, **values(optimizer.sess))
         with pytest.raises(ClusterError, match="can run only 2 tasks"):

@@ -19,7 +19,17 @@ from tests.harness import (
     weight,
 )
 from tests.partitioner.random_losses import HEADS, composed, random_loss, records
-from tfspark import SGD, Loss, TFDataset, TFOptimizer, TFPredictor, TFSparkWarning, ZooOptimizer
+from tfspark import (
+    SGD,
+    DataError,
+    Loss,
+    TFDataset,
+    TFOptimizer,
+    TFPredictor,
+    TFSparkWarning,
+    TrainingError,
+    ZooOptimizer,
+)
 
 rmse = composed(["dense"], "rmse")
 
@@ -92,7 +102,7 @@ def test_two_towers_with_a_large_table_and_padded_strings(sc, graph):
 
 
 @pytest.mark.parametrize("fused", [True, False])
-def test_sync_batch_norm(sc, fused):
+def test_batch_norm_uses_the_whole_batch(sc, fused):
     def model(x, y):
         image = tf.reshape(x @ weight("w", 4, 8), [-1, 2, 1, 4])
         normalized = slim.batch_norm(image, 0.5, scale=True, fused=fused)
@@ -100,9 +110,10 @@ def test_sync_batch_norm(sc, fused):
 
     arrays = records(13)
     dataset, expected = dataset_of(sc, arrays, 8), in_one_process(model, arrays, in_order(13, 8))
-    assert_same(on_spark(model, dataset, 3, sync_batch_norm=True), expected)
-    if fused:  # by default each worker has its own statistics
-        assert np.abs(on_spark(model, dataset, 3)["w"] - expected["w"]).max() > 1e-3
+    assert_same(on_spark(model, dataset, 3), expected)
+    if fused:
+        apart = on_spark(model, dataset, 3, sync_batch_norm=False)
+        assert np.abs(apart["w"] - expected["w"]).max() > 1e-3
 
 
 def test_validation_is_that_of_one_process_batch_by_batch(sc, graph):
@@ -148,10 +159,69 @@ def test_a_step_that_every_worker_repeats_gets_a_warning(sc):
     optimizer_of(looped, dataset_of(sc, records(8), 8), num_workers=2, ignore=["repeated-step"])
 
 
-def test_a_built_in_batch_size_cannot_be_partitioned(sc):
+def summed(x, y):
+    return tf.reduce_sum(tf.square(x @ weight("w", 4, 4) - y)) * 0.01
+
+
+def normalized(x, y):
+    return tf.reduce_mean(tf.square(slim.batch_norm(x @ weight("w", 4, 4)) - y))
+
+
+@pytest.mark.parametrize(
+    ("model", "opt_out"),
+    [
+        (rmse, {"ignore": ["summed-loss"]}),
+        (summed, {"ignore": ["summed-loss"]}),
+        (normalized, {"sync_batch_norm": False}),
+    ],
+)
+def test_one_workers_rows_built_in_are_refused_unless_the_loss_is_a_mean(sc, model, opt_out):
     dataset = dataset_of(sc, records(12), 12, hard_code_batch_size=True)
-    with pytest.warns(TFSparkWarning, match=r"(?s)4 rows built in.*random_losses.py.*tf.shape"):
-        optimizer_of(rmse, dataset, num_workers=3)
+    with pytest.raises(
+        TrainingError, match=r"all 12 records .* 4 rows built in.*tf.shape"
+    ) as error:
+        optimizer_of(model, dataset, num_workers=3)
+    ((name, value),) = opt_out.items()
+    assert f"pass {name}={value}" in str(error.value)
+    optimizer_of(model, dataset, num_workers=3, **opt_out)
+
+
+def test_one_workers_rows_built_in_are_refused_for_a_metric_that_mixes_records(sc, graph):
+    dataset = dataset_of(sc, records(12), 12, validation=records(12), hard_code_batch_size=True)
+    x, y = dataset.tensors
+    loss = tf.reduce_mean(tf.square(x @ weight("w", 4, 4) - y))
+    with pytest.raises(TrainingError, match="a validation metric needs all 12 records"):
+        TFOptimizer(loss, SGD(RATE), metrics={"root": tf.sqrt(loss)})
+
+
+def centred(x, y):
+    flat = tf.reshape(x @ weight("w", 4, 4), [8 * 4])
+    return tf.reduce_mean(tf.square(tf.reshape(flat - tf.reduce_mean(flat), [8, 4]) - y))
+
+
+def weighted_by_place(x, y):
+    return tf.reduce_mean(tf.square(x @ weight("w", 4, 4) - y) * np.arange(8.0)[:, None])
+
+
+def in_pairs(x, y):
+    pairs = tf.reshape(x @ weight("w", 4, 4) - y, [-1, 2, 4])
+    return tf.reduce_mean(tf.square(pairs[:, 0] - pairs[:, 1]))
+
+
+@pytest.mark.filterwarnings("ignore:warning.fixed-batch-size")
+@pytest.mark.parametrize("model", [centred, weighted_by_place, in_pairs])
+def test_the_whole_batchs_size_built_in(sc, model):
+    arrays = records(16)
+    with pytest.warns(TFSparkWarning, match="repeated-step.*one worker trains it"):
+        found = on_spark(model, dataset_of(sc, arrays, 8), 2)
+    assert_same(found, in_one_process(model, arrays, in_order(16, 8)))
+
+
+@pytest.mark.filterwarnings("ignore::tfspark.TFSparkWarning")
+def test_a_short_last_batch_that_one_process_cannot_run_is_refused_before_training(sc):
+    optimizer = optimizer_of(centred, dataset_of(sc, records(19), 8))
+    with pytest.raises(DataError, match="batch size 8 built in, but the last training batch has 3"):
+        optimizer.optimize()
 
 
 def test_a_top_k_over_the_batch_needs_more_rows_than_a_worker_has(sc):

@@ -27,7 +27,6 @@ from tfspark import (
     MaxEpoch,
     MaxIteration,
     TFDataset,
-    TFOptimizer,
     TFSparkWarning,
 )
 from tfspark.data.sampler import BatchSampler
@@ -108,18 +107,15 @@ def test_a_mean_over_selected_records(sc):
     assert_same(found, in_one_process(model, arrays, in_order(30, 20)))
 
 
-def test_a_given_loss_weight_and_a_worker_whose_mean_is_nan(sc, graph):
+def test_a_worker_whose_own_mean_would_be_nan(sc):
     def model(x, y, mask):
         each = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=y, logits=logits_of(x))
         return tf.reduce_sum(each * mask) * tf.reciprocal(tf.reduce_sum(mask))
 
     arrays = masked_arrays()
     arrays[2][:20:2] = 0
-    dataset = dataset_of(sc, arrays, 20)
-    loss, count = model(*dataset.tensors), tf.reduce_sum(dataset.tensors[2])
-    optimizer = TFOptimizer(loss, SGD(RATE), loss_weight=count, num_workers=2)
-    optimizer.optimize(MaxEpoch(2))
-    assert_same(values(optimizer.sess), in_one_process(model, arrays, in_order(30, 20)))
+    found = on_spark(model, dataset_of(sc, arrays, 20), 2)
+    assert_same(found, in_one_process(model, arrays, in_order(30, 20)))
 
 
 @pytest.mark.parametrize("workers", [1, 2])

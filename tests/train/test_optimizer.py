@@ -204,7 +204,6 @@ def test_validation_without_records_gets_a_warning(dataset):
         (lambda x: {"val_method": Top1Accuracy()}, "needs as many val_labels"),
         (lambda x: {"val_method": "accuracy"}, "such as Top1Accuracy"),
         (lambda x: {"metrics": {"m": tf.metrics.mean(x)}}, "streaming metric"),
-        (lambda x: {"loss_weight": x}, "must be the scalar"),
         (
             lambda x: {"tensor_with_value": {tf.placeholder(tf.bool, []): True}},
             "training value, validation",

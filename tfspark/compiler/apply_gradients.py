@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,15 +14,19 @@ from tfspark.compiler.row_gradients import as_rows, before_unique
 from tfspark.compiler.step_spec import GradientSpec
 from tfspark.graph.variable_specs import VariableSpec
 from tfspark.graph.variables import VariableHandle
-from tfspark.log import warn
 from tfspark.optim.methods import OptimMethod
 from tfspark.optim.methods.base import Kernel
 
 
 def assign_methods(
-    optim_method: OptimMethod | Mapping[str, OptimMethod], variables: Sequence[str]
+    optim_method: OptimMethod | Mapping[str, OptimMethod],
+    variables: Sequence[str],
+    known: Collection[str],
 ) -> list[tuple[OptimMethod, list[str]]]:
-    """Pair each method with the variables that it trains. The longest matching prefix wins."""
+    """Pair each method with the variables that it trains. The longest matching prefix wins.
+
+    ``known`` also has the frozen variables, which a prefix may select to no effect.
+    """
     by_prefix = optim_method if isinstance(optim_method, Mapping) else {"": optim_method}
     groups: dict[str, list[str]] = {prefix: [] for prefix in by_prefix}
     unmatched: list[str] = []
@@ -35,11 +39,12 @@ def assign_methods(
             f"no prefix in optim_method covers {', '.join(map(repr, unmatched[:5]))}{more}; "
             "add one, or the prefix '' for all the rest"
         )
-    if unused := [prefix for prefix, names in groups.items() if prefix and not names]:
-        warn(
-            f"the prefix {unused[0]!r} in optim_method selects no trained variable, so its method "
-            f"is not used; the variables have names such as {variables[0]!r}"
-        )
+    for prefix in by_prefix:
+        if not any(f"{name}:0".startswith(prefix) for name in known):
+            raise ValueError(
+                f"the prefix {prefix!r} in optim_method selects no variable; correct it or leave "
+                f"it out. The variables have names such as {variables[0]!r}"
+            )
     return [(by_prefix[prefix], names) for prefix, names in groups.items() if names]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 import tensorflow.compat.v1 as tf
@@ -13,6 +14,7 @@ from tfspark.data.bucket_sampler import Sampler
 from tfspark.data.padding import choose_padded_sizes
 from tfspark.data.sampler import BatchSampler
 from tfspark.data.schema import Split
+from tfspark.errors import DataError
 
 _LEAST_ROWS = 8  # for each worker in a step; with fewer, the all-reduce costs more than it saves
 
@@ -38,19 +40,21 @@ class BatchSizes:
         self._accepts = cache(self._check)
         fixed = _fixed_sizes(model)
         self._fixed = min(fixed, default=None)
-        sampler = BatchSampler(
-            batch_size, batch_size, workers or default_workers(slots, batch_size)
-        )
+        self.workers = workers or default_workers(slots, batch_size)
+        sampler = BatchSampler(batch_size, batch_size, self.workers)
         #: The rows of one run of the graph on a full batch.
         self.full_sizes = sorted(fixed or sampler.row_counts())
-        if model.fused is not None or (not fixed and self._needs_many_rows(batch_size)):
+        #: Whether the graph has the whole batch's size built in, so that no op can be split.
+        self.is_indivisible = not self._trains(batch_size + 1) and self._trains(batch_size)
+        # A top k over the batch, say, takes any large batch but not a worker's share.
+        needs_many = not self._trains(max(2, self.full_sizes[0])) and self._trains(batch_size)
+        if model.fused is not None or self.is_indivisible or needs_many:
             self.full_sizes = [batch_size]
             return
         # A graph written for TFPark may hard-code the batch size divided by the core count.
         per_slot, rest = divmod(batch_size, slots)
         if not (workers or fixed or rest or [per_slot] == self.full_sizes):
-            fits = all(self._accepts(Split.TRAINING, rows) for rows in self.full_sizes)
-            if not fits and self._accepts(Split.TRAINING, per_slot):
+            if not all(map(self._trains, self.full_sizes)) and self._trains(per_slot):
                 self.full_sizes = [per_slot]
 
     def preflight(self, ignore: Sequence[str]) -> None:
@@ -74,11 +78,18 @@ class BatchSizes:
             sampler.row_counts(), self.full_sizes, lambda n: self._accepts(split, n)
         )
 
-    def _needs_many_rows(self, batch_size: int) -> bool:
-        """Whether the graph takes any large batch, as a top k over it does, but not a share."""
-        sizes = (max(2, self.full_sizes[0]), batch_size, batch_size + 1)
-        accepts = (self._accepts(Split.TRAINING, rows) for rows in sizes)
-        return not next(accepts) and all(accepts)
+    def require_whole_batches(self, split: str, sampler: Sampler) -> None:
+        """Refuse a short last batch that the graph cannot take, for a step that allows no padding."""
+        for rows in replace(sampler, workers=1).row_counts() if self.is_indivisible else ():
+            if rows != sampler.batch_size and not self._accepts(split, rows):
+                raise DataError(
+                    f"the model has the batch size {sampler.batch_size} built in, but the last "
+                    f"{split} batch has {rows} records; read the batch size with tf.shape, or "
+                    "leave those records out"
+                )
+
+    def _trains(self, rows: int) -> bool:
+        return self._accepts(Split.TRAINING, rows)
 
     def _check(self, split: str, rows: int) -> bool:
         model = self._model

@@ -18,8 +18,8 @@ from tfspark.errors import TrainingError
 from tfspark.graph.source_map import line_of_node, where
 from tfspark.log import partitioner_logger, warn
 
-#: The codes of this module's warnings, which ``ignore=`` takes beside the shape checker's.
-SUMMED_LOSS, REPEATED_STEP = WARNING_CODES = "summed-loss", "repeated-step"
+#: The codes of this module's findings, which ``ignore=`` takes beside the shape checker's.
+SUMMED_LOSS, REPEATED_STEP = CODES = "summed-loss", "repeated-step"
 
 
 class Averaged(NamedTuple):
@@ -34,7 +34,7 @@ class DataParallel:
 
     batching: Batching
     is_single: bool = False
-    sync_batch_norm: bool = False
+    sync_batch_norm: bool = True
     ignore: Collection[str] = ()
 
     def averaged(self, model: ModelSpec) -> Averaged | None:
@@ -49,18 +49,18 @@ class DataParallel:
         # Rows that were made distinct are summed again after the exchange.
         ids = {name: before_unique(each) for name, each in ids.items()}
         found = Reductions(model, [*roots, *sums, *ids.values()], self.batching, is_training=True)
-        weight: Weight | None = Weight(model.loss_weight)
-        if model.loss_weight is None:  # otherwise the user has said what the loss is a mean over
-            weight = found.mean(model.loss)
-            for tensor in model.objectives:
-                found.objective(tensor)
+        weight = found.mean(model.loss)
+        for tensor in model.objectives:
+            found.objective(tensor)
         for tensor in sums:
             found.sum(tensor)
         same_ids = [name for name in ids if found.are_same_ids(ids[name])]
         found.note_custom_gradients()
         needs_sync = self.sync_batch_norm and found.has_batch_norm
-        if found.is_built_in:
-            self._check_built_in(found.obstacle, needs_sync)
+        if found.is_built_in and self.batching.rows != self.batching.size:
+            if needs_sync:
+                raise self._share_built_in("batch norm", None, "sync_batch_norm=False")
+            self.require_mean("the loss", found.obstacle)
         elif needs_sync or found.obstacle is not None:
             if found.obstacle is not None:
                 partitioner_logger.debug(
@@ -90,23 +90,19 @@ class DataParallel:
             )
         return found.spec
 
-    def _check_built_in(self, obstacle: tf.Operation | None, needs_sync: bool) -> None:
-        """A graph that is written for one worker's rows does not say what the whole batch gives."""
-        rows, size = self.batching.rows, self.batching.size
-        if rows == size and self.is_single:
-            return
-        remedy = "leave the batch size open, and read it with tf.shape"
-        if needs_sync:
-            raise TrainingError(
-                f"sync_batch_norm needs the whole batch, but the graph has {rows} rows built in; "
-                + remedy
-            )
+    def require_mean(self, figure: str, obstacle: tf.Operation | None) -> None:
+        """Refuse a figure that mixes records, in a graph that takes only a part of the batch."""
         if obstacle is not None and SUMMED_LOSS not in self.ignore:
-            warn(
-                f"warning[{SUMMED_LOSS}]: the graph has {rows} rows built in, so each run of "
-                "that many is computed apart and the results are averaged, although the step may "
-                f"be no mean over records{where(obstacle)}\n  help: {remedy}"
-            )
+            raise self._share_built_in(figure, obstacle, f"ignore=[{SUMMED_LOSS!r}]")
+
+    def _share_built_in(self, what: str, op: tf.Operation | None, opt_out: str) -> TrainingError:
+        rows, size = self.batching.rows, self.batching.size
+        return TrainingError(
+            f"{what} needs all {size} records of a batch at once, but the graph has {rows} rows "
+            "built in; leave the batch size open, and read it with tf.shape. To compute each "
+            f"{rows} rows apart and average the results, pass {opt_out}"
+            + ("" if op is None else where(op))
+        )
 
 
 def _described(model: ModelSpec, collective: CollectiveInfo) -> str:

@@ -124,17 +124,16 @@ class ModelSpec:
     def training_roots(self) -> list[Any]:
         gradients = tf.nest.flatten(self.gradients or [], expand_composites=True)
         sums = self.metric_state and self.metric_state.fetch
-        roots = [self.loss, self.loss_weight, *self.updates, *gradients, sums]
+        roots = [self.loss, *self.updates, *gradients, sums]
         if self.fused is not None:
             roots += [*self.fused.logs.values(), self.fused.rate]
         return [root for root in roots if root is not None]
 
     @property
     def validation_roots(self) -> list[tf.Tensor]:
-        spec, means = self.evaluation, list(self.evaluation.means.values())
-        weight = self.loss_weight if any(mean is self.loss for mean in means) else None
+        spec = self.evaluation
         sums = spec.metric_state and spec.metric_state.fetch
-        roots = [*means, weight, *spec.outputs, *spec.labels, sums]
+        roots = [*spec.means.values(), *spec.outputs, *spec.labels, sums]
         return [root for root in roots if root is not None]
 
     @cached_property

@@ -53,7 +53,9 @@ def compile_train_step(
             for name, v in model.variables.items()
         }
         gradients = {} if model.fused else _gradients(model, copy, handles)
-        groups = [] if optim_method is None else assign_methods(optim_method, list(gradients))
+        groups = []
+        if optim_method is not None:
+            groups = assign_methods(optim_method, list(gradients), handles)
         first_added = len(copy.get_operations())
         averaged_state = [] if model.fused else model.written
         state = [handles[name] for name in averaged_state if handles[name].dtype.is_floating]
@@ -65,7 +67,11 @@ def compile_train_step(
         loss = metric_ops.mean(copy, model.loss, averaged.weight if averaged else None)
         validation = None
         if model.validation_roots:
-            validation, _ = metric_ops.validation(model, copy, parallel.batching)
+            validation, obstacle = metric_ops.validation(model, copy, parallel.batching)
+            if parallel.batching.rows == parallel.batching.size:
+                validation = replace(validation, needs_whole_batches=obstacle is not None)
+            elif not validation.needs_whole_batches:
+                parallel.require_mean("a validation metric", obstacle)
         updates = tf.group(*map(copy.lookup, model.updates), copy.lookup(model.loss))
         if model.fused is not None:
             weights = map(handles.__getitem__, model.fused.weights)

@@ -62,6 +62,10 @@ class CaptureStore(GraphBuilder):
     def write(self, values: Mapping[str, np.ndarray]) -> None:
         self._values.assign([self._originals[name] for name in values], list(values.values()))
 
+    def original(self, name: str) -> Any:
+        """The user's variable or table handle, of which the op of this name is a copy."""
+        return self._originals[name]
+
     def table(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         op = self.graph.get_operation_by_name(name)
         types = op.get_attr("key_dtype"), op.get_attr("value_dtype")

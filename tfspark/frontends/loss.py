@@ -41,7 +41,6 @@ def loss_spec(
     grads: Sequence[Any] | None,
     updates: Any,
     tensor_with_value: Mapping[tf.Tensor, Any] | None,
-    loss_weight: tf.Tensor | None,
 ) -> ModelSpec:
     """Check these arguments of ``TFOptimizer``, and describe the model that they define."""
     graph = loss.graph
@@ -51,13 +50,6 @@ def loss_spec(
         raise ValueError(
             "the loss is not built on dataset.tensors; pass its placeholders as inputs="
         )
-    if loss_weight is not None:
-        shape = tensor_args.graph_tensor("loss_weight", loss_weight, graph).shape
-        if shape.rank not in (0, None):
-            raise ValueError(
-                "loss_weight must be the scalar that the loss was divided by, such as "
-                f"tf.reduce_sum(mask), but has shape {shape}"
-            )
     bound = GraphInputs(graph, dataset, inputs).bind_all(distributed(dataset).schema)
     train_feeds, eval_feeds = _feeds(tensor_with_value or {}, graph)
     roots = [loss, *evaluation.means.values(), *evaluation.outputs]
@@ -80,7 +72,6 @@ def loss_spec(
         eval_feeds=eval_feeds,
         evaluation=evaluation,
         loss=loss,
-        loss_weight=loss_weight,
         updates=as_ops(graph, [*collected, *tensor_args.listed(updates)]),
         var_list=None if variables is None else tensor_args.listed(variables),
         gradients=gradients,

@@ -1,9 +1,10 @@
-"""Clears device placements that would not hold on another machine."""
+"""Devices: clears placements that would not hold elsewhere, and checks for a task's GPU."""
 
 from __future__ import annotations
 
 import tensorflow.compat.v1 as tf
 
+from tfspark.errors import ClusterError
 from tfspark.graph.graph_defs import reachable_nodes
 from tfspark.log import warn
 
@@ -31,4 +32,15 @@ def make_portable(graph_def: tf.GraphDef) -> None:
             f"tf.device({device!r}) on {name!r} is ignored: each task runs the whole model on the "
             "GPU that Spark gives it (spark.task.resource.gpu.amount), or else on the CPU; "
             "remove that tf.device"
+        )
+
+
+def require_gpu(session: tf.Session, gpu: str) -> None:
+    """Refuse to run on the CPU in a task to which Spark gave ``gpu``. An empty one means none."""
+    if gpu and not any(device.device_type == "GPU" for device in session.list_devices()):
+        session.close()
+        raise ClusterError(
+            f"Spark gave the task the GPU {gpu}, but TensorFlow cannot see it; install "
+            "tensorflow[and-cuda] and NVIDIA's driver on the executors, or unset "
+            "spark.task.resource.gpu.amount to run on the CPU"
         )

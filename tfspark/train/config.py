@@ -11,7 +11,7 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.arguments import check_float, check_int
 from tfspark.compiler.batch_sizes import BatchSizes
-from tfspark.compiler.data_parallel import WARNING_CODES, DataParallel
+from tfspark.compiler.data_parallel import CODES, REPEATED_STEP, DataParallel
 from tfspark.compiler.loss_reduction import Batching
 from tfspark.compiler.model_spec import EvalSpec, ModelSpec
 from tfspark.compiler.train_step import compile_train_step
@@ -102,14 +102,22 @@ class TrainerConfig:
             workers,
             workers or slots.estimate_slots(records.backend),
         )
-        batch_sizes.preflight([code for code in self.ignore if code not in WARNING_CODES])
+        batch_sizes.preflight([code for code in self.ignore if code not in CODES])
+        resources = self.resources
+        if batch_sizes.is_indivisible:
+            if batch_sizes.workers > 1 and REPEATED_STEP not in self.ignore:
+                warn(
+                    f"warning[{REPEATED_STEP}]: the model has the whole batch's size built in, so "
+                    "one worker trains it; to use more, read the batch size with tf.shape"
+                )
+            workers, resources = 1, replace(resources, num_workers=slots.WorkerCount(1, 1))
         weights = model.open_store()
         batching = Batching(records.schema, records.config.batch_size, batch_sizes.full_sizes[0])
         parallel = DataParallel(batching, workers == 1, self.sync_batch_norm, self.ignore)
         train_step = compile_train_step(model, methods, parallel)
         state = TrainingState(records.config.seed)
         return Trainer(
-            model, train_step, records, batch_sizes, self.resources, self.store, weights, state
+            model, train_step, records, batch_sizes, resources, self.store, weights, state
         )
 
 

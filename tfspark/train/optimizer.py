@@ -65,8 +65,6 @@ class TFOptimizer:
         clip_norm: The largest L2 norm of all gradients together.
         clip_value: ``(min, max)`` for each element of a gradient; ``c`` means ``(-c, c)``.
         session_config: The ``ConfigProto`` of the workers' sessions, and of a new ``sess``.
-        loss_weight: Declares the loss a mean with this divisor, so that the workers' losses are
-            averaged by it. It is never needed.
         num_workers: The worker count. By default each Spark task slot gets one, as long as each
             worker has at least 8 rows a step. With ``(least, most)``, training starts once
             ``least`` slots are free, and grows and shrinks with the cluster.
@@ -76,7 +74,8 @@ class TFOptimizer:
         gradient_compression: ``"bfloat16"`` halves the traffic, and rounds gradients to 3 digits.
         ignore: Codes of the shape checker's findings to ignore.
         progress: Whether to show progress.
-        sync_batch_norm: Whether batch norm uses the whole batch's statistics, not each worker's.
+        sync_batch_norm: False lets batch norm use each worker's own rows. That saves collectives,
+            but the weights then depend on the number of workers.
         graph, tensors_with_value, freeze: From TFPark 0.4 to 0.6. The graph is always the loss's,
             the second is ``tensor_with_value``, and ``freeze`` has no effect.
 
@@ -116,7 +115,6 @@ class TFOptimizer:
         clip_norm: float | None = None,
         clip_value: float | tuple[float, float] | None = None,
         session_config: tf.ConfigProto | None = None,
-        loss_weight: tf.Tensor | None = None,
         num_workers: int | tuple[int, int] | None = None,
         threads_per_worker: int | None = None,
         model_dir: str | os.PathLike[str] | None = None,
@@ -124,7 +122,7 @@ class TFOptimizer:
         gradient_compression: str | None = None,
         ignore: Sequence[str] = (),
         progress: bool = True,
-        sync_batch_norm: bool = False,
+        sync_batch_norm: bool = True,
         graph: tf.Graph | None = None,
         tensors_with_value: Mapping[tf.Tensor, tuple[Any, Any]] | None = None,
         freeze: bool = False,
@@ -157,7 +155,6 @@ class TFOptimizer:
             variables=variables,
             grads=grads,
             updates=updates,
-            loss_weight=loss_weight,
         )
         if grads is not None:  # the user's gradients need not follow the graph's
             config = replace(config, ignore=(*config.ignore, "no-gradient"))
@@ -189,14 +186,13 @@ class TFOptimizer:
         updates: Sequence[tf.Operation | tf.Tensor] | None = None,
         *,
         val_split: float = 0.0,
-        loss_weight: tf.Tensor | None = None,
         num_workers: int | tuple[int, int] | None = None,
         threads_per_worker: int | None = None,
         max_retries: int = 3,
         gradient_compression: str | None = None,
         ignore: Sequence[str] = (),
         progress: bool = True,
-        sync_batch_norm: bool = False,
+        sync_batch_norm: bool = True,
     ) -> TFOptimizer:
         """Call the constructor, with the argument order of TFPark's later releases.
 
@@ -204,10 +200,10 @@ class TFOptimizer:
             session: The constructor's ``sess``.
             loss, optim_method, clip_norm, clip_value, inputs, dataset: As in the constructor.
             val_outputs, val_labels, val_method, metrics: As in the constructor.
-            tensor_with_value, updates, loss_weight, session_config: As in the constructor.
+            tensor_with_value, updates, session_config: As in the constructor.
             model_dir, val_split, num_workers, threads_per_worker: As in the constructor.
             max_retries, gradient_compression, ignore, progress: As in the constructor.
-            sync_batch_norm: Whether batch norm uses the whole batch's statistics.
+            sync_batch_norm: As in the constructor.
 
         Returns:
             The optimizer.
@@ -229,7 +225,6 @@ class TFOptimizer:
             model_dir=model_dir,
             updates=updates,
             val_split=val_split,
-            loss_weight=loss_weight,
             num_workers=num_workers,
             threads_per_worker=threads_per_worker,
             max_retries=max_retries,
@@ -259,14 +254,13 @@ class TFOptimizer:
         val_labels: Tensors | None = None,
         val_method: ValidationMethods | None = None,
         val_split: float = 0.0,
-        loss_weight: tf.Tensor | None = None,
         num_workers: int | tuple[int, int] | None = None,
         threads_per_worker: int | None = None,
         max_retries: int = 3,
         gradient_compression: str | None = None,
         ignore: Sequence[str] = (),
         progress: bool = True,
-        sync_batch_norm: bool = False,
+        sync_batch_norm: bool = True,
     ) -> TFOptimizer:
         """Train with a TensorFlow optimizer's own op. Its state is written back to the session.
 
@@ -274,11 +268,10 @@ class TFOptimizer:
             train_op: An op that applies the gradients of a ``ZooOptimizer``.
             labels: The placeholders for the dataset's labels, if ``inputs`` has only features.
             loss, sess, inputs, dataset, val_outputs, val_labels: As in the constructor.
-            val_method, metrics, tensor_with_value, updates, loss_weight: As in the constructor.
+            val_method, metrics, tensor_with_value, updates: As in the constructor.
             session_config, model_dir, val_split, num_workers: As in the constructor.
             threads_per_worker, max_retries, gradient_compression, ignore: As in the constructor.
-            progress: As in the constructor.
-            sync_batch_norm: Whether batch norm uses the whole batch's statistics.
+            progress, sync_batch_norm: As in the constructor.
 
         Returns:
             The optimizer.
@@ -298,7 +291,6 @@ class TFOptimizer:
             model_dir=model_dir,
             updates=updates,
             val_split=val_split,
-            loss_weight=loss_weight,
             num_workers=num_workers,
             threads_per_worker=threads_per_worker,
             max_retries=max_retries,
@@ -330,7 +322,7 @@ class TFOptimizer:
         gradient_compression: str | None = None,
         ignore: Sequence[str] = (),
         progress: bool = True,
-        sync_batch_norm: bool = False,
+        sync_batch_norm: bool = True,
     ) -> TFOptimizer:
         """Train a Keras model. Its weights and optimizer state are updated in place.
 
@@ -348,7 +340,7 @@ class TFOptimizer:
             clip_norm, clip_value, session_config, model_dir, val_split: As in the constructor.
             num_workers, threads_per_worker, max_retries: As in the constructor.
             gradient_compression, ignore, progress: As in the constructor.
-            sync_batch_norm: Whether batch norm uses the whole batch's statistics.
+            sync_batch_norm: As in the constructor.
 
         Returns:
             The optimizer.
@@ -403,7 +395,7 @@ class TFOptimizer:
         gradient_compression: str | None = None,
         ignore: Sequence[str] = (),
         progress: bool = True,
-        sync_batch_norm: bool = False,
+        sync_batch_norm: bool = True,
     ) -> TFOptimizer:
         """Train plain TensorFlow 2 code. Its variables are updated in place, in eager mode.
 

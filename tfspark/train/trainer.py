@@ -196,12 +196,17 @@ class Trainer:
             f"{dataset.config.batch_size}"
         )
         position = self.state.position
-        self._callbacks.on_launch(fit_options.end_trigger.last_step(position, training.steps))
+        last_step = fit_options.end_trigger.last_step(position, training.steps)
+        self._callbacks.on_launch(last_step)
         validation = self.train_step.step_spec.validation
         is_mean = {
             Split.TRAINING: self.train_step.is_mean,
             Split.VALIDATION: not (validation and validation.needs_whole_batches),
         }
+        ends_epoch = last_step >= position.steps - position.epoch_steps + training.steps
+        for split, sampler in samplers.items():
+            if not is_mean[split] and (ends_epoch or split == Split.VALIDATION):
+                self.batch_sizes.require_whole_batches(split, sampler)
         config = WorkerConfig(
             step_spec=self.train_step.step_spec,
             schema=dataset.schema,

@@ -53,6 +53,7 @@ class WorkerConfig:
     overlaps: bool = True  # whether exchanges between hosts run while the graph computes
     transforms: Mapping[Split, Transform] = field(default_factory=dict)
     pauses: Pauses | None = None
+    gpus: str = ""  # those that Spark gave this worker's task; the worker fills it in
 
     def open_shards(self, folder: Path, rank: int) -> dict[Split, Shard]:
         shards = {}

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import shutil
 import sys
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -71,6 +72,7 @@ def _build_loop(launch: LaunchConfig, worker: WorkerContext, driver: DriverClien
     from tfspark.worker.loop import TrainingLoop
 
     config: WorkerConfig = pickle.loads(launch.config)
+    config = replace(config, gpus=os.environ["CUDA_VISIBLE_DEVICES"])
     shards = config.open_shards(worker.shard_folder, worker.rank)
     worker.delete_shard_files()  # they are mapped, and now even SIGKILL leaves no file
     communicator = create_communicator(

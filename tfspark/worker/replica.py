@@ -12,6 +12,7 @@ from tfspark.distributed.buckets import Bucket, is_worth_overlapping, split_into
 from tfspark.distributed.communicator import Communicator
 from tfspark.distributed.messages import InitialState
 from tfspark.graph import op_libraries
+from tfspark.graph.devices import require_gpu
 from tfspark.graph.onednn import pad_small_feature_maps, separate_bias_gradients
 from tfspark.graph.random_seeds import reseed, state_for
 from tfspark.graph.session import Run, make_callable, worker_config
@@ -43,6 +44,8 @@ class Replica:
         session_config = worker_config(config.threads)
         session_config.MergeFromString(config.session_config)
         self._session = tf.Session(graph=graph, config=session_config)
+        if session_config.device_count.get("GPU") != 0:  # otherwise the user has chosen the CPU
+            require_gpu(self._session, config.gpus)
         if self.sharded is not None:
             self.sharded.bind(self._session)
 
