@@ -6,9 +6,10 @@ import contextlib
 import os
 import posixpath
 import re
+import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,6 +20,7 @@ from fsspec.implementations.local import LocalFileSystem
 PathLike: TypeAlias = str | os.PathLike[str]
 
 DRAFT = ".unfinished-"  # starts the name of a folder that an upload fills first
+_REPLACED = ".replaced-"  # starts the name of a folder that holds old files until new ones are in
 _STORES = "s3[an]?|gc?s|hdfs|webhdfs|viewfs|dbfs|abfss?|wasbs?|az|oss|https?|file"
 # Any scheme before one slash. A store's scheme also with other slips, or after ``abspath``.
 _MISTYPED = re.compile(
@@ -142,7 +144,6 @@ class Location:
     def children(self) -> list[Location]:
         """List a folder. What is missing, or is a file, has no children."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), self._access():
-            self.fs.invalidate_cache()
             paths = {path.rstrip("/") for path in self.fs.ls(self.path, detail=False)}
             return [
                 self / posixpath.basename(path) for path in sorted(paths - {self.path.rstrip("/")})
@@ -155,17 +156,23 @@ class Location:
 
     def write_bytes(self, content: bytes) -> None:
         """Write a file into a folder that exists. The file appears whole, or not at all."""
-        with self._access():
-            if self._is_object_store:
+        if self._is_object_store:
+            with self._access():
                 self.fs.pipe_file(self.path, content)
-                return
-            partial = (self.parent / f".{uuid.uuid4().hex}.partial").path
-            self.fs.pipe_file(partial, content)
-            if self.is_local:
-                sync(partial)
-            self.fs.mv(partial, self.path)
-            if self.is_local:
-                sync(self.parent.path)
+            return
+        partial = self.parent / f".{uuid.uuid4().hex}.partial"
+        with self._access():
+            self.fs.pipe_file(partial.path, content)
+        if self.is_local:
+            sync(partial.path)
+        self.parent._move_in({self.name: partial})
+        if self.is_local:
+            sync(self.parent.path)
+
+    def forget_listings(self) -> None:
+        """fsspec keeps names and sizes for as long as the process lives."""
+        self.fs.invalidate_cache()
+        self.fs.dircache.clear()  # which the call above leaves to each file system
 
     def make_folder(self) -> None:
         if not self._is_object_store:  # where ``makedirs`` would create a mistyped bucket
@@ -192,9 +199,10 @@ class Location:
         """File by file, since ``rm`` would read brackets in the path as a pattern."""
         for child in self.children():
             child.remove_folder() if child.is_folder() else child.remove_file()
-        if not self._is_object_store and self.exists():
-            with self._access():
-                self.fs.rmdir(self.path)
+        for remove in () if self._is_object_store else (self.fs.rmdir, self.fs.rm_file):
+            if self.exists():  # WebHDFS's ``rmdir`` does nothing
+                with self._access():
+                    remove(self.path)
 
     @contextlib.contextmanager
     def reading(self, parts: str | None = None) -> Iterator[str]:
@@ -238,6 +246,21 @@ class Location:
             else:
                 self.parent._upload(Path(staging))
 
+    @contextlib.contextmanager
+    def replacing(self) -> Iterator[str]:
+        """As ``writing``, but a local file too is kept until the new one is whole."""
+        if not (self.is_local and os.path.isfile(self.path)):
+            with self.writing() as path:
+                yield path
+            return
+        folder = os.path.dirname(os.path.realpath(self.path))  # a link is written through
+        with tempfile.TemporaryDirectory(prefix=DRAFT, dir=folder) as draft:
+            yield (path := os.path.join(draft, self.name))
+            shutil.copymode(self.path, path)
+            for name in sorted(os.listdir(draft), key=lambda name: name == self.name):
+                sync(new := os.path.join(draft, name))
+                shutil.move(new, os.path.realpath((self.parent / name).path))
+
     def _upload(self, source: Path) -> None:
         """Copy a local folder's files into this one, so that no mix of old and new files loads.
 
@@ -255,20 +278,61 @@ class Location:
                 self.fs.put_file(str(source / name), (draft / name).path)
         if is_direct:
             return
-        with self._access(f"the new files are whole in {draft}, so save again or copy them"):
-            for name in filter(_entry_rank, reversed(old)):
-                self.fs.rm_file((self / name).path)
-            for name in names:
-                (self / name).parent.make_folder()
-                move = self.fs.cp_file if self._is_object_store else self.fs.mv
-                move((draft / name).path, (self / name).path)
+        if not self._is_object_store:
+            self._move_in({name: draft / name for name in names})
+        else:
+            with self._access(f"the new files are whole in {draft}, so save again or copy them"):
+                for name in filter(_entry_rank, reversed(old)):
+                    self.fs.rm_file((self / name).path)
+                for name in names:
+                    self.fs.cp_file((draft / name).path, (self / name).path)
         draft.remove_folder()
+
+    def _move_in(self, files: Mapping[str, Location]) -> None:
+        """Move files into this folder, under these names and in this order. No file is lost.
+
+        HDFS and others do not rename onto a file, and a model of several files must not be mixed
+        with the old one. So the old files step aside first, and come back after a failure.
+        """
+        kinds = {name: (self / name)._kind() for name in files}
+        if folders := [name for name, kind in kinds.items() if kind == "directory"]:
+            raise IsADirectoryError(f"{self / folders[0]} is a folder; choose another path")
+        old = [name for name in reversed(kinds) if kinds[name]]
+        if len(files) == 1 and old:
+            with contextlib.suppress(OSError):  # where this works, it takes one step
+                return files[old[0]]._move(self / old[0])
+        aside, begun = self / f"{_REPLACED}{uuid.uuid4().hex[:8]}", []
+        moves = [(self / name, aside / name) for name in old]
+        try:
+            for source, target in moves + [(file, self / name) for name, file in files.items()]:
+                begun.append((source, target))
+                source._move(target)
+        except OSError as error:
+            new = next(reversed(files.values())).parent
+            left = f"it is as it was, and the new files are in {new}"
+            try:
+                for source, target in reversed(begun):  # the last may or may not have happened
+                    if target.exists():
+                        target.remove_file() if source.exists() else target._move(source)
+                aside.remove_folder()
+            except OSError:
+                left = f"the old files that it lacks are in {aside}, and the new ones in {new}"
+            raise OSError(f"cannot move files into {self} ({_reason(error)}); {left}") from None
+        if old:
+            aside.remove_folder()
+
+    def _move(self, target: Location) -> None:
+        target.parent.make_folder()
+        with self._access():
+            self.fs.mv(self.path, target.path)
+        if self.exists():  # fsspec ignores WebHDFS's answer that it did not rename
+            raise OSError(f"the file system did not rename {self}")
 
     def _download(self, target: Path) -> None:
         if self.is_folder():
             target.mkdir()
             for child in self.children():
-                if not child.name.startswith(DRAFT):
+                if not child.name.startswith((DRAFT, _REPLACED)):
                     child._download(target / child.name)
         else:
             with self._access():
@@ -277,7 +341,6 @@ class Location:
     def _kind(self) -> str | None:
         """Not fsspec's ``exists`` or ``isdir``, which take a refusal for a missing file."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), self._access():
-            self.fs.invalidate_cache()
             return self.fs.info(os.path.realpath(self.path) if self.is_local else self.path)["type"]
         return None
 
@@ -292,6 +355,7 @@ class Location:
     ) -> Iterator[None]:
         """Each file system has errors of its own, so turn them into one short ``OSError``."""
         try:
+            self.forget_listings()
             yield
         except Exception as error:
             if self.is_local:
