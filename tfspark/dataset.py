@@ -62,7 +62,8 @@ class TFDataset:
             By default one is drawn.
         transform: A function from a record to a new record, which the workers call again every
             epoch. Declared shapes and types describe its output.
-        val_transform: The same for validation records. The default is ``transform``.
+        val_transform: The same for validation and scoring. The default is ``transform``, which
+            must then not be random.
         features, labels: Each is ``(dtype, shape)``, or nested lists and dicts of those. Records
             are then ``(features, labels)``. Except in ``from_rdd``, they need ``transform``.
         bucket_by: The name of an input whose length varies, to batch records of similar length.

@@ -182,7 +182,7 @@ def check_metrics_keep_the_names_given_to_compile():
     dataset = tfspark.TFDataset.from_ndarrays((X, labels), 16, val_tensors=(X, labels))
     stop = tfspark.TriggerOr(tfspark.MaxEpoch(1), tfspark.EarlyStopping("val_p_accuracy"))
     (epoch,) = tfspark.TFOptimizer.from_keras(model, dataset).optimize(stop).epochs
-    found = tfspark.TFPredictor.from_keras(model).evaluate(dataset)
+    found = tfspark.TFPredictor.from_keras(model).evaluate((X, labels))
     assert [name for name in found if "loss" not in name] == names
     close([epoch[f"val_{name}"] for name in names], [found[name] for name in names])
     assert set(names) < set(epoch)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tfspark.arguments import check_int
 from tfspark.data.bucket_sampler import Bucketing
+from tfspark.data.random_transforms import MustNotBeRandom
 from tfspark.data.schema import Schema, Split
 from tfspark.spark.serialization import serialize_transform
 from tfspark.spark.sources.schema_parsing import nested_schema
@@ -84,7 +85,7 @@ def _transforms(transform: Any, val_transform: Any) -> dict[Split, Callable[[Any
         raise ValueError("val_transform goes with transform=; pass both, or only transform")
     return {
         Split.TRAINING: transform,
-        Split.VALIDATION: transform if val_transform is None else val_transform,
+        Split.VALIDATION: MustNotBeRandom(transform) if val_transform is None else val_transform,
     }
 
 
