@@ -30,7 +30,7 @@ from tests.harness import (
     to_rdd,
     values,
 )
-from tfspark import DataError, Loss, MaxEpoch, TFDataset, TFSparkWarning
+from tfspark import DataError, Loss, MaxEpoch, TFDataset
 from tfspark.spark.sources.tfrecord_format import read_records
 
 X, Y = classification(50)
@@ -317,13 +317,17 @@ def test_tfrecord_paths_with_commas_brackets_and_subfolders(sc, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "message"), [("b", b"", "/b' has 0 bytes"), ("_b", b"?", "a leading _")]
+    ("name", "content", "message"),
+    [("b", b"", "/b' has 0 bytes"), ("_b", b"?", "a leading _"), ("_old/b", b"?", "a leading _")],
 )
-def test_a_tfrecord_file_that_gives_no_records_is_named(sc, tmp_path, name, content, message):
+def test_a_tfrecord_file_that_gives_no_records_is_refused(sc, tmp_path, name, content, message):
     write_tfrecords(tmp_path / "a", [b"a"])
+    (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_bytes(content)
-    with pytest.warns(TFSparkWarning, match=message):
-        assert len(TFDataset.from_tfrecord_file(sc, tmp_path)) == 1
+    with pytest.raises(DataError, match=message) as error:
+        TFDataset.from_tfrecord_file(sc, tmp_path)
+    assert_short(error, lines=1)
+    assert len(TFDataset.from_tfrecord_file(sc, f"{tmp_path}/a*")) == 1
 
 
 def test_a_plain_tfrecord_file_may_start_like_a_gzipped_one(tmp_path):

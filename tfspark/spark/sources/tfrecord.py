@@ -8,26 +8,22 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
-from fsspec.core import OpenFile, url_to_fs
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 from pyspark.sql.utils import is_remote
 
 from tfspark.data.blocks import to_blocks
 from tfspark.errors import DataError
-from tfspark.log import warn
 from tfspark.spark import backends
 from tfspark.spark.cached_split import Source
 from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.serialization import to_pickled_blocks
 from tfspark.spark.sources.base import by_split, make_dataset, path_list
 from tfspark.spark.sources.config import DatasetConfig
+from tfspark.spark.sources.listing import HIDING, is_bookkeeping, refuse_empty, refuse_hidden
 from tfspark.spark.sources.rdd import ONE_STRING
 from tfspark.spark.sources.tfrecord_format import files_to_blocks
-
-_HIDING = ("_", ".")
-# What Hadoop, Spark and Databricks leave beside a job's output.
-_BOOKKEEPING = re.compile(r"\.|_(SUCCESS|temporary|logs|committed|started|spark_metadata)")
+from tfspark.storage import Location, locate
 
 
 def read_tfrecords(
@@ -54,12 +50,12 @@ def read_tfrecords(
 
 @dataclass(frozen=True)
 class _Listing:
-    files: list[OpenFile] = field(default_factory=list)
+    files: list[Location] = field(default_factory=list)
     empty: list[str] = field(default_factory=list)
     hidden: list[str] = field(default_factory=list)
 
 
-def _files(given: Any) -> list[OpenFile]:
+def _files(given: Any) -> list[Location]:
     """Lists the files. Commas split a string into paths, if each of those has files."""
     paths = path_list(given)
     readings = [paths]
@@ -76,17 +72,10 @@ def _files(given: Any) -> list[OpenFile]:
         raise DataError(
             f"there are no TFRecord files at {missing[0].strip()}; check the path{remedy}"
         )
-    if empty := [name for listing in listings for name in listing.empty]:
-        warn(f"{_some(empty)} 0 bytes; if a write or a copy failed, records are missing")
-    if hidden := [name for listing in listings for name in listing.hidden]:
-        warn(f"{_some(hidden)} a leading _, which hides it; to read it, rename it or list it")
-    return [file for listing in listings for file in listing.files]
-
-
-def _some(names: list[str]) -> str:
-    return (
-        f"{names[0]!r} has" if len(names) == 1 else f"{names[0]!r}, like {len(names) - 1} more, has"
-    )
+    files = [file for listing in listings for file in listing.files]
+    refuse_empty([name for listing in listings for name in listing.empty])
+    refuse_hidden({name for each in listings for name in each.hidden} - {f.path for f in files})
+    return files
 
 
 def _list(url: str) -> _Listing:
@@ -97,8 +86,8 @@ def _list(url: str) -> _Listing:
         for entry in entries:
             if (hidden := _hidden_part(entry["name"], given)) is None:
                 yield from expand(entry)
-            elif not _BOOKKEEPING.match(hidden):
-                listing.hidden.append(entry["name"])
+            elif not is_bookkeeping(hidden):
+                listing.hidden.extend(each["name"] for each in expand(entry))
 
     def expand(entry: dict[str, Any]) -> Iterator[dict[str, Any]]:
         # fsspec's own walk skips a folder that it may not read, and does not follow links.
@@ -110,18 +99,20 @@ def _list(url: str) -> _Listing:
             yield from visit((each for each in inside if each["name"].rstrip("/") != name), name)
 
     try:
-        system, path = url_to_fs(re.sub(r"^s3[an]://", "s3://", url))
+        root = locate(re.sub(r"^s3[an]://", "s3://", url))
+        root.forget_listings()
+        system, path = root.fs, root.path
         if system.exists(path):
             found = list(expand(system.info(path)))
         elif glob.has_magic(path):
             found = list(visit(system.glob(path, detail=True).values(), path))
         else:
             found = []
-    except (ImportError, ValueError, PermissionError) as error:
-        raise DataError(f"{url} cannot be opened: {error}") from None
+    except (ValueError, PermissionError) as error:
+        raise DataError(f"the TFRecord files cannot be listed: {error}") from None
     # ** matches a folder and also its files, which must not be read twice.
     for name, size in sorted({entry["name"]: entry["size"] for entry in found}.items()):
-        listing.files.append(OpenFile(system, name))
+        listing.files.append(Location(name, system, name))
         if size == 0:
             listing.empty.append(name)
     return listing
@@ -129,9 +120,9 @@ def _list(url: str) -> _Listing:
 
 def _hidden_part(path: str, given: str) -> str | None:
     """Returns the first name in ``path`` whose leading _ or . is not spelled out in ``given``."""
-    spelled = [part for part in given.split("/") if part.startswith(_HIDING)]
+    spelled = [part for part in given.split("/") if part.startswith(HIDING)]
     for name in path.split("/"):
-        if name.startswith(_HIDING) and not any(
+        if name.startswith(HIDING) and not any(
             name == part or fnmatchcase(name, part) for part in spelled
         ):
             return name

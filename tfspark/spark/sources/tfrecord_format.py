@@ -16,19 +16,20 @@ from tfspark.data.blocks import Block
 from tfspark.data.encoding import Reader
 from tfspark.data.schema import Schema
 from tfspark.errors import DataError
+from tfspark.storage import Location
 
 _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 _GZIP = b"\x1f\x8b"
 
 
-def files_to_blocks(read: Reader, schema: Schema, files: Iterable[Any]) -> Iterable[Block]:
-    """``files`` are fsspec's ``OpenFile`` objects."""
+def files_to_blocks(read: Reader, schema: Schema, files: Iterable[Location]) -> Iterable[Block]:
     return read(schema, (record for file in files for record in _records_of_file(file)))
 
 
-def _records_of_file(file: Any) -> Iterator[bytes]:
+def _records_of_file(file: Location) -> Iterator[bytes]:
     try:
-        with file as stream:
+        file.forget_listings()  # Spark reuses this process, and an old size would cut the file
+        with file.fs.open(file.path) as stream:
             yield from read_records(stream, file.path)
     except (FileNotFoundError, PermissionError) as error:
         raise DataError(

@@ -1,0 +1,39 @@
+"""Refuses a listing of data files that would give other records than the user means."""
+
+import re
+from collections.abc import Collection
+
+from tfspark.errors import DataError
+
+HIDING = ("_", ".")  # Hadoop and Spark pass over a name that starts with one of these
+# What Hadoop, Spark, Dask, Databricks and editors leave beside data.
+_BOOKKEEPING = re.compile(
+    r"\.|_(SUCCESS|temporary|logs|committed|started|spark_metadata|(common_)?metadata)(?![A-Za-z])"
+    r"|.*_\$folder\$$"
+)
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Whether a file or a folder of this name holds no records."""
+    return _BOOKKEEPING.match(name) is not None
+
+
+def refuse_empty(paths: Collection[str]) -> None:
+    if paths:
+        raise DataError(
+            f"{_some(paths)} 0 bytes, as after a write or a copy that failed; write it again, "
+            "delete it, or choose the other files with a pattern"
+        )
+
+
+def refuse_hidden(paths: Collection[str]) -> None:
+    if paths:
+        raise DataError(
+            f"{_some(paths)} a leading _ in its path, so it would be left out; rename it, move it "
+            "away, or choose the other files with a pattern"
+        )
+
+
+def _some(paths: Collection[str]) -> str:
+    more = f", like {len(paths) - 1} more," if len(paths) > 1 else ""
+    return f"the file {min(paths)!r}{more} has"
