@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from typing import Any, TypeAlias
 
@@ -32,6 +32,15 @@ ColumnNames: TypeAlias = str | Sequence[Any] | Mapping[str, Any]
 def distributed(dataset: TFDataset) -> DistributedDataset:
     """Returns the Spark side of a dataset, for tfspark's other packages."""
     return dataset._distributed
+
+
+def with_doubles(dataset: TFDataset, names: Iterable[str] | None = None) -> TFDataset:
+    """Returns the dataset with these inputs as float64, if they are doubles in the source.
+
+    A model that takes doubles or integers needs that, since float32 rounds ids above 2**24.
+    """
+    records = dataset._distributed.with_doubles(names)
+    return dataset if records is dataset._distributed else type(dataset)(records)
 
 
 def _setting(name: str) -> Any:

@@ -255,7 +255,7 @@ def test_the_files_of_dropped_arrays_go_once_nothing_can_read_them(sc):
 )
 def test_bad_arrays(sc, tensors, more, kind, message):
     with pytest.raises(kind, match=message):
-        TFDataset.from_ndarrays(tensors, **more)
+        len(TFDataset.from_ndarrays(tensors, **more))
 
 
 Pair = namedtuple("Pair", "left right")

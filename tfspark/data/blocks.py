@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tfspark.data.casting import concatenate, to_array
+from tfspark.data.casting import cast_numbers, concatenate, to_array
 from tfspark.data.column import Column, arrow_type, to_arrow, wrap_numbers
 from tfspark.data.raw_schema import RawSchema
 from tfspark.data.schema import STRING, BadValue, FieldSpec, Schema
@@ -140,6 +140,24 @@ def encode_block(
         first = min(errors, key=lambda error: error.row)
         raise BadRecord(start + first.row, str(first))
     return Block.of(specs, arrays)
+
+
+def cast_blocks(schema: Schema, blocks: Iterable[Block]) -> Iterator[Block]:
+    """The ``Reader`` of blocks that have the schema's shapes, but may hold wider numbers."""
+    start = 0
+    for block in blocks:
+        inputs = zip(block.columns, block.batch.columns, strict=True)
+        yield encode_block(_cast_column, schema.specs, inputs, start)
+        start += block.rows
+
+
+def _cast_column(spec: FieldSpec, stored: tuple[Column, pa.Array]) -> pa.Array:
+    column, array = stored
+    if column.spec.dtype == spec.dtype:
+        return array
+    shapes = column.shapes(np.arange(len(array)))
+    elements = cast_numbers(spec, column.all_elements(), shapes.prod(axis=1))
+    return to_arrow(spec, len(array), elements, shapes)
 
 
 def records_of(schema: Schema, columns: Sequence[Column], rows: np.ndarray) -> Iterator[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from tfspark.data.schema import STRING, BadValue, FieldSpec, shape_text
 
 _REMEDY = "fix the record, or change the declared shape or type"
+_EXACT_INTEGERS = {"float16": 2.0**11, "float32": 2.0**24, "float64": 2.0**53}
 
 
 def to_array(spec: FieldSpec, value: Any) -> np.ndarray:
@@ -29,8 +30,8 @@ def to_array(spec: FieldSpec, value: Any) -> np.ndarray:
         array = np.array(value, object if spec.dtype == STRING else None)
     except ValueError:
         raise BadValue(spec, "it holds lists of unequal lengths", "pad them") from None
-    if array.dtype.kind == "f" and spec.storage.kind in "iu" and isinstance(value, list | tuple):
-        array = np.array(value, object)  # one float in a list would round its large integers
+    if array.dtype.kind == "f" and isinstance(value, list | tuple) and _may_round(spec, array):
+        array = np.array(value, object)  # one float in a list would hide its integers
     if array.dtype.kind not in "biufc":
         array = _checked_objects(spec, array)
     return array if array.shape == spec.shape else _reshaped(spec, array)
@@ -67,6 +68,13 @@ def cast_numbers(
 def row_of(element: int, sizes: Sequence[int] | np.ndarray) -> int:
     """Returns which of consecutive records of these ``sizes`` holds an element."""
     return int(np.searchsorted(np.cumsum(sizes), element, side="right"))
+
+
+def _may_round(spec: FieldSpec, floats: np.ndarray) -> bool:
+    """Whether the declared type might not hold integers that are among these floats."""
+    if spec.storage.kind != "f":
+        return spec.storage.kind in "iu"
+    return bool(np.fmax.reduce(abs(floats), None, initial=0) >= _EXACT_INTEGERS[spec.dtype])
 
 
 def _reshaped(spec: FieldSpec, array: np.ndarray) -> np.ndarray:
@@ -131,7 +139,8 @@ def _cast_objects(elements: np.ndarray, target: np.dtype) -> tuple[np.ndarray, n
                 cast[index] = (
                     float(item) if isinstance(item, Decimal) and target.kind in "fc" else item
                 )
-            may_round = target.kind in "fc" and not isinstance(item, Integral)
+            is_whole = isinstance(item, Decimal) and item.as_tuple().exponent == 0
+            may_round = target.kind in "fc" and not (is_whole or isinstance(item, Integral))
             lost[index] = not may_round and cast[index].item() != item
         except (ArithmeticError, TypeError, ValueError):
             lost[index] = True

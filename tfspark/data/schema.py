@@ -1,8 +1,8 @@
 """The names, shapes, types and nesting of a record's inputs."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from functools import cached_property
 from typing import Any
@@ -48,6 +48,11 @@ class FieldSpec:
     columns: tuple[str, ...] = field(default=(), compare=False)  # if made from a pandas DataFrame
     struct_fields: tuple[str, ...] = field(default=(), compare=False)  # along the last axis
     is_ml_vector: bool = field(default=False, compare=False)  # from such a column of a DataFrame
+    is_narrowed: bool = field(default=False, compare=False)  # doubles that are float32 by default
+
+    def as_float32(self) -> "FieldSpec":
+        """Doubles become float32, as everywhere in TensorFlow, unless a model asks for them."""
+        return replace(self, dtype="float32", is_narrowed=True) if self.dtype == "float64" else self
 
     @property
     def varies(self) -> bool:
@@ -125,6 +130,12 @@ class Schema:
 
     def map(self, convert: Callable[[FieldSpec], Any]) -> Any:
         return _map(self.tree, convert)
+
+    def with_doubles(self, names: Collection[str]) -> "Schema":
+        def widen(spec: FieldSpec) -> FieldSpec:
+            return replace(spec, dtype="float64", is_narrowed=False) if spec.name in names else spec
+
+        return Schema(self.map(widen))
 
     def values(self, record: Any) -> list[Any]:
         """Returns the record's value for each of ``specs``. Undeclared fields are ignored."""

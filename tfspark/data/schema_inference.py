@@ -72,7 +72,6 @@ class FieldStats:
 
     @property
     def dtype(self) -> str:
-        """Floats become float32, as everywhere in TensorFlow."""
         if STRING in self.dtypes:
             return STRING
         if not self.dtypes:
@@ -80,7 +79,7 @@ class FieldStats:
         common = np.result_type(*self.dtypes)
         if common.kind == "f" and all(np.dtype(name).kind in "biu" for name in self.dtypes):
             return "uint64"  # with signed integers, which must then not be negative
-        return "float32" if common == np.float64 else common.name
+        return common.name
 
     def narrow(self, spec: FieldSpec) -> FieldSpec:
         """Returns ``spec`` with each size that did not vary fixed."""
@@ -115,7 +114,7 @@ def _dtype_of(array: np.ndarray) -> str | None:
     if isinstance(item, str | bytes | bytearray):
         return STRING
     if isinstance(item, Integral):
-        return "int64"
+        return "float64" if any(isinstance(each, float) for each in array.flat) else "int64"
     if isinstance(item, Number):  # a Decimal is neither Real nor Complex
         return (
             "complex128" if isinstance(item, Complex) and not isinstance(item, Real) else "float64"
@@ -200,7 +199,9 @@ class RecordStats:
 
     def inferred(self) -> Schema:
         pairs = zip(self.schema.specs, self.field_stats, strict=True)
-        specs = [replace(spec, shape=seen.shape, dtype=seen.dtype) for spec, seen in pairs]
+        specs = [
+            replace(spec, shape=seen.shape, dtype=seen.dtype).as_float32() for spec, seen in pairs
+        ]
         return Schema(self.schema.nest(specs))
 
 

@@ -108,6 +108,10 @@ class CachedSplit:
         task = partial(_scan_partition, function, self.partition_stats())
         return jobs.results(self.blocks().mapPartitionsWithIndex(task), doing)
 
+    def read_as(self, stored: Schema) -> CachedSplit:
+        """Returns a split that reads the same source with other types."""
+        return CachedSplit(self.name, self.source, stored, self.function)
+
     def transform(self) -> Transform | None:
         if self.function is None:
             return None

@@ -43,6 +43,23 @@ class DistributedDataset:
         self.schema, self.splits, self.config = schema, splits, config
         self._bucketing = config.bucketing(schema)
         self._sharded: Shards | None = None
+        self._with_doubles: dict[frozenset[str], DistributedDataset] = {}
+
+    @property
+    def narrowed(self) -> frozenset[str]:
+        return frozenset(spec.name for spec in self.schema.specs if spec.is_narrowed)
+
+    def with_doubles(self, names: Iterable[str] | None = None) -> DistributedDataset:
+        """Returns the same records with these ``narrowed`` inputs, by default all, as float64."""
+        wide = self.narrowed if names is None else self.narrowed.intersection(names)
+        if not wide:
+            return self
+        if wide not in self._with_doubles:
+            schema, splits = self.schema.with_doubles(wide), self.splits
+            if not self.config.transforms:
+                splits = {name: split.read_as(schema) for name, split in splits.items()}
+            self._with_doubles[wide] = DistributedDataset(schema, splits, self.config)
+        return self._with_doubles[wide]
 
     @property
     def backend(self) -> Backend:
@@ -114,6 +131,8 @@ class DistributedDataset:
             splits = [self.splits[split] for split in self._sharded.samplers]
             _delete_shuffle(self.backend, self._sharded.partitions, splits)
         self._sharded = None
+        for other in self._with_doubles.values():
+            other.release()
         for split in self.splits.values():
             split.release()
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfspark.data.blocks import BLOCK_BYTES, PICKLED, Block, encode_block, to_blocks
+from tfspark.data.blocks import BLOCK_BYTES, PICKLED, Block, cast_blocks, encode_block, to_blocks
 from tfspark.data.casting import cast_numbers
 from tfspark.data.column import to_arrow
 from tfspark.data.schema import STRING, BadValue, FieldSpec, Schema, Split
@@ -42,7 +42,8 @@ def read_arrays(tensors: Any, val_tensors: Any, config: DatasetConfig) -> Distri
 
     def source(split: Split, arrays: list[np.ndarray]) -> Source:
         if not config.transforms:
-            return parallelize_blocks("array", split, _blocks(Schema(specs), arrays))
+            exact = Schema(specs).with_doubles([spec.name for spec in specs if spec.is_narrowed])
+            return parallelize_blocks("array", split, _blocks(exact, arrays), cast_blocks)
         records = map(schema.nest, zip(*arrays, strict=True))
         if is_bare:
             records = map(itemgetter(0), records)
@@ -89,7 +90,9 @@ def _spec(named: FieldSpec, arrays: tuple[np.ndarray, ...]) -> FieldSpec:
     seen = reduce(FieldStats.__or__, map(_field_stats, arrays))
     own = _field_stats(arrays[0])
     shape = seen.shape if arrays[0].dtype == object else arrays[0].shape[1:]
-    return replace(named, shape=shape, dtype=own.dtype)
+    spec = replace(named, shape=shape, dtype=own.dtype).as_float32()
+    # Integers among doubles are cast now, while one that float32 would round can still be told.
+    return spec if all(a.dtype.kind == "f" for a in arrays) else replace(spec, is_narrowed=False)
 
 
 def _field_stats(array: np.ndarray) -> FieldStats:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC
 from functools import partial
 from typing import Any
@@ -162,7 +162,7 @@ def _nesting(columns: Columns) -> tuple[Schema, list[tuple[str, str]]]:
 
 def _usual_type(spec: FieldSpec) -> FieldSpec:
     """As in TFPark, an array or a vector of doubles is float32, and a single double is not."""
-    return replace(spec, dtype="float32") if spec.shape and spec.dtype == "float64" else spec
+    return spec.as_float32() if spec.shape else spec
 
 
 def _narrow(

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tfspark.data.blocks import BadRecord, Block, group_by_size
+from tfspark.data.encoding import Reader
 from tfspark.errors import DataError
 from tfspark.spark import backends
 from tfspark.spark.cached_split import Source, identity_reader
@@ -10,7 +11,9 @@ from tfspark.spark.cached_split import Source, identity_reader
 _PARTITION_BYTES = 32 << 20
 
 
-def parallelize_blocks(kind: str, split: str, blocks: Iterable[Block]) -> Source:
+def parallelize_blocks(
+    kind: str, split: str, blocks: Iterable[Block], read: Reader = identity_reader
+) -> Source:
     """Returns a source whose partitions are small enough for any executor's heap."""
     backend = backends.current()
     backend.prepare()
@@ -19,4 +22,4 @@ def parallelize_blocks(kind: str, split: str, blocks: Iterable[Block]) -> Source
         partitions = backend.distribute(groups)
     except BadRecord as bad:
         raise DataError(f"{split} record {bad.index} (counted from 0): {bad}") from None
-    return Source(kind, backend, lambda _: partitions, identity_reader)
+    return Source(kind, backend, lambda _: partitions, read)

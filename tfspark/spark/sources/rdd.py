@@ -45,14 +45,11 @@ def read_rdd(
         schema = infer_schema(splits.values(), None)
     elif not (has_shapes and has_types):
         found = infer_schema(splits.values(), schema, is_given=True)
-        specs = [
-            replace(
-                spec,
-                shape=(spec if has_shapes else seen).shape,
-                dtype=(spec if has_types or (has_shapes and seen.dtype != STRING) else seen).dtype,
-            )
-            for spec, seen in zip(schema.specs, found.specs, strict=True)
-        ]
+        specs = []
+        for spec, seen in zip(schema.specs, found.specs, strict=True):
+            is_typed = has_types or (has_shapes and seen.dtype != STRING)
+            shape = (spec if has_shapes else seen).shape
+            specs.append(replace(spec if is_typed else seen, shape=shape))
         schema = Schema(specs)
     if not config.transforms:
         splits = {name: _converted(split, schema) for name, split in splits.items()}

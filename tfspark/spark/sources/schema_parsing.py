@@ -59,8 +59,9 @@ def amended(schema: Schema, shapes: Mapping[str, Any], types: Mapping[str, Any])
             raise ValueError(f"shapes= or types= names {name!r}, but the inputs are {names}")
 
     def amend(spec: FieldSpec) -> FieldSpec:
-        shape, dtype = shapes.get(spec.name, spec.shape), types.get(spec.name, spec.dtype)
-        return replace(spec, shape=_shape(spec.name, shape), dtype=dtype_name(spec.name, dtype))
+        if spec.name in types:
+            spec = replace(spec, dtype=dtype_name(spec.name, types[spec.name]), is_narrowed=False)
+        return replace(spec, shape=_shape(spec.name, shapes.get(spec.name, spec.shape)))
 
     return Schema(schema.map(amend))
 
