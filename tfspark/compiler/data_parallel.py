@@ -15,6 +15,7 @@ from tfspark.compiler.partitioner.partition import CollectiveInfo, Results, part
 from tfspark.compiler.partitioner.spec import PartitionSpec
 from tfspark.compiler.row_gradients import before_unique
 from tfspark.errors import TrainingError
+from tfspark.graph.random_seeds import generator_states
 from tfspark.graph.source_map import line_of_node, where
 from tfspark.log import partitioner_logger, warn
 
@@ -68,7 +69,8 @@ class DataParallel:
                     *(found.obstacle.type, where(found.obstacle)),
                 )
             return None
-        return Averaged(weight, found.divisors, same_ids)
+        is_right = found.is_built_in or not _has_counter(model)
+        return Averaged(weight, found.divisors, same_ids) if is_right else None
 
     def partition(
         self, model: ModelSpec, graph_def: tf.GraphDef, results: Results
@@ -103,6 +105,12 @@ class DataParallel:
             f"{rows} rows apart and average the results, pass {opt_out}"
             + ("" if op is None else where(op))
         )
+
+
+def _has_counter(model: ModelSpec) -> bool:
+    """Integers are not averaged, so a worker that gets no rows would miss a change to one."""
+    integers = {name for name in model.written if not model.variables[name].dtype.is_floating}
+    return bool(integers - model.seeds - generator_states(model.graph, integers))
 
 
 def _described(model: ModelSpec, collective: CollectiveInfo) -> str:

@@ -92,7 +92,11 @@ class Reductions:
         self._note(self._averaging.objective(self._value(tensor)), tensor)
 
     def sum(self, tensor: tf.Tensor) -> None:
-        self._note(self._averaging.sum(self._value(tensor)), tensor)
+        term = self._averaging.sum(self._value(tensor))
+        if term.divisors and not self._is_training:
+            # Keras adds up each batch's own masked mean, but validation counts over all batches.
+            term = Term(obstacle=self._value(tensor).op)
+        self._note(term, tensor)
 
     def rows(self, tensor: tf.Tensor) -> None:
         self._note(self._averaging.rows(self._value(tensor)), tensor)

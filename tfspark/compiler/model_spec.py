@@ -62,6 +62,8 @@ class MetricState:
     fetch: tf.Tensor  # one batch's sums
     feed: tf.Tensor  # the sums over all batches, from which ``results`` are computed
     results: Mapping[str, tf.Tensor]
+    # In training: an epoch's sums after a step, from those before it and the whole batch's.
+    accumulate: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = tf.add
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,7 @@ class EvalSpec:
     outputs: Sequence[tf.Tensor] = ()
     labels: Sequence[tf.Tensor] = ()
     metric_state: MetricState | None = None
+    written: Set[str] = frozenset()  # the variables that it changes from batch to batch
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

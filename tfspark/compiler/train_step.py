@@ -109,7 +109,7 @@ def compile_train_step(
             with tf.control_dependencies(constraining or [state_assign]):
                 (constraining or extra_ops).append(counter.assign(counter.read() + 1))
 
-        changing = {*gradients, *model.written, *stepped}
+        changing = {*gradients, *model.written, *model.evaluation.written, *stepped}
         seeds = {*model.seeds, *generator_states(model.graph, model.written)}
         stored = [
             replace(handle.stored(name in changing), is_seed=name in seeds)
@@ -157,7 +157,7 @@ def compile_train_step(
         _detach(graph_def, apply_ops, reduced)
         unbundle_gradients(graph_def, apply_ops)
     if not parallel.is_single:
-        written = {*model.written, *model.constraints}
+        written = {*model.written, *model.evaluation.written, *model.constraints}
         elementwise = find_elementwise_updates(graph_def, copy, step_spec, written)
         step_spec = replace(step_spec, elementwise=elementwise)
     if averaged is None and not parallel.is_single:

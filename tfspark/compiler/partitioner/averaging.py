@@ -64,6 +64,9 @@ class Averaging:
         #: One term for each op that changes a variable.
         self.writes: list[Term] = []
         doubted: set[Node | None] = {self._regions.get(node, node) for node in hidden}
+        unmerged: set[Value] = (
+            set()
+        )  # variables that hold the worker's own mean until the step ends
         for op in batch.run.ops:
             inputs = [self._placements.get(value, REPLICATED) for value in op.inputs]
             plan = self._propagation.plan(op, inputs)
@@ -73,8 +76,11 @@ class Averaging:
                 doubted.add(region)  # the other nodes of a TF 1 branch only wait for its condition
             if (region and region in doubted) or self._is_undecided([op.node, *op.scope]):
                 term = Term(obstacle=op)
+            if not unmerged.isdisjoint(op.inputs):
+                term = Term(obstacle=op)
             self._terms.update(dict.fromkeys(op.outputs, term))
             if op_types.is_write(op.type):
+                unmerged.update(op.inputs[:1] if term.is_mean else ())
                 self.writes.append(self._with_degree(term, 0, op))
             sources = () if op.type in op_types.SHAPE_READERS else op.inputs
             is_varying = op.type in _VARYING or op_types.is_random(op.type)
