@@ -328,7 +328,7 @@ def _dataset(
         records, validation = _weighted_as(records, validation), _weighted_as(validation, records)
     return TFDataset.from_ndarrays(
         records,
-        batch_size or -1,
+        batch_size,
         val_tensors=validation,
         shuffle=options.pop("shuffle", True),
         seed=options.pop("seed", None),
