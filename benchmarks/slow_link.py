@@ -53,7 +53,8 @@ def make_optimizer(model: str) -> tuple[Any, int]:
     dataset = TFDataset.from_ndarrays(
         (images, random.integers(0, 10, len(images), np.int32)), batch
     )
-    options = {"num_workers": workload.WORKERS, "progress": False}
+    # Only an averaged step overlaps its exchange.
+    options = {"num_workers": workload.WORKERS, "sync_batch_norm": False, "progress": False}
     if name != model:
         network = peer.keras_model(name)
         network.compile("adam", tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True))

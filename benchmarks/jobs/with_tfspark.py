@@ -22,9 +22,9 @@ def main() -> None:
     x, y = dataset.tensors
     logits = graphs.logits(args.model, x)
     method = (SGD if args.model in workload.TABLE_ROWS else Adam)(workload.LEARNING_RATE)
-    optimizer = TFOptimizer(
-        graphs.loss(logits, y), method, num_workers=workload.WORKERS, progress=False
-    )
+    # The floor and the peers also give batch norm each worker's own rows.
+    options = {"num_workers": workload.WORKERS, "sync_batch_norm": False, "progress": False}
+    optimizer = TFOptimizer(graphs.loss(logits, y), method, **options)
     history = optimizer.optimize(MaxEpoch(args.epochs))
     seconds = [epoch["seconds"] for epoch in history.epochs]
     results = {"outside_s": time.perf_counter() - started - sum(seconds)}

@@ -1,5 +1,6 @@
 """Jobs that share a ``model_dir``, and folders with unusual names. No training is needed."""
 
+import errno
 import os
 import subprocess
 import threading
@@ -13,7 +14,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from tests.harness import fresh_environment, python_command
-from tfspark import TFSparkWarning
+from tfspark import TFSparkWarning, TrainingError
 from tfspark.train import checkpoint_format
 from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.state import TrainingState
@@ -60,6 +61,59 @@ def test_the_second_job_to_resume_moves_to_a_new_run(location):
     assert contents(location) == {"run-1": [(1, 5), (1, 6), (1, 7)], "run-2": [(2, 2)]}
     with fsspec.open(f"{location}/checkpoint") as pointer:
         assert b"run-2/step-2" in pointer.read()
+
+
+@pytest.mark.filterwarnings("ignore:another job")
+@pytest.mark.parametrize("order", [[1, 2], [1, 2, 1], [2, 1]])
+@pytest.mark.parametrize("resumes", [True, False])
+def test_jobs_that_overlapped_leave_no_newest_run_until_one_is_chosen(location, resumes, order):
+    save(CheckpointStore(location), 0, [1])
+    stores = {job: resumed(location) if resumes else CheckpointStore(location) for job in (1, 2)}
+    for store in stores.values():
+        store.prepare()
+    for step, job in enumerate(order, 2):
+        save(stores[job], job, [step])
+    for version in (None, 3):
+        with pytest.raises(TrainingError, match=r"several jobs .* run-2 \(step") as error:
+            CheckpointStore(location).load(version)
+        assert not isinstance(error.value, FileNotFoundError)  # which would start from scratch
+    chosen = CheckpointStore(location)
+    chosen.resume_from(CheckpointStore(f"{location}/run-2").load(None)[2])
+    save(chosen, 3, [9])
+    assert CheckpointStore(location).load(None)[0]["w"].tolist() == [3, 9]
+
+
+def test_jobs_that_follow_each_other_leave_a_newest_run(location):
+    for job in (1, 2):
+        store = CheckpointStore(location)
+        store.prepare()
+        save(store, job, [1, 2])
+    store = resumed(location)
+    fs, root = fsspec.core.url_to_fs(location)
+    fs.touch(f"{root}/run-2/.lock-of-a-killed-job")
+    with pytest.warns(TFSparkWarning, match="go to run-3"):
+        save(store, 3, [3])
+    assert CheckpointStore(location).load(None)[0]["w"].tolist() == [3, 3]
+
+
+def test_a_damaged_run_is_not_replaced_by_another_jobs(tmp_path):
+    for job in (1, 2):
+        save(CheckpointStore(tmp_path), job, [1])
+    (tmp_path / "run-2/step-1/weights.index").write_bytes(b"")
+    with pytest.raises(TrainingError, match="run-2/step-1 is damaged"):
+        CheckpointStore(tmp_path).load(None)
+
+
+@pytest.mark.parametrize(
+    ("code", "remedy"), [(errno.ENOSPC, "free some space"), (errno.EROFS, "check the access")]
+)
+def test_a_disk_that_is_full_or_read_only(tmp_path, monkeypatch, code, remedy):
+    def fail(*_):
+        raise OSError(os.strerror(code))
+
+    monkeypatch.setattr(checkpoint_format, "write", fail)
+    with pytest.raises(TrainingError, match=f"{os.strerror(code)}.*{remedy}"):
+        save(CheckpointStore(tmp_path), 1, [1])
 
 
 @pytest.mark.filterwarnings("ignore:another job")

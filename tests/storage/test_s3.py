@@ -1,7 +1,9 @@
 """Saving and loading against a real S3 server."""
 
 import itertools
+import shutil
 import time
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -234,8 +236,11 @@ def test_summaries_arrive_during_a_run_and_outlast_a_cut(s3, link, fetch, monkey
     assert len(list(folder.iterdir())) > 1
     link.is_cut = True
     log(board, 10, 10)
-    with pytest.warns(TFSparkWarning, match="the last summaries are lost"):
+    with pytest.warns(TFSparkWarning, match="cannot upload the last summaries") as caught:
         board.on_train_end()
+    kept = Path(str(caught[0].message).rpartition("copy them from ")[2])
+    assert scores(kept)[-1] == 10
+    shutil.rmtree(kept)
 
 
 @pytest.mark.cluster

@@ -41,7 +41,7 @@ ARRAYS = classification(40)
 VERSION_1 = Path(__file__).parent / "checkpoint-v1"
 
 
-def train(dataset, folder, steps=9):
+def train(dataset, folder, steps=8):
     optimizer = optimizer_of(classifier, dataset, Adam(0.01), model_dir=folder)
     optimizer.optimize(MaxIteration(steps), SeveralIteration(2))
 

@@ -1,5 +1,6 @@
 """Each failure is one short error that names its cause, and Spark stays usable."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
@@ -24,6 +25,7 @@ from tfspark import (
     Loss,
     MaxEpoch,
     TFDataset,
+    TFOptimizer,
     TFSparkWarning,
     TrainingError,
 )
@@ -78,6 +80,7 @@ def test_an_exception_in_one_worker_points_at_the_users_line(sc, workers):
         TrainingError, match=f"step 3 failed in worker {workers - 1} .*label value of 7"
     ) as error:
         optimizer.optimize()
+    assert "a label from 'input1' is no class" in str(error.value)
     assert "tf.nn.sparse_softmax_cross_entropy_with_logits(" in str(error.value)
     assert_short(error, lines=2)
 
@@ -104,7 +107,8 @@ def test_a_nan_stops_training_and_keeps_the_last_finite_weights(sc):
     arrays = classification(40)
     arrays[0][25, 0] = np.nan
     optimizer = optimizer_of(model, dataset_of(sc, arrays, 8), num_workers=2)
-    with pytest.raises(TrainingError, match="the loss is nan at step 4") as error:
+    message = r"the loss is nan at step 4: training record 25 .*'input0' holds nan; .* of step 3$"
+    with pytest.raises(TrainingError, match=message) as error:
         optimizer.optimize()
     assert_short(error, lines=1)
     assert_same(values(optimizer.sess), in_one_process(model, arrays, in_order(40, 8)[:3]))
@@ -127,16 +131,59 @@ def test_other_things_that_are_not_finite(sc, term, rate, message):
     assert values(optimizer.sess) == {"w": 0}
 
 
-def test_lost_blocks_that_come_out_different_are_counted_again(sc, tmp_path):
-    limit = tmp_path / "limit"
+def test_a_nan_label_is_named_and_not_a_nan_that_the_model_allows_for(sc):
+    def model(x, y):
+        return tf.reduce_mean(tf.square(tf.where_v2(tf.is_nan(x), 0.0, x) @ weight("w", 4, 1) - y))
+
+    x, y = classification(100)[0], np.ones((100, 1), np.float32)
+    y[57] = np.inf
+    with pytest.raises(TrainingError, match=r"training record 57 .*'input1' holds inf"):
+        optimizer_of(model, dataset_of(sc, (x, y), 20, shuffle=True, seed=1)).optimize()
+    x[99, 0], y[57] = np.nan, 1e30  # this one only overflows
+    with pytest.raises(TrainingError, match="the loss is inf at step 3; lower the learning rate"):
+        optimizer_of(model, dataset_of(sc, (x, y), 20)).optimize()
+
+
+def test_an_id_out_of_range_names_its_layer_and_its_column(sc):
+    inputs = {name: keras.Input((), dtype="int32", name=name) for name in ("ad", "user")}
+    rows = [keras.layers.Embedding(5, 1, name=f"{name}s")(ids) for name, ids in inputs.items()]
+    model = keras.Model(inputs, keras.layers.Add()(rows))
+    model.compile("sgd", "mse")
+    features = {"ad": np.arange(8) % 5, "user": np.arange(8)}
+    dataset = TFDataset.from_ndarrays((features, np.ones(8)), batch_size=8)
+    with pytest.raises(TrainingError, match="an id from 'user' has no row in 'users/") as error:
+        TFOptimizer.from_keras(model, dataset, progress=False).optimize()
+    assert_short(error, lines=2)
+
+
+def lose_blocks_of_a_source_that_grows(sc, folder, before_the_loss):
+    limit = folder / "limit"
     limit.write_text("30")
     rdd = sc.range(40, numSlices=2).filter(lambda n: n < int(limit.read_text()))
-    dataset = from_rdd(rdd.map(lambda n: (np.full(4, n / 40), n % 3)))
     before = set(sc._jsc.getPersistentRDDs())
-    assert len(dataset) == 30
-    (blocks,) = set(sc._jsc.getPersistentRDDs()) - before
-    sc._jsc.getPersistentRDDs()[blocks].unpersist(True)
+    result = before_the_loss(from_rdd(rdd.map(lambda n: (np.full(4, n / 40), n % 3))))
+    cached = sc._jsc.getPersistentRDDs()
+    for blocks in set(cached) - before:
+        cached[blocks].unpersist(True)
     limit.write_text("35")
+    return result
+
+
+def test_lost_blocks_that_come_out_different_are_counted_again(sc, tmp_path):
+    dataset, count = lose_blocks_of_a_source_that_grows(sc, tmp_path, lambda own: (own, len(own)))
+    assert count == 30
     with pytest.warns(TFSparkWarning, match="got different ones"):
         history = optimizer_of(classifier, dataset).optimize(MaxEpoch(2))
     assert [epoch["records"] for epoch in history.epochs] == [35, 35]
+
+
+def test_lost_blocks_that_would_move_trained_records_into_validation_are_refused(sc, tmp_path):
+    def train(dataset):
+        first = optimizer_of(classifier, dataset, val_split=0.3, model_dir=tmp_path, num_workers=1)
+        first.optimize()
+        second = optimizer_of(classifier, dataset, val_split=0.3, num_workers=2)
+        second.load_checkpoint(tmp_path)
+        return second
+
+    with pytest.raises(DataError, match="train from the saved copy"):
+        lose_blocks_of_a_source_that_grows(sc, tmp_path, train).optimize(MaxEpoch(2))

@@ -127,12 +127,17 @@ def test_a_checkpoint_need_not_have_a_variable_that_only_a_constraint_reads(data
     assert_same(values(optimizer.sess), {"bound": 0.25, **expected})
 
 
-def test_best_weights_that_the_checkpoint_lacks_get_a_warning(dataset):
-    optimizer = optimizer_of(classifier, dataset, Adam(0.01))
+def test_early_stopping_counts_anew_after_a_checkpoint_without_best_weights(dataset):
+    """As a new Keras callback does. The run's best epoch was one before the checkpoint."""
+    optimizer = optimizer_of(classifier, dataset, SGD(30.0))
     optimizer.load_checkpoint(VERSION_1)
-    end = TriggerOr(MaxIteration(8), EarlyStopping("loss", restore_best_weights=True))
-    with pytest.warns(TFSparkWarning, match="the best weights, those of step 6, were not kept"):
-        optimizer.optimize(end)
+    end = TriggerOr(MaxEpoch(6), EarlyStopping("loss", 9, restore_best_weights=True))
+    losses = [epoch["loss"] for epoch in optimizer.optimize(end).epochs]
+    plain = optimizer_of(classifier, dataset, SGD(30.0))
+    plain.load_checkpoint(VERSION_1)
+    plain.optimize(MaxEpoch(3 + int(np.argmin(losses))))
+    assert np.argmin(losses) < 3
+    assert_same(values(optimizer.sess), values(plain.sess), 0)
 
 
 def by_init_from_checkpoint(path):

@@ -31,7 +31,16 @@ class Input:
     def sizes(self, block: Block) -> np.ndarray:
         return self.shapes(block).prod(axis=1)
 
-    def numbers(self, block: Block, dtype: Any = None) -> np.ndarray:
+    def columns(self) -> list[Input]:
+        """Returns the columns of an input that was a pandas DataFrame."""
+        return [
+            Input(replace(self.spec, name=name, shape=(), columns=()), self.number, column)
+            for column, name in enumerate(self.spec.columns)
+        ]
+
+    def numbers(
+        self, block: Block, dtype: Any = None, harm: str = ", which no layer can be adapted to"
+    ) -> np.ndarray:
         """Returns every record's elements in turn, which must be finite as ``dtype``."""
         values = block.columns[self.number].all_elements()
         if self.column is not None:
@@ -42,7 +51,7 @@ class Input:
             first = int(is_finite.argmin())
             raise BadRecord(
                 row_of(first, self.sizes(block)),
-                f"{self.spec.name!r} holds {values[first]}, which no layer can be adapted to; "
+                f"{self.spec.name!r} holds {values[first]}{harm}; "
                 "replace such values with df.fillna or df.replace, or in a transform=",
             )
         return cast
@@ -92,11 +101,7 @@ def _candidates(schema: Schema) -> list[tuple[str, Input]]:
     """Pairs of a name and its input. A dict's key has priority, as it has for a model."""
     whole = [Input(spec, number) for number, spec in enumerate(schema.specs)]
     keys = [leaf.label for leaf in named_leaves(schema.tree)]
-    columns = [
-        (name, Input(replace(spec, name=name, shape=()), number, column))
-        for number, spec in enumerate(schema.specs)
-        for column, name in enumerate(spec.columns)
-    ]
+    columns = [(column.spec.name, column) for each in whole for column in each.columns()]
     return [*zip(keys, whole, strict=True), *zip(schema.names, whole, strict=True), *columns]
 
 

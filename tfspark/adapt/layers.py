@@ -31,7 +31,7 @@ def adapt(dataset: DistributedDataset, layer: Any, given: Any) -> None:
         if given is not None:
             raise ValueError("a FeatureSpace finds its inputs by their names; leave out input=")
         return _adapt_feature_space(dataset, layer)
-    if state := _given_state(kind, layer):
+    if state := given_state(layer):
         raise ValueError(
             f"the layer {layer.name!r} was given its {state}, so it cannot be adapted; make the "
             "layer without that"
@@ -43,7 +43,10 @@ def adapt(dataset: DistributedDataset, layer: Any, given: Any) -> None:
 def _adapt_feature_space(dataset: DistributedDataset, space: Any) -> None:
     steps = []
     for name, layer in space.preprocessors.items():
-        if not hasattr(layer, "adapt") or _given_state(kind := _kind(layer), layer):
+        if not hasattr(layer, "adapt"):
+            continue
+        kind = _kind(layer)
+        if given_state(layer):
             continue
         if (found := find_input(dataset.schema, name)) is None:
             raise ValueError(
@@ -57,10 +60,16 @@ def _adapt_feature_space(dataset: DistributedDataset, space: Any) -> None:
     space.built = True
 
 
+def keras_kind(layer: Any) -> str | None:
+    """Returns the name of Keras's class with an ``adapt`` that the layer belongs to, if any."""
+    bases = (base for base in type(layer).__mro__ if base.__module__.partition(".")[0] in _KERAS)
+    return next((base.__name__ for base in bases if base.__name__ in _KINDS), None)
+
+
 def _kind(layer: Any) -> str:
     """Returns the name of the Keras class whose ``adapt`` the layer has."""
     for base in type(layer).__mro__:
-        if base.__module__.partition(".")[0] in _KERAS and base.__name__ in _KINDS:
+        if base.__module__.partition(".")[0] in _KERAS and base.__name__ == keras_kind(layer):
             return base.__name__
         for method in ("adapt", "update_state"):
             if method in vars(base):
@@ -74,8 +83,9 @@ def _kind(layer: Any) -> str:
     )
 
 
-def _given_state(kind: str, layer: Any) -> str | None:
+def given_state(layer: Any) -> str | None:
     """Names what the layer's constructor was given in place of adapting."""
+    kind = keras_kind(layer)
     if kind == "Normalization":
         return None if layer.input_mean is None else "mean and variance"
     if kind == "Discretization":

@@ -53,9 +53,9 @@ class BatchSizes:
             return
         # A graph written for TFPark may hard-code the batch size divided by the core count.
         per_slot, rest = divmod(batch_size, slots)
-        if not (workers or fixed or rest or [per_slot] == self.full_sizes):
-            if not all(map(self._trains, self.full_sizes)) and self._trains(per_slot):
-                self.full_sizes = [per_slot]
+        is_open = not (workers or fixed or rest)
+        if is_open and not all(map(self._trains, self.full_sizes)) and self._trains(per_slot):
+            self.full_sizes = [per_slot]
 
     def preflight(self, ignore: Sequence[str]) -> None:
         loss = self._model.loss
@@ -79,7 +79,7 @@ class BatchSizes:
         )
 
     def require_whole_batches(self, split: str, sampler: Sampler) -> None:
-        """Refuse a short last batch that the graph cannot take, for a step that allows no padding."""
+        """Refuse a short last batch that the graph cannot take, where padding would be wrong."""
         for rows in replace(sampler, workers=1).row_counts() if self.is_indivisible else ():
             if rows != sampler.batch_size and not self._accepts(split, rows):
                 raise DataError(

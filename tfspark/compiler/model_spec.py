@@ -97,7 +97,6 @@ class ModelSpec:
 
     # Training
     loss: tf.Tensor | None = None
-    loss_weight: tf.Tensor | None = None
     updates: Sequence[tf.Operation] = ()
     var_list: Sequence[tf.Variable] | None = None  # None means all trainable variables
     gradients: Gradients | None = None  # if the graph has them already

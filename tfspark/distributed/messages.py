@@ -166,6 +166,8 @@ class Steps(Report):
 class Diverged(Report):
     """The next step was not finite. ``Failed`` follows."""
 
+    inputs: tuple[int, ...] = ()  # the numbers of those in which its batch has NaN or infinity
+
 
 class Evaluated(Report):
     """An epoch has ended, validation has run, or both."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 import tensorflow.compat.v1 as tf
 
@@ -18,15 +19,19 @@ _GRADIENT = re.compile(r"^gradients(?:_\d+)?/(.+?)_grad(?:_\d+)?(?:/|$)")
 
 def line_of_failed_op(graph: tf.Graph, message: str) -> str:
     """Return ``where`` for the op of ``graph`` that the error message names, or ''."""
+    return next(filter(None, map(where, failed_ops(graph, message))), "")
+
+
+def failed_ops(graph: tf.Graph, message: str) -> Iterator[tf.Operation]:
+    """Yield the ops of ``graph``, or of its functions, that the error message names."""
     for function, node, operation in _NODE.findall(
         message.replace(f"node {PARTITIONED}/", "node ")
     ):
         forward = _GRADIENT.match(node)
         name = forward[1] if forward else node or operation
         op = _in_function(graph, function, name) if function else _find(graph, name)
-        if op is not None and (line := where(op)):
-            return line
-    return ""
+        if op is not None:
+            yield op
 
 
 def line_of_node(graph: tf.Graph, name: str) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from tfspark.errors import TrainingError
 from tfspark.train.state import TrainingState, Values
 from tfspark.training_progress import EvalResult, EvalResults, TrainingProgress
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 WEIGHTS = "weights"
+_BUNDLES = WEIGHTS, "optimizer", "best", "preprocessing"
 
 
 class Damaged(Exception):
@@ -29,7 +31,8 @@ def pointer(prefix: str) -> bytes:
 
 def write(folder: Path, weights: Values, state: TrainingState) -> bytes:
     """Write the data files and return the manifest. Storing that completes the checkpoint."""
-    for name, values in ((WEIGHTS, weights), ("optimizer", state.optimizer), ("best", state.best)):
+    bundles = weights, state.optimizer, state.best, state.preprocessing
+    for name, values in zip(_BUNDLES, bundles, strict=True):
         if values:
             _write_bundle(folder / name, values)
     (folder / "checkpoint").write_bytes(pointer(WEIGHTS))
@@ -47,21 +50,22 @@ def write(folder: Path, weights: Values, state: TrainingState) -> bytes:
 
 
 def read(folder: Path) -> tuple[Values, TrainingState]:
-    content = _read_manifest(folder / MANIFEST)
+    version, content = _read_manifest(folder / MANIFEST)
     for name, digest in content["files"].items():
         if not (folder / name).is_file():
             raise Damaged(f"{name} is missing")
         if _file_digest(folder / name) != digest:
             raise Damaged(f"{name} does not match its checksum")
-    weights, optimizer, best = (
+    weights, optimizer, best, preprocessing = (
         _read_bundle(folder / name) if f"{name}.index" in content["files"] else {}
-        for name in (WEIGHTS, "optimizer", "best")
+        for name in _BUNDLES
     )
     position = _decode_position(content["position"], content.get("optimizer_starts", {}))
     batching = content["batching"] and tuple(content["batching"])
-    return weights, TrainingState(
+    state = TrainingState(
         content["seed"], position, optimizer, batching, best, content["best_step"]
     )
+    return weights, state if version == 1 else replace(state, preprocessing=preprocessing)
 
 
 def _encode_position(position: TrainingProgress) -> dict[str, Any]:
@@ -106,7 +110,7 @@ def _decode_position(saved: dict[str, Any], optimizer_starts: dict[str, int]) ->
     )
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
+def _read_manifest(path: Path) -> tuple[int, dict[str, Any]]:
     try:
         manifest = json.loads(path.read_bytes())
         if manifest["format_version"] > FORMAT_VERSION:
@@ -115,7 +119,7 @@ def _read_manifest(path: Path) -> dict[str, Any]:
                 f"tfspark reads up to {FORMAT_VERSION}; upgrade tfspark"
             )
         if _digest(manifest["content"]) == manifest["sha256"]:
-            return manifest["content"]
+            return manifest["format_version"], manifest["content"]
     except (OSError, ValueError, KeyError, TypeError):
         raise Damaged(f"{MANIFEST} cannot be read") from None
     raise Damaged(f"{MANIFEST} does not match its checksum")

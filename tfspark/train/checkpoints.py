@@ -1,6 +1,8 @@
 """Lists the checkpoints in a ``model_dir``, adds one atomically, and loads an intact one."""
 
 import contextlib
+import errno
+import os
 import random
 import re
 import time
@@ -18,6 +20,7 @@ from tfspark.train.state import TrainingState, Values
 
 KEEP = 3
 _LOCK = ".lock-"
+_CONTESTED = "contested"  # marks a run that another job trained beside
 _BACK_OFF_SECONDS = 0.2  # the longest pause after two jobs have picked the same new run
 
 
@@ -39,48 +42,54 @@ class CheckpointStore:
 
     A save adds to a run only while it holds the run's lock, and only if the run's last checkpoint
     is the one that this store last saved or resumed from. Otherwise it starts a new run.
+
+    If jobs overlap, no run is the newest in a useful sense. The job that notices marks the run with
+    the highest number, which ``load`` then does not choose by itself.
     """
 
     def __init__(self, location: PathLike) -> None:
         self._root = locate(location)
         self._token = uuid.uuid4().hex  # tells this store's temporary files from other jobs'
         self._last: Entry | None = None  # the checkpoint that the next one follows
+        self._seen: list[Entry] | None = None  # ``_newest``, when this store last looked
         self._has_warned = False
 
     def prepare(self) -> None:
         """Fail before training, not after the first epoch, if the folder cannot be written."""
         try:
             self._root.probe()
+            self._seen = self._newest() if self._seen is None else self._seen
         except OSError as error:
             raise self._unwritable(error) from None
 
     def resume_from(self, loaded: Entry) -> None:
         """Continue in the same run folder if ``loaded`` is the newest checkpoint here."""
-        self._last = loaded if loaded.run and self._entries()[-1:] == [loaded] else None
+        self._seen = self._newest()
+        self._last = loaded if self._seen == [loaded] else None
 
     def save(self, weights: Values, state: TrainingState) -> None:
         before = self._last
         try:
+            has_rival = self._seen not in (None, self._newest())
             saved = None if before is None else self._add(before.run, before, weights, state)
             while saved is None:
                 run = 1 + max(self._numbered(self._root, "run"), default=0)
                 if (saved := self._add(run, None, weights, state)) is None:
                     time.sleep(random.SystemRandom().random() * _BACK_OFF_SECONDS)
-            runs = self._numbered(self._root, "run")
-            is_newest = not any(self._complete(runs[run]) for run in runs if run > saved.run)
-            if is_newest:
+            (newest,) = self._seen = self._newest()
+            if newest == saved:
                 prefix = f"run-{saved.run}/step-{saved.step}/{WEIGHTS}"
                 (self._root / "checkpoint").write_bytes(checkpoint_format.pointer(prefix))
+            if is_contested := has_rival or newest != saved:
+                (newest.path.parent / _CONTESTED).touch()
         except OSError as error:
             raise self._unwritable(error) from None
         has_moved = before is not None and before.run != saved.run
-        if has_moved or not (is_newest or self._has_warned):
+        if has_moved or (is_contested and not self._has_warned):
             self._has_warned = True
             warn(
                 f"another job has written to {self._root}, or was killed while it did; this "
-                f"job's checkpoints go to run-{saved.run} there. load_checkpoint takes the run "
-                "with the highest number, so pass it a run's folder, or give each job its own "
-                "model_dir"
+                f"job's checkpoints go to run-{saved.run} there"
             )
 
     def load(self, version: int | None) -> tuple[Values, TrainingState, Entry]:
@@ -94,8 +103,15 @@ class CheckpointStore:
                 if entries
                 else f"{self._root} has no checkpoint; pass the model_dir of an earlier run"
             )
+        run = wanted[0].run
+        if run and (wanted[0].path.parent / _CONTESTED).exists():
+            ends = {entry.run: f"run-{entry.run} (step {entry.step})" for entry in entries}
+            raise TrainingError(
+                f"several jobs wrote to {self._root} at the same time, so it has no one newest "
+                f"run; pass the folder of the run to load: {', '.join(list(ends.values())[-5:])}"
+            )
         faults = []
-        for entry in wanted:
+        for entry in (each for each in wanted if each.run == run):  # another run is another model
             try:
                 weights, state = self._read(entry.path)
             except (Damaged, FileNotFoundError) as fault:
@@ -150,6 +166,13 @@ class CheckpointStore:
             for step, path in self._complete(folder).items()
         )
 
+    def _newest(self) -> list[Entry]:
+        """The last checkpoint of the run with the highest number, if there is any."""
+        for run, folder in sorted(self._numbered(self._root, "run").items(), reverse=True):
+            if steps := self._complete(folder):
+                return [Entry(run, max(steps), steps[max(steps)])]
+        return []
+
     def _complete(self, folder: Location) -> dict[int, Location]:
         """Return the folders of a run's complete checkpoints, by step."""
         steps = self._numbered(folder, "step")
@@ -185,7 +208,9 @@ class CheckpointStore:
         folder.remove_folder()
 
     def _unwritable(self, error: OSError) -> TrainingError:
-        remedy = "free some space there" if self._root.is_local else "check the access to it"
+        # TensorFlow gives only the text of the system's error.
+        is_full = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
+        remedy = "free some space there" if is_full else "check the access to it"
         return TrainingError(
             f"cannot write a checkpoint to {self._root} ({error.strerror or error}); "
             f"{remedy}, or choose another model_dir"

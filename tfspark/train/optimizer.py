@@ -495,6 +495,7 @@ class TFOptimizer:
     def load_checkpoint(self, path: str | os.PathLike[str], version: int | None = None) -> None:
         """Restore the weights, the optimizer state, the counters and the place in the data.
 
+        A Keras model's adapted layers get back their vocabularies and statistics too.
         Where there is no checkpoint, the error is also a ``FileNotFoundError``.
 
         Args:
@@ -502,8 +503,7 @@ class TFOptimizer:
             version: The step to resume from; by default that of the newest intact checkpoint.
         """
         step = None if version is None else check_int("version", version)
-        self._run.retrace_if_changed()
-        self._run.trainer.load(CheckpointStore(path), step)
+        self._run.load(CheckpointStore(path), step)
 
     @filter_traceback
     def export_saved_model(

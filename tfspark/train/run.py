@@ -20,8 +20,10 @@ from tfspark.train.callbacks.history_recorder import HistoryRecorder
 from tfspark.train.callbacks.keras_callbacks import KerasCallbacks
 from tfspark.train.callbacks.progress_bar import progress_bar
 from tfspark.train.callbacks.tensorboard import TensorBoard, TrainSummary, ValidationSummary
+from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.config import Methods, TrainerConfig
 from tfspark.train.history import History
+from tfspark.train.interrupts import Interrupts
 from tfspark.train.trainer import FitOptions, Trainer
 from tfspark.training_progress import TRAINING_LOSS
 from tfspark.triggers import EveryEpoch, MaxEpoch, MinLoss, Trigger, require_trigger
@@ -55,6 +57,10 @@ class TrainingRun:
             self.trainer.state = earlier.state  # for its seed, which a checkpoint may have set
             self.trainer.resume_from(earlier)
 
+    def load(self, source: CheckpointStore, version: int | None) -> None:
+        self.retrace_if_changed()
+        self.trainer.load(source, version, may_adapt=self.keras is not None)
+
     def fit(
         self,
         epochs: int,
@@ -80,8 +86,10 @@ class TrainingRun:
         end = MaxEpoch(1) if end is None else require_trigger("end_trigger", end)
         checkpoint = EveryEpoch() if checkpoint is None else checkpoint
         require_trigger("checkpoint_trigger", checkpoint)
-        trainer, position = self.trainer, self.trainer.state.position
+        trainer = self.trainer
         end.check(trainer.metrics)
+        trainer.watch_for_best(end)
+        position = trainer.state.position
         checkpoint.check(trainer.metrics)
         for method in trainer.train_step.methods:
             method.learningrate_schedule.check(trainer.metrics)
@@ -97,14 +105,14 @@ class TrainingRun:
         history, tensorboard = History(), TensorBoard(self.train_summary, self.val_summary)
         bars = [progress_bar(history)] if self._shows_progress else []
         hint = SpeedHint(history, self._has_hinted, trainer.train_step.step_spec)
-        hooks = self._start_keras_callbacks(callbacks, history, end, first_epoch)
+        interrupts = Interrupts()
+        hooks = self._start_keras_callbacks(callbacks, history, end, first_epoch, interrupts)
         pauses = hooks[0].pauses if hooks else None
         options = FitOptions(end, checkpoint, tensorboard.triggers, self.clipping, pauses)
         try:
-            with CallbackList(
-                HistoryRecorder(history), tensorboard, *bars, hint, NonFiniteWarning(), *hooks
-            ) as callback_list:
-                trainer.train(options, callback_list)
+            own = HistoryRecorder(history), tensorboard, *bars, hint, NonFiniteWarning()
+            with interrupts, CallbackList(*own, *hooks) as callback_list:
+                trainer.train(options, callback_list, interrupts)
         finally:
             self._has_hinted = hint.was_given
         if self.keras is not None and history.epochs:
@@ -114,7 +122,12 @@ class TrainingRun:
         return history
 
     def _start_keras_callbacks(
-        self, callbacks: Any, history: History, end: Trigger, first_epoch: int | None
+        self,
+        callbacks: Any,
+        history: History,
+        end: Trigger,
+        first_epoch: int | None,
+        interrupts: Interrupts,
     ) -> list[KerasCallbacks]:
         """Call the hooks that come before the first step, since they may change the weights."""
         if not (callbacks := tensor_args.listed(callbacks)):
@@ -128,13 +141,13 @@ class TrainingRun:
         first = position.epochs if first_epoch is None else first_epoch
         own_optimizer = not trainer.train_step.methods
         hooks = KerasCallbacks(
-            self.keras.converter.adapter, callbacks, history, own_optimizer, first
+            self.keras.converter.adapter, callbacks, history, own_optimizer, first, interrupts
         )
         steps = trainer.dataset.sampler(Split.TRAINING, 1, None).steps
         if skipped := hooks.begin(position, steps, end.last_step(position, steps)):
             trainer.skip_epochs(skipped, steps)
         if not end.fires(trainer.state.position):
-            hooks.begin_step()
+            hooks.on_resume()
         return [hooks]
 
     def _check_fused(self, step: FusedStep, triggers: Sequence[Trigger]) -> None:

@@ -21,3 +21,5 @@ class TrainingState:
     # The weights that EarlyStopping may restore, and the step after which they were taken.
     best: Values = field(default_factory=dict)
     best_step: int | None = None
+    # Vocabularies and the like; see ``Preprocessing``. None if they are not known.
+    preprocessing: Values | None = None

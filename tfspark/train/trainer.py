@@ -20,7 +20,8 @@ from tfspark.distributed.messages import (
     Resume,
     Snapshot,
 )
-from tfspark.errors import ClusterError, DataError
+from tfspark.errors import ClusterError, DataError, TrainingError
+from tfspark.graph import failed_ops
 from tfspark.graph.source_map import line_of_failed_op
 from tfspark.graph.variable_store import VariableStore
 from tfspark.log import logger, warn
@@ -34,6 +35,8 @@ from tfspark.train.callbacks.callback_list import CallbackList
 from tfspark.train.checkpoint_matching import match_checkpoint, match_variables
 from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.interrupts import Interrupts
+from tfspark.train.non_finite import describe_non_finite
+from tfspark.train.preprocessing_state import Preprocessing, other_preprocessing
 from tfspark.train.state import TrainingState, Values
 from tfspark.triggers import Trigger, find_early_stopping
 from tfspark.worker.config import Pauses, WorkerConfig
@@ -76,27 +79,58 @@ class Trainer:
     def metrics(self) -> Metrics:
         return self.model.evaluation.metrics
 
-    def train(self, fit_options: FitOptions, callbacks: CallbackList) -> None:
+    def train(
+        self, fit_options: FitOptions, callbacks: CallbackList, interrupts: Interrupts
+    ) -> None:
         """Train. Even after an error, ``variable_store`` and ``state`` hold the latest snapshot."""
         self._weights: Values = self.variable_store.read(self.model.variables)
         self._trained: Values = {}
-        self._callbacks, self._has_diverged = callbacks, False
+        self._callbacks, self._interrupts = callbacks, interrupts
+        self._diverged: Diverged | None = None
         self._resize: Resize | None = None  # until the new workers have taken a step
         self._before_validation: dict[float, Resume] = {}  # the last such reply, by its step
+        self._saved_step = self.state.position.steps
         if self.store is not None:
             self.store.prepare()
-        with Interrupts() as interrupts:
-            try:
-                self._launch_until_done(fit_options, interrupts)
-                if not interrupts.received:
-                    self._finish(fit_options)
-            finally:
-                self.variable_store.write(self._trained)
-                self._weights = self._trained = {}
+            preprocessing = Preprocessing(self.model, self.variable_store).read()
+            self.state = replace(self.state, preprocessing=preprocessing)
+        try:
+            self._launch_until_done(fit_options)
+            if not interrupts.received:
+                self._save(self._weights)
+                self._finish(fit_options)
+        finally:
+            self.variable_store.write(self._trained)
+            weights, self._weights, self._trained = self._weights, {}, {}
+            # A signal to the whole job may also have ended Spark, with an error.
+            if interrupts.received and not interrupts.is_forced:
+                self._save(weights)
 
-    def load(self, source: CheckpointStore, version: int | None) -> None:
+    def watch_for_best(self, end_trigger: Trigger) -> None:
+        """Let early stopping count from here, unless the state has the best weights so far."""
+        stopper, position = find_early_stopping(end_trigger), self.state.position
+        if stopper is not None and stopper.best_step(position) != self.state.best_step:
+            position = replace(position, call_start=position.steps)
+            self.state = replace(self.state, position=position, best={}, best_step=None)
+
+    def load(self, source: CheckpointStore, version: int | None, may_adapt: bool) -> None:
+        """``may_adapt`` says that the model will be traced again if its layers' state changes."""
         weights, state, entry = source.load(version)
-        weights, state = match_checkpoint(self.model, self.train_step, weights, state)
+        preprocessing, changes = Preprocessing(self.model, self.variable_store), {}
+        if state.preprocessing is not None:
+            changes = preprocessing.changes(state.preprocessing, may_adapt)
+        elif preprocessing.exists:
+            logger.warning(
+                "the checkpoint is older than tfspark 0.2 and has no vocabularies or statistics; "
+                "the model's own must be those that it was trained with"
+            )
+        try:
+            weights, state = match_checkpoint(self.model, self.train_step, weights, state)
+        except TrainingError:
+            if changes:
+                raise other_preprocessing(preprocessing.describe(min(changes))) from None
+            raise
+        preprocessing.restore(changes)
         self.variable_store.write(weights)
         self.state = state
         if self.store is not None:
@@ -114,7 +148,8 @@ class Trainer:
         kept = match_variables(self.train_step.step_spec.stored, other.state.optimizer)
         self.state = replace(other.state, seed=self.state.seed, optimizer=kept)
 
-    def _launch_until_done(self, fit_options: FitOptions, interrupts: Interrupts) -> None:
+    def _launch_until_done(self, fit_options: FitOptions) -> None:
+        interrupts = self._interrupts
         retries = recounts = 0
         search: SlotSearch | None = None
         resize: Resize | None = None
@@ -126,7 +161,7 @@ class Trainer:
                 with interrupts.at_once():
                     search = search or self._slot_search()
                     planned, resize = resize.workers if resize else None, None
-                    launch = self._prepare(fit_options, interrupts, search, planned)
+                    launch = self._prepare(fit_options, search, planned)
                 if (resize := launch.run()) is None:
                     return None
                 self._resize = resize
@@ -135,24 +170,28 @@ class Trainer:
                 with interrupts.at_once():
                     search.give_way(shortage, launch.workers)
             except WorkerError as failure:
-                if self._has_diverged and self._callbacks.stop_training:  # as by TerminateOnNaN
-                    return warn(str(failure.error))
-                line = line_of_failed_op(self.model.graph, failure.detail)
-                raise type(failure.error)(f"{failure.error}{line}") from None
+                text = f"{failure.error}{self._explain(failure.detail)}"
+                if self._diverged and self._callbacks.stop_training:  # as by TerminateOnNaN
+                    return warn(text)
+                raise type(failure.error)(text) from None
             except StaleRecords:
                 recounts += 1
-                if recounts > _MAX_RECOUNTS:
+                # A record's place decides its split, so new places would mix the two splits.
+                has_holdout = any(split.source.origin for split in self.dataset.splits.values())
+                if recounts > _MAX_RECOUNTS or (has_holdout and self.state.position.steps):
                     raise DataError(
-                        "the RDD gives other records each time it is computed, and Spark keeps "
-                        "losing them; seed its sampling, or save it and train from the saved copy"
+                        "the RDD gives other records or another order each time it is computed, "
+                        "and Spark has lost some; save it, and train from the saved copy"
                     ) from None
                 warn("Spark computed lost records again and got different ones; counting anew")
                 self.dataset.forget_counts()
+                self.state = replace(self.state, batching=None)  # so the epoch starts again
             except WorkerLost as loss:
                 # Only a later snapshot is progress, so a failure that recurs at one step ends.
                 steps = self.state.position.steps
                 retries, lost_at = 1 if steps > lost_at else retries + 1, steps
                 if retries > self.resources.max_retries:
+                    self._save(self._weights)
                     raise ClusterError(
                         f"{loss}\nGave up (max_retries={self.resources.max_retries}); the session "
                         f"has the weights of step {steps}, and optimize() goes on from there"
@@ -163,6 +202,26 @@ class Trainer:
                     *(cause, steps, retries, self.resources.max_retries, newline + stack),
                 )
 
+    def _explain(self, detail: str) -> str:
+        """What the driver can add to a worker's error."""
+        if self._diverged is None:
+            names = self.dataset.schema.names
+            columns = {t.op.name: names[n % len(names)] for n, t in self.model.inputs.items()}
+            graph = self.model.graph
+            return failed_ops.explain(graph, detail, columns) + line_of_failed_op(graph, detail)
+        cause = "; lower the learning rate, or clip the gradients"
+        if self._diverged.inputs:
+            with self._interrupts.at_once():
+                cause = f": {describe_non_finite(self.dataset, self._diverged.inputs)}"
+        steps = self.state.position.steps
+        return f"{cause}. The session has the last finite weights, those of step {steps}"
+
+    def _save(self, weights: Values) -> None:
+        """Write a checkpoint, unless this step has one."""
+        if self.store is not None and self.state.position.steps != self._saved_step:
+            self._saved_step = self.state.position.steps
+            self.store.save(weights, self.state)
+
     def _slot_search(self) -> SlotSearch:
         batch_size = self.dataset.config.batch_size
         default = WorkerCount(1, default_workers(batch_size, batch_size), is_given=False)
@@ -171,7 +230,6 @@ class Trainer:
     def _prepare(
         self,
         fit_options: FitOptions,
-        interrupts: Interrupts,
         search: SlotSearch,
         planned_workers: int | None,
     ) -> Coordinator:
@@ -234,7 +292,7 @@ class Trainer:
         shards, state = dataset.shard(samplers), self._initial_state()
         self._workers = workers
         return Coordinator(
-            shards, search, config, state, self._on_report, lambda: interrupts.received
+            shards, search, config, state, self._on_report, lambda: self._interrupts.received
         )
 
     def _adopt_batching(self, sampler: Sampler) -> None:
@@ -279,7 +337,7 @@ class Trainer:
             self._resize.log(self._workers, self.state.position.steps)
             self._resize = None
         if not isinstance(message, Snapshot):
-            self._has_diverged |= isinstance(message, Diverged)
+            self._diverged = message if isinstance(message, Diverged) else self._diverged
             self._callbacks.on_report(message)
             return None
         trained = {name: value for name, value in message.values.items() if name in self._weights}
@@ -299,9 +357,9 @@ class Trainer:
         if message.is_best:
             state = replace(state, best=trained, best_step=state.position.steps)
         self.state, self._trained, self._weights = state, trained, {**self._weights, **trained}
-        if message.save and self.store is not None:
-            self.store.save(self._weights, state)
         if message.pause is None:
+            if message.save:
+                self._save(self._weights)
             return None
         self._trained = {}  # the model is about to get them, and callbacks may change it
         reply = self._pause(trained, message)
@@ -311,13 +369,21 @@ class Trainer:
     def _pause(self, trained: Values, message: Snapshot) -> Resume:
         """Give the model the workers' values, run the callbacks, and find what they changed."""
         self.variable_store.write(trained)
-        self._callbacks.on_pause(message.pause == BEFORE_VALIDATION, message.is_last)
-        changed = {}
-        for name, before in {**self._weights, **trained}.items():
-            (now,) = self.variable_store.read([name]).values()
-            if not np.array_equal(now, before):
-                changed[name] = now
-        return Resume(changed, self._callbacks.stop_training)
+        before, is_validating = {**self._weights, **trained}, message.pause == BEFORE_VALIDATION
+        try:
+            self._callbacks.on_pause(is_validating)
+        finally:
+            # A resumed run repeats the hooks that begin a step, but not those that end one.
+            if message.save and not self._interrupts.is_forced:
+                self._save({**before, **self._changes(before)})
+        stop = self._callbacks.stop_training or self._interrupts.received
+        if not (is_validating or message.is_last or stop):
+            self._callbacks.on_resume()
+        return Resume(self._changes(before), stop)
+
+    def _changes(self, before: Values) -> Values:
+        now = (pair for name in before for pair in self.variable_store.read([name]).items())
+        return {name: value for name, value in now if not np.array_equal(value, before[name])}
 
     def _finish(self, fit_options: FitOptions) -> None:
         state, stopper = self.state, find_early_stopping(fit_options.end_trigger)
@@ -329,10 +395,5 @@ class Trainer:
             best = {name: value for name, value in state.best.items() if name in weights}
             self._trained = {**self._trained, **best}
             logger.info("restored the best weights, those of step %d", state.best_step)
-        elif best_step not in (None, state.position.steps):
-            warn(
-                f"the best weights, those of step {best_step}, were not kept, so the last ones "
-                "stay; give restore_best_weights=True and one monitor from the start of a run"
-            )
         position = replace(state.position, call_start=state.position.steps)
         self.state = replace(state, position=position, best={}, best_step=None)

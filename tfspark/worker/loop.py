@@ -8,6 +8,8 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from tfspark.data.feeds import Feed
 from tfspark.data.schema import Split
 from tfspark.data.shard_files import Shard
@@ -87,16 +89,24 @@ class TrainingLoop:
             if isinstance(problem, NotFiniteStep) and not self._config.step_spec.fused:
                 with contextlib.suppress(NotFinite):
                     self._snapshot()
+            inputs = self._non_finite_inputs() if isinstance(problem, NotFiniteStep) else ()
             if self._reporter is None:
                 return  # worker 0 reports the same error, after it has sent the weights
             step = self._position.steps + isinstance(problem, NotFiniteStep)
             self._reporter.flush()
-            self._driver.send(Diverged())
-            raise TrainingError(
-                f"{problem} at step {step}; lower the learning rate, clip the gradients, or look "
-                f"for NaN in the records. The session has the last finite weights, those of step "
-                f"{self._snapshot_step}"
-            ) from None
+            self._driver.send(Diverged(inputs))
+            raise TrainingError(f"{problem} at step {step}") from None
+
+    def _non_finite_inputs(self) -> tuple[int, ...]:
+        """The inputs in which the next step's batch has NaN or infinity. All workers call this."""
+        position, fields = self._position, len(self._config.schema.specs)
+        _, feeds = next(self._pipeline.steps([position.epochs], position.epoch_steps))
+        counts = np.zeros(fields)
+        for feed in feeds:
+            for number, array in zip(self._config.step_spec.inputs, feed.arrays, strict=False):
+                counts[number % fields] += array.dtype.kind == "f" and not np.isfinite(array).all()
+        self._communicator.all_reduce(counts)
+        return tuple(np.flatnonzero(counts).tolist())
 
     def _train(self, records: int, feeds: Iterable[Feed]) -> bool:
         """Take one step, then validate and report as due. Returns whether to stop."""

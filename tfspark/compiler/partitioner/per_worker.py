@@ -74,7 +74,10 @@ class PerWorkerPropagation(Propagation):
             is_lengths = "RowLengths" in op.node.name and op.outputs[0].shape == rows
             return Plan(local, [Split(0) if is_lengths else RAGGED] * len(op.outputs))
         if "Segment" in op.type or op.type == "RaggedTensorToTensor":
-            return Plan(local, [Split(0)]) if op.outputs[0].dims[:1] == rows else None
+            dims = op.outputs[0].dims
+            # A size that is left open is that of the longest row, which a worker may not have.
+            is_padded = op.type == "RaggedTensorToTensor" and None in dims
+            return Plan(local, [Split(0)]) if dims[:1] == rows and not is_padded else None
         if op.type in ("Fill", "Reshape") and op.outputs[0].dims[:1] == (None,):
             return Plan(local, [RAGGED])
         return self._ragged(op, inputs) if RAGGED in inputs else None

@@ -33,8 +33,11 @@ class Callback:
     def on_histograms(self, step: int, histograms: Mapping[str, np.ndarray]) -> None:
         """Called with a histogram of each weight, if a summary has asked for them."""
 
-    def on_pause(self, is_before_validation: bool, is_last: bool) -> None:
+    def on_pause(self, is_before_validation: bool) -> None:
         """Called while the workers wait. The model has their values, and they get its changes."""
+
+    def on_resume(self) -> None:
+        """Called at the end of a pause that another step follows, after any checkpoint."""
 
     def on_diverged(self) -> None:
         """Called if a step is not finite. Training ends, with an error unless ``stop_training``."""
@@ -67,9 +70,13 @@ class CallbackList:
     def stop_training(self) -> bool:
         return any(callback.stop_training for callback in self._callbacks)
 
-    def on_pause(self, is_before_validation: bool, is_last: bool) -> None:
+    def on_pause(self, is_before_validation: bool) -> None:
         for callback in self._callbacks:
-            callback.on_pause(is_before_validation, is_last)
+            callback.on_pause(is_before_validation)
+
+    def on_resume(self) -> None:
+        for callback in self._callbacks:
+            callback.on_resume()
 
     def on_report(self, message: Report) -> None:
         if isinstance(message, Steps):

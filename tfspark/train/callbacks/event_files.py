@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import socket
 import tempfile
 import threading
@@ -95,7 +96,9 @@ class UploadedEvents:
             try:
                 self._upload()
             except OSError as error:
-                warn(f"the last summaries are lost: {error}")
+                kept = tempfile.mkdtemp(prefix="tfspark-summaries-")
+                shutil.copytree(self._staging.name, kept, dirs_exist_ok=True)
+                warn(f"cannot upload the last summaries ({error}); copy them from {kept}")
             self._file.close()
 
     def _schedule(self) -> None:

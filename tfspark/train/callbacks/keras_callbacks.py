@@ -11,6 +11,7 @@ from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.log import logger
 from tfspark.train.callbacks.callback_list import Callback
 from tfspark.train.history import History
+from tfspark.train.interrupts import Interrupts
 from tfspark.training_progress import EvalResult, TrainingProgress
 from tfspark.worker.config import Pauses
 
@@ -42,10 +43,11 @@ class KerasCallbacks(Callback):
         history: History,
         own_optimizer: bool,
         first_epoch: int,
+        interrupts: Interrupts,
     ) -> None:
         self._keras = importlib.import_module(adapter.package).callbacks
         self._adapter, self._given, self._history = adapter, list(callbacks), history
-        self._own_optimizer, self._epoch = own_optimizer, first_epoch
+        self._own_optimizer, self._epoch, self._interrupts = own_optimizer, first_epoch, interrupts
         for callback in self._given:
             if not isinstance(callback, self._keras.Callback):
                 raise TypeError(
@@ -94,7 +96,7 @@ class KerasCallbacks(Callback):
         self._batch, self._entry = 0 if skipped else position.epoch_steps, position.epochs + skipped
         return skipped
 
-    def begin_step(self) -> None:
+    def on_resume(self) -> None:
         """Call the hooks that come before the next step."""
         if not self._is_in_epoch:
             self._is_in_epoch = True
@@ -108,6 +110,8 @@ class KerasCallbacks(Callback):
             self._step = reports[-1]
         elif self.pauses.batch_logs:
             for report in reports:
+                if self._interrupts.received:  # slow hooks may be far behind the workers
+                    break
                 self._end_batch(report.logs)
 
     def on_eval(self, result: EvalResult, training_metrics: Mapping[str, float]) -> None:
@@ -116,7 +120,7 @@ class KerasCallbacks(Callback):
     def on_diverged(self) -> None:
         self._end_batch({**self._logs, "loss": math.nan})
 
-    def on_pause(self, is_before_validation: bool, is_last: bool) -> None:
+    def on_pause(self, is_before_validation: bool) -> None:
         if self._step is not None:
             step, self._step = self._step, None
             self._end_batch(step.logs)
@@ -129,8 +133,6 @@ class KerasCallbacks(Callback):
                 loss = {} if math.isnan(result.epoch_loss) else {"loss": result.epoch_loss}
                 self._end_epoch({**training_metrics, **loss, **dict(result.validation)})
         self._check_model()
-        if not (is_before_validation or is_last or self.stop_training):
-            self.begin_step()
 
     def finish(self) -> None:
         """As in ``fit``, this is not called after an error, so that a backup is kept."""
