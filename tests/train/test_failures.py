@@ -29,6 +29,7 @@ from tfspark import (
     TFSparkWarning,
     TrainingError,
 )
+from tfspark.train.optimizer import run_of
 
 
 @pytest.fixture(autouse=True)
@@ -183,6 +184,7 @@ def test_lost_blocks_that_would_move_trained_records_into_validation_are_refused
         first.optimize()
         second = optimizer_of(classifier, dataset, val_split=0.3, num_workers=2)
         second.load_checkpoint(tmp_path)
+        assert run_of(second).trainer.dataset.count("training") == 21
         return second
 
     with pytest.raises(DataError, match="train from the saved copy"):
