@@ -41,6 +41,7 @@ def validation(
         found.rows(tensor)
     if state is not None:
         found.sum(state.fetch)
+    mixes_records = found.obstacle is not None or found.has_batch_norm
     validation_spec = ValidationSpec(
         means=means,
         outputs=tuple(_fetchable(copy, tensor) for tensor in spec.outputs),
@@ -48,7 +49,8 @@ def validation(
         inputs=inputs(model, ancestors(model.validation_roots, model.fed)),
         divisors=found.divisors,
         metric_state=None if state is None else _state_spec(state, copy),
-        needs_whole_batches=found.obstacle is not None and not found.is_built_in,
+        needs_whole_batches=bool(spec.written) or (mixes_records and not found.is_built_in),
+        is_stateful=bool(spec.written),
     )
     return validation_spec, found.obstacle
 

@@ -42,6 +42,7 @@ class ValidationSpec:
     divisors: Mapping[str, str]  # for ``GlobalCounts``
     metric_state: MetricStateSpec | None = None
     needs_whole_batches: bool = False  # something is no mean over records, so no batch is split
+    is_stateful: bool = False  # it changes variables, so each worker runs every batch, in order
 
     @property
     def fetches(self) -> tuple[str, ...]:

@@ -33,6 +33,9 @@ class Validator:
         assert validation is not None
         self._pipeline, self._communicator = pipeline, communicator
         self._is_split = not validation.needs_whole_batches or communicator.size == 1
+        self._is_stateful = validation.is_stateful
+        #: The state of Keras's metrics after the latest validation.
+        self.sums: np.ndarray | None = None
         self._evaluator = Evaluator(validation, config.metrics, pipeline.has_ragged)
         self._make_run = cache(
             lambda extra, fetches: replica.callable([*pipeline.names, *extra], fetches)
@@ -46,21 +49,30 @@ class Validator:
                 list(feeds)
 
     def validate(self) -> dict[str, float]:
-        return self._evaluator.evaluate(self._gather, self._state_results)
+        return self._evaluator.evaluate(self._gather, self._results)
+
+    def _results(self, sums: np.ndarray) -> list[np.ndarray]:
+        assert self._state_results is not None
+        self.sums = sums
+        return self._state_results(sums)
 
     def _gather(self, eval_pass: EvalPass) -> Tables:
         tables = eval_pass(self._make_run, self._feeds())
+        if self._is_stateful and self._communicator.rank:
+            tables = {name: table[:0] for name, table in tables.items()}
         return {name: self._communicator.all_gather(table) for name, table in tables.items()}
 
     def _feeds(self) -> Iterator[Feed]:
         steps = (feeds for _, feeds in self._pipeline.steps([0], 0, lambda _: self._is_split))
-        if self._is_split:
+        if self._is_split or self._is_stateful:
             yield from chain.from_iterable(steps)
             return
         # The workers take turns at whole batches. They gather one for each, then all compute.
+        # The last worker gets the last batch, so that the gathered tables end with it.
         rank, workers = self._communicator.rank, self._communicator.size
         while batches := [list(feeds) for feeds in islice(steps, workers)]:
-            yield from chain.from_iterable(batches[rank : rank + 1])
+            if (turn := rank - (workers - len(batches))) >= 0:
+                yield from batches[turn]
 
 
 class EpochMetrics:
