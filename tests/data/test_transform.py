@@ -20,8 +20,12 @@ from tests.harness import (
     values,
     weight,
 )
-from tfspark import MAE, SGD, DataError, MaxEpoch, MaxIteration, TFDataset, TFOptimizer
+from tfspark import MAE, SGD, DataError, MaxEpoch, MaxIteration, TFDataset, TFOptimizer, TFPredictor
+from tfspark.data.blocks import to_blocks
+from tfspark.data.random_transforms import MustNotBeRandom
+from tfspark.data.schema import FieldSpec, Schema
 from tfspark.dataset import distributed
+from tfspark.spark.serialization import make_transform
 
 X, Y = classification(34)  # the last batch of 16 leaves one of three workers without a row
 
@@ -144,3 +148,89 @@ def test_a_transform_that_cannot_be_pickled_is_refused_at_once(sc):
         TFDataset.from_ndarrays(X, transform=lambda x: lock and x)
     with pytest.raises(TypeError, match="transform must be a function"):
         TFDataset.from_ndarrays(X, transform="flip")
+
+
+GENERATOR = np.random.default_rng(0)
+
+
+def doubled_in_place(x):
+    x *= 2
+    return x
+
+
+def seeded_by_the_record(x):
+    np.random.seed(int(x[0]))
+    return x + np.random.normal(size=2)
+
+
+def validated(function, records=200):
+    """What validation makes of some records, if ``function`` is the dataset's only transform."""
+    schema = Schema((FieldSpec("x", (2,), "float64"),))
+    (block,), rows = to_blocks(schema, np.arange(2.0 * records).reshape(-1, 2)), np.arange(records)
+    transform = make_transform("validation", MustNotBeRandom(function), schema)
+    return list(transform.outputs(block.columns, rows, rows, 0, 0))
+
+
+@pytest.mark.parametrize(
+    ("function", "records"),
+    [
+        (lambda x: x[::-1] if random.random() < 0.5 else x, 1),
+        (lambda x: {"x": [x + np.random.normal()], "label": None}, 1),
+        (lambda x: x + np.random.default_rng().normal(), 1),
+        (lambda x, own=GENERATOR: x.tolist()[: own.integers(1, 3)], 1),
+        (lambda x: x + np.random.normal() if x[0] == 202 else x, 200),
+    ],
+)
+def test_a_random_transform_does_not_stand_in_for_val_transform(function, records):
+    with pytest.raises(DataError, match=r"transform is random.*validation record.*val_transform"):
+        validated(function, records)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [doubled_in_place, seeded_by_the_record, lambda x: x * np.nan + 0 * random.random()],
+)
+def test_a_transform_that_repeats_its_results_does(function):
+    expected = list(map(function, np.arange(400.0).reshape(-1, 2)))
+    np.testing.assert_array_equal(validated(function), expected)
+
+
+def test_a_random_transform_is_refused_before_training_and_in_scoring(sc, graph):
+    def jitter(x):
+        return x + np.random.normal()
+
+    dataset = TFDataset.from_ndarrays(np.ones(40), 16, transform=jitter)
+    (x,), scale = dataset.tensors, tf.Variable(1.0)
+    loss = tf.reduce_mean(x * scale)
+    optimizer = TFOptimizer(loss, SGD(0.5), None, x, x, MAE(), val_split=0.25, progress=False)
+    with pytest.raises(DataError, match="val_transform"):
+        optimizer.optimize()
+    assert optimizer.sess.run(scale) == 1
+    with pytest.raises(Exception, match="val_transform"):
+        TFPredictor(optimizer.sess, x).predict(np.ones(3)).collect()
+
+
+@pytest.mark.parametrize(
+    ("record", "arrays"),
+    [
+        ((np.ones(4), 0), X),
+        ([np.ones(4), 0], X),
+        ([np.ones(4), 0], [X]),
+        (({"a": np.ones(4)}, 0, 1.0), {"a": X}),
+        ([1.0] * 4, X),
+    ],
+)
+def test_arrays_to_score_take_the_form_of_the_datasets_records(sc, graph, record, arrays):
+    def doubled(given):
+        assert len(given) == len(record)
+        first = given[0]["a"] if isinstance(given[0], dict) else given[0]
+        return [2 * np.asarray(first if np.ndim(first) else given)]
+
+    dataset = TFDataset.from_rdd(
+        sc.parallelize([record], 1), ["x"], [[4]], [tf.float32], transform=doubled
+    )
+    predictor = TFPredictor(tf.Session(), dataset.tensors[0])
+    np.testing.assert_array_equal(predictor.predict(arrays).collect(), 2 * X)
+    if record == [1.0] * 4:
+        with pytest.raises(ValueError, match="not nested as its records"):
+            predictor.predict(X.reshape(-1, 2, 2))

@@ -10,7 +10,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from tests.harness import assert_short, classification, classifier, optimizer_of
-from tfspark import TFDataset, TFOptimizer, TFPredictor, TFSparkWarning, TrainingError
+from tfspark import ClusterError, TFDataset, TFOptimizer, TFPredictor, TFSparkWarning, TrainingError
 from tfspark.compiler import extraction
 from tfspark.dataset import distributed
 from tfspark.frontends.keras.converter import KerasConverter, Workers
@@ -86,6 +86,7 @@ def test_a_task_uses_its_own_gpu_and_leaves_the_environment_alone(
         return (*own, config.gpu_options.allow_growth)
 
     monkeypatch.setattr(gpus, "open_session", note)
+    monkeypatch.setattr(gpus, "require_gpu", lambda session, gpu: None)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", confined or "")
     if confined is None:
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
@@ -93,8 +94,10 @@ def test_a_task_uses_its_own_gpu_and_leaves_the_environment_alone(
     assert os.environ.get("CUDA_VISIBLE_DEVICES") == confined
 
 
-def test_a_model_runs_on_the_cpu_when_its_gpu_is_not_there():
-    with gpus.open_session_on("1", doubling(), 1) as session:
+def test_a_task_whose_gpu_tensorflow_cannot_see_is_refused():
+    with pytest.raises(ClusterError, match="GPU 1, but TensorFlow cannot see it"):
+        gpus.open_session_on("1", doubling(), 1)
+    with gpus.open_session_on("", doubling(), 1) as session:
         np.testing.assert_array_equal(session.run("y:0", {"x:0": X}), 2 * X)
 
 

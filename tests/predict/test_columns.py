@@ -44,7 +44,7 @@ def linear(form, package=keras, names=NAMES):
         inputs = joined = package.Input((3,))
     elif form == "dict":
         inputs = dict(zip(NAMES, inputs, strict=True))
-    model = package.Model(inputs, package.layers.Dense(1, use_bias=False)(joined))
+    model = package.Model(inputs, package.layers.Dense(1, use_bias=False, name="y")(joined))
     model.set_weights([WEIGHTS])
     model.compile(package.optimizers.SGD(0.0), "mae")
     return model
@@ -94,15 +94,13 @@ def test_no_order_of_the_columns_changes_any_score(frame, scorers, columns):
     assert found == {"loss": 0}
 
 
-def test_one_renamed_column_binds_by_position_with_a_warning(frame):
+def test_one_renamed_column_needs_its_input_named(frame):
     renamed, columns = frame.withColumnRenamed("spend", "cost"), ["visits", "age", "cost"]
-    model, pairs = linear("dict"), "by position: 'cost' -> 'spend', and these by name"
-    with pytest.warns(TFSparkWarning, match=pairs) as said:
-        scored = TFPredictor.from_keras(model).predict(renamed, columns)
-    assert {each.filename for each in said if each.category is TFSparkWarning} == {__file__}
-    np.testing.assert_array_equal(scores(scored), Y)
-    with pytest.warns(TFSparkWarning, match=pairs):
-        assert training_loss(model, TFDataset.from_dataframe(renamed, columns, "y")) == 0
+    model = linear("dict")
+    with pytest.raises(ValueError, match="cannot tell which of the columns"):
+        TFPredictor.from_keras(model).predict(renamed, columns)
+    with pytest.raises(ValueError, match="cannot tell which of the columns"):
+        training_loss(model, TFDataset.from_dataframe(renamed, columns, "y"))
     by_input = {"visits": "visits", "spend": "cost", "age": "age"}
     np.testing.assert_array_equal(
         scores(TFPredictor.from_keras(model).predict(renamed, by_input)), Y
@@ -126,8 +124,7 @@ def test_names_that_tfspark_made_up_do_not_bind(sc):
 def test_a_flat_record_whose_label_comes_first(sc):
     rdd = sc.parallelize(np.column_stack([Y, X]).tolist(), 1)
     dataset = TFDataset.from_rdd(rdd, ["y", *NAMES], [[1]] * 4, [tf.float32] * 4)
-    with pytest.warns(TFSparkWarning, match="by position: 'y' -> 'dense"):
-        assert TFPredictor.from_keras(linear("list")).evaluate(dataset) == {"loss": 0}
+    assert TFPredictor.from_keras(linear("list")).evaluate(dataset) == {"loss": 0}
 
 
 def test_label_columns_alone_replace_the_labels(frame):
@@ -146,14 +143,18 @@ def test_an_export_keeps_the_order_of_its_inputs(frame, tmp_path):
 
     specs = {name: tf.TensorSpec((None, 1), name=name) for name in NAMES}  # Keras 3.8 needs them
     linear("dict").export(tmp_path / "theirs", verbose=False, input_signature=[specs])
-    with pytest.warns(TFSparkWarning, match="by position: 'p' -> 'age', 'q' -> 'spend'"):
+    with pytest.raises(ValueError, match="cannot tell which of the columns"):
         TFNet.from_saved_model(tmp_path / "theirs").predict(others, feature_cols=list("pqr"))
 
 
-def test_an_input_that_a_net_drops_is_named(graph):
-    a, b, c = (tf.placeholder(tf.float32, [None], name) for name in "abc")
-    with pytest.warns(TFSparkWarning, match=r"on \['b'\], so the model takes only \['a', 'c'\]"):
-        TFNet.from_session(tf.Session(), [a, b, c], a + c)
+def test_an_input_that_the_outputs_do_not_need_keeps_its_position(sc, graph, tmp_path):
+    a, b, c, y = TFDataset.from_ndarrays([*X.T, Y[:, 0]]).tensors
+    optimizer = TFOptimizer(tf.reduce_mean(tf.abs(a * tf.Variable(1.0, dtype=a.dtype) - y)), SGD())
+    optimizer.export_saved_model(tmp_path / "model", [a, b, c, y], a - c)
+    copied = TFNet.from_session(optimizer.sess, [a, b, c, y], a - c)
+    for net in (TFNet.from_saved_model(tmp_path / "model"), copied):
+        np.testing.assert_array_equal(net.forward(list(X.T)), X[:, 0] - X[:, 2])
+        np.testing.assert_array_equal(net.predict(list(X.T)).collect(), X[:, 0] - X[:, 2])
 
 
 def identity(shape, dtype="float32"):
@@ -228,9 +229,8 @@ def test_unlabelled_rows_go_through_the_training_transform(frame):
 
     doubling = predictor(lambda record: (np.multiply(record[0], 2), record[1]))
     np.testing.assert_array_equal(scores(doubling.predict(frame.drop("y"))), 2 * Y)
-    with pytest.warns(TFSparkWarning, match="not through the dataset's transform"):
-        doubling.predict(X)
-    with pytest.raises(Exception, match="has no labels, so the transform got None"):
+    np.testing.assert_array_equal(doubling.predict(X).collect(), 2 * Y)
+    with pytest.raises(Exception, match="have no labels, so the transform got None"):
         predictor(lambda record: (record[0], record[1] - 1)).predict(frame.drop("y")).collect()
 
 
@@ -246,11 +246,13 @@ def test_a_stream_is_scored(spark, frame, tmp_path, form):
         predictor.evaluate(stream, feature_cols=NAMES, labels_cols="y")
 
 
-def test_evaluating_the_training_records_is_said(sc, graph):
+def test_evaluation_does_not_choose_between_two_splits(sc, graph):
     dataset = TFDataset.from_ndarrays((X, Y), val_tensors=(X, Y + 2))
     predictor = TFPredictor(tf.Session(), dataset.tensors[0] @ WEIGHTS)
-    with pytest.warns(TFSparkWarning, match=r"training records.*pass dataset\.val_rdd"):
-        assert predictor.evaluate(val_method=MAE()) == {"MAE": 0}
+    for data in (None, dataset):
+        with pytest.raises(ValueError, match=r"both training and validation.*dataset\.val_rdd"):
+            predictor.evaluate(data, MAE())
+    assert predictor.evaluate(dataset.rdd, MAE()) == {"MAE": 0}
     assert predictor.evaluate(dataset.val_rdd, MAE()) == {"MAE": 2}
 
 

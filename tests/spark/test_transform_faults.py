@@ -197,11 +197,15 @@ def test_scoring_leaves_the_generators_of_the_users_other_code_alone(sc, graph):
         np.random.seed(3)
         return numbers
 
+    def noise(_):
+        return [np.random.random(4000)]
+
     dataset = TFDataset.from_rdd(
         sc.range(600, numSlices=1).mapPartitions(seeded),
         ["x"],
         [[4000]],  # so that there are several blocks
-        transform=lambda _: [np.random.random(4000)],
+        transform=noise,
+        val_transform=noise,
     )
     predictions = TFPredictor(tf.Session(), dataset.tensors[0][:, 0]).predict()
     drawn = predictions.map(lambda _: np.random.random()).collect()

@@ -3,32 +3,39 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import replace
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.inference_graph import InferenceGraph, TensorInfo, table_weights
 from tfspark.compiler.model_spec import ModelSpec, check_serializable
+from tfspark.errors import TrainingError
 from tfspark.graph import op_libraries
 from tfspark.graph.clone import pruned, require_small_enough
-from tfspark.graph.graph_defs import ResourceUses
-from tfspark.graph.op_types import TABLES, VARIABLES, is_write
+from tfspark.graph.op_types import TABLES, VARIABLES
 from tfspark.graph.session import make_callable, new_session
 from tfspark.graph.source_map import where
-from tfspark.graph.training_mode import warn_if_training
+from tfspark.graph.training_mode import value_inputs, warn_if_training
 from tfspark.graph.traversal import ancestors
+from tfspark.graph.variable_store import SessionStore
 from tfspark.graph.variables import VariableHandle, add_table_initializer
-from tfspark.log import warn
 
-_BRANCHES = frozenset({"If", "Case", "Switch", "RefSwitch"})
+_REFERENCE_WRITES = ("Assign", "AssignAdd", "AssignSub")
 
 
-def extract(model: ModelSpec) -> InferenceGraph:
-    """The part of the graph that the model's outputs need, with the weights as they are now."""
+def extract(model: ModelSpec, keeps_positions: bool = False) -> InferenceGraph:
+    """The part of the graph that the model's outputs need, with the weights as they are now.
+
+    With ``keeps_positions``, an input that they do not need stays if a later one is needed.
+    """
     graph, fed, constants = model.graph, model.fed, model.eval_feeds
     fetches, variable_store = tf.nest.flatten(model.outputs), model.open_store()
     ops = ancestors(fetches, fed)
+    if keeps_positions:
+        last = max((n for n, tensor in model.inputs.items() if tensor.op in ops), default=0)
+        ops |= {t.op for n, t in model.inputs.items() if n < min(last, len(model.input_names))}
     check_serializable(ops, fed, "feed_dict={placeholder: value}")
     require_small_enough(graph)
     warn_if_training(ops, constants)
@@ -45,8 +52,7 @@ def extract(model: ModelSpec) -> InferenceGraph:
             _replace_node(nodes, tensor, "Const", value=tf.AttrValue(tensor=constant))
 
     variables = sorted(op.name for op in ops if op.type in VARIABLES)
-    if not model.keeps_state:
-        _warn_if_stateful(graph, graph_def, variables)
+    _refuse_lost_state(ops, fetches)
     handles = _as_resources(graph_def, variables)
     weights = {handles[name]: value for name, value in variable_store.read(variables).items()}
     tables = sorted(op.name for op in ops if op.type in TABLES)
@@ -54,10 +60,17 @@ def extract(model: ModelSpec) -> InferenceGraph:
         # Eager TensorFlow shares a table among all the models that use one name for theirs.
         nodes[name].attr["shared_name"].s = f"table-{uuid.uuid4().hex}".encode()
         weights.update(zip(table_weights(name), variable_store.table(name), strict=True))
+    outputs = list(map(_tensor_info, fetches))
+    for number, tensor in enumerate(fetches):
+        if any(tensor is each for each in inputs.values()):  # no run may feed and fetch one tensor
+            name = f"{tensor.op.name}/.output{number}"
+            kind = tf.AttrValue(type=tensor.dtype.as_datatype_enum)
+            graph_def.node.add(name=name, op="Identity", input=[tensor.name], attr={"T": kind})
+            outputs[number] = replace(outputs[number], name=f"{name}:0")
     return InferenceGraph(
         graph_def.SerializeToString(),
         {number: _tensor_info(tensor) for number, tensor in inputs.items()},
-        tuple(map(_tensor_info, fetches)),
+        tuple(outputs),
         _plain(tf.nest.pack_sequence_as(model.outputs, list(range(len(fetches))))),
         tuple(handles.values()),
         tuple(tables),
@@ -78,6 +91,16 @@ def load_graph(net: InferenceGraph, device: str = "") -> tuple[tf.Graph, list[Va
         VariableHandle(op.name, op.outputs[0], net.weights[op.name].shape, op.get_attr("dtype"))
         for op in handles
     ]
+
+
+def as_model(net: InferenceGraph) -> ModelSpec:
+    """The graph as a model again, with its outputs flat."""
+    tensor = load_graph(net)[0].get_tensor_by_name
+    return ModelSpec(
+        inputs={number: tensor(info.name) for number, info in net.inputs.items()},
+        outputs=[tensor(info.name) for info in net.outputs],
+        open_store=lambda: SessionStore(open_session(net)),
+    )
 
 
 def open_session(
@@ -137,7 +160,7 @@ def _as_resources(graph_def: tf.GraphDef, variables: Iterable[str]) -> dict[str,
             node.CopyFrom(tf.NodeDef(name=node.name, op="ReadVariableOp", input=[name], attr=read))
         elif node.op.startswith("Ref"):
             node.op = node.op.removeprefix("Ref")
-        elif node.op in ("Assign", "AssignAdd", "AssignSub"):  # inference changes nothing
+        elif node.op in _REFERENCE_WRITES:  # inference changes nothing
             kept = {"T": node.attr["T"]}
             waits = [
                 name if name[0] == "^" else f"^{name.partition(':')[0]}" for name in node.input
@@ -147,16 +170,13 @@ def _as_resources(graph_def: tf.GraphDef, variables: Iterable[str]) -> dict[str,
     return handles
 
 
-def _warn_if_stateful(graph: tf.Graph, graph_def: tf.GraphDef, variables: Iterable[str]) -> None:
-    """A write inside a branch is ignored, since batch norm writes there only in training."""
-    uses = ResourceUses(graph_def)
-    for name in variables:
-        for path in uses.of(name):
-            if is_write(path[-1].op) and _BRANCHES.isdisjoint(node.op for node in path):
-                warn(
-                    f"the model is stateful: computing its outputs changes {name!r}, and tfspark "
-                    "does not carry that change from batch to batch as one session does; take "
-                    "the state as an input, or run the model on the driver"
-                    + where(graph.get_operation_by_name(path[0].name))
-                )
-                return
+def _refuse_lost_state(ops: Set[tf.Operation], fetches: Iterable[tf.Tensor]) -> None:
+    """``_as_resources`` drops the writes to reference variables, so no output may need one."""
+    read = ancestors(fetches, follow=lambda op: value_inputs(op) if op in ops else ())
+    for op in sorted((op for op in ops if op.type in _REFERENCE_WRITES), key=lambda op: op.name):
+        if (variable := op.inputs[0].op) in read and variable.type in VARIABLES:
+            raise TrainingError(
+                f"the model is stateful: computing its outputs changes {variable.name!r}, and a "
+                "copy of the graph cannot write a reference variable; make it with "
+                f"use_resource=True, or take the state as an input{where(op)}"
+            )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,25 @@ class InferenceGraph:
     variables: tuple[str, ...]  # op names, which are also their keys in ``weights``
     tables: tuple[str, ...]  # op names; ``table_weights`` gives their keys in ``weights``
     weights: Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    """Which records share a run of the model."""
+
+    rows: int  # in a full batch
+    padded_sizes: Mapping[int, int]  # see ``data.padding``
+    same_shape: tuple[int, ...] = ()  # the fields whose shapes must agree, so that none is padded
+    is_alone: bool = False  # no two records share a run
+
+    def batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        step = 1 if self.is_alone else self.rows
+        return (rows[start : start + step] for start in range(0, len(rows), step))
+
+    def filled(self, batch: np.ndarray) -> np.ndarray:
+        """The batch, followed by repeats of its rows if the graph refuses its size."""
+        size = self.padded_sizes.get(len(batch))
+        return batch if size is None else np.resize(batch, size)
 
 
 def table_weights(table: str) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from tfspark.data.schema import STRING, BadValue, FieldSpec, Part, Schema
 from tfspark.dataset import TFDataset, distributed
 from tfspark.frontends import tensor_args
 from tfspark.frontends.base import input_spec
-from tfspark.graph.placeholders import placeholders_of
+from tfspark.graph.placeholders import all_placeholders, placeholders_of
 from tfspark.graph.traversal import ancestors
 from tfspark.spark.sources.schema_parsing import dtype_name
 
@@ -37,10 +37,10 @@ class GraphInputs:
         self._given, self._is_ordered, self._has_dataset = given, is_ordered, own is not None
         # The placeholders of each input's parts, by the op of the dense one.
         self._parts: dict[tf.Operation, dict[Part, tf.Tensor]] = {}
-        if own is not None:
-            for number, tensor in own.numbered.items():
-                part, field = divmod(number, len(own.inputs))
-                self._parts.setdefault(own.inputs[field].op, {})[Part(part)] = tensor
+        for each in all_placeholders(graph):
+            for number, tensor in each.numbered.items():
+                part, field = divmod(number, len(each.inputs))
+                self._parts.setdefault(each.inputs[field].op, {})[Part(part)] = tensor
         if given is not None:
             self.by_name = tensor_args.named("inputs", given, graph)
             self._names = list(map(named, self.by_name))
@@ -52,7 +52,8 @@ class GraphInputs:
 
     def schema(self) -> Schema:
         specs = {name: input_spec(name, tensor) for name, tensor in self.by_name.items()}
-        return Schema(specs if isinstance(self._given, Mapping) else list(specs.values()))
+        is_keyed = isinstance(self._given, Mapping) and len(specs) > 1  # one value may come bare
+        return Schema(specs if is_keyed else list(specs.values()))
 
     def model_inputs(self, bound: Mapping[int, tf.Tensor]) -> ModelInputs:
         own = {t.op: each.names for t, each in zip(self.by_name.values(), self._names, strict=True)}
@@ -68,7 +69,7 @@ class GraphInputs:
         wanted = {
             place: name
             for place, (name, tensor) in enumerate(self.by_name.items())
-            if any(part.op in needed for part in self._parts_of(tensor).values())
+            if any(part.op in needed for part in self.parts_of(tensor).values())
         }
         names, columns = schema.names, named_leaves(schema.tree)
         if self._has_dataset and self._given is not None and set(wanted.values()) <= set(names):
@@ -104,19 +105,23 @@ class GraphInputs:
     def _checked(
         self, schema: Schema, bound: dict[int, tf.Tensor], is_exact: bool
     ) -> dict[int, tf.Tensor]:
-        """``bound`` with the inputs' other parts, numbered as ``ModelSpec.inputs``."""
-        parts = {}
         for number, tensor in bound.items():
             if not _can_feed(spec := schema.specs[number], tensor, is_exact):
                 raise ValueError(
                     f"the input {spec.name!r} is {spec} in each record, so it cannot feed "
                     f"{tensor.op.name!r}, which is {tensor.dtype.name} {tensor.shape}"
                 )
-            for part, placeholder in self._parts_of(tensor).items():
-                parts[part.number(number, len(schema.specs))] = placeholder
-        return bound | parts
+        return self.numbered(bound, len(schema.specs))
 
-    def _parts_of(self, tensor: tf.Tensor) -> Mapping[Part, tf.Tensor]:
+    def numbered(self, bound: dict[int, tf.Tensor], fields: int) -> dict[int, tf.Tensor]:
+        """``bound`` with the inputs' other parts, numbered as ``ModelSpec.inputs``."""
+        return bound | {
+            part.number(number, fields): placeholder
+            for number, tensor in bound.items()
+            for part, placeholder in self.parts_of(tensor).items()
+        }
+
+    def parts_of(self, tensor: tf.Tensor) -> Mapping[Part, tf.Tensor]:
         return self._parts.get(tensor.op, {Part.DENSE: tensor})
 
 

@@ -14,6 +14,7 @@ from tfspark.log import logger
 
 # Not a string, so that TensorFlow leaves this collection out of saved meta graphs.
 _COLLECTION = ("tfspark", "placeholders")
+UNPADDING = "RaggedFromPadded"  # the compiler knows ragged ops by their scopes
 
 
 class Placeholders:
@@ -78,7 +79,12 @@ class Placeholders:
 
 def placeholders_of(graph: tf.Graph) -> dict[Any, Placeholders]:
     """Map each dataset that has placeholders in ``graph`` to them."""
-    return dict(graph.get_collection(_COLLECTION))
+    return {key: own for key, own in graph.get_collection(_COLLECTION) if key is not None}
+
+
+def all_placeholders(graph: tf.Graph) -> list[Placeholders]:
+    """Those of datasets, and those of a loaded model, which are registered under None."""
+    return [own for _, own in graph.get_collection(_COLLECTION)]
 
 
 def default_graph() -> tf.Graph:
@@ -111,7 +117,7 @@ def sparse_batch(places: tf.Tensor, values: tf.Tensor, size: int) -> tf.SparseTe
 
 def unpadded(spec: FieldSpec, padded: tf.Tensor, shapes: tf.Tensor) -> tf.RaggedTensor:
     """Convert a padded batch to a ragged tensor. ``shapes`` has each record's true shape."""
-    with tf.name_scope("RaggedFromPadded"):  # the partitioner knows ragged ops by their scopes
+    with tf.name_scope(UNPADDING):
         depth = max((axis for axis, size in enumerate(spec.shape) if size is None), default=0)
         sizes = tf.shape(padded, out_type=tf.int64)
         is_valid = tf.sequence_mask(shapes[:, 0], sizes[1])

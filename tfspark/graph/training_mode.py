@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -47,9 +47,15 @@ def is_training_batch_norm(op: tf.Operation) -> bool:
     return op.type.startswith("FusedBatchNorm") and op.get_attr("is_training")
 
 
+def value_inputs(op: tf.Operation) -> Sequence[tf.Tensor]:
+    """Fused batch norm in training mode takes the moving statistics only to update them."""
+    return op.inputs[:3] if is_training_batch_norm(op) else op.inputs
+
+
 def _training_layer(op: tf.Operation) -> str | None:
     if is_training_batch_norm(op):
-        return "batch norm"
+        # tf-keras's layer norm uses this kernel too, on one row whose channels are the records.
+        return None if op.inputs[0].shape[:1] == [1] else "batch norm"
     return "dropout" if "RandomUniform" in op.type and "dropout" in op.name.lower() else None
 
 

@@ -22,11 +22,10 @@ _INPUT_ORDER = "tfspark_input_order"  # a collection, since a signature's inputs
 
 def write_saved_model(path: PathLike, model: ModelSpec) -> None:
     """``model.outputs`` is a flat dict. Nothing loads from the folder until it is complete."""
-    net, input_names = extraction.extract(model), model.input_names
+    net, input_names = extraction.extract(model, keeps_positions=True), model.input_names
     folder = locate(path)
     if _is_taken(folder):
         raise FileExistsError(f"{folder} is not empty; remove it, or export to a new folder")
-    warn_of_dropped_inputs(input_names, net)
     graph, handles = extraction.load_graph(net)
     with graph.as_default(), new_session(graph) as session, folder.writing() as local:
         for number in net.inputs:

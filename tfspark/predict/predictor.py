@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import tensorflow.compat.v1 as tf
 from pyspark import RDD
 from pyspark.sql import DataFrame
@@ -20,9 +21,12 @@ from tfspark.frontends.keras.frontend import KerasFrontend
 from tfspark.frontends.tensors import TensorFrontend
 from tfspark.log import warn
 from tfspark.predict import evaluation
+from tfspark.predict.arrays import transformed_arrays
 from tfspark.predict.columns import Columns, bind_columns, named_columns, string_types
 from tfspark.spark.scoring.records import DEFAULT_ROWS, Records
 from tfspark.spark.sources.dataframe import require_frame
+
+_KERAS_ROWS = 32  # in a batch of ``model.evaluate``
 
 
 class TFPredictor:
@@ -114,11 +118,13 @@ class TFPredictor:
     ) -> RDD | DataFrame:
         """Predict for each record, with the weights as they are now. Labels are not needed.
 
+        Each record gets the prediction that it gets alone, whatever its neighbours are.
+
         Args:
-            data: A ``TFDataset``, an RDD, a DataFrame or arrays; by default ``dataset``. An RDD
-                or a DataFrame is read as ``dataset`` is, through its ``val_transform``.
-            feature_cols: The DataFrame's columns, as a list or as a dict by input. A column named
-                as an input feeds that input, and the others bind by position.
+            data: A ``TFDataset``, an RDD, a DataFrame or arrays; by default ``dataset``. All
+                but a ``TFDataset`` are read as ``dataset`` is, through its ``val_transform``.
+            feature_cols: The DataFrame's columns, as a list or as a dict by input. Columns bind
+                to the inputs of their names or, if no name agrees, by position.
             batch_per_thread: The number of records in one run of the model.
             output_col: The name of the column that is added to a DataFrame.
 
@@ -156,10 +162,11 @@ class TFPredictor:
         Returns:
             Each metric's value by name. A Keras model adds its loss and its compiled metrics.
         """
+        self._check_split(data)
         records = self._records(data, feature_cols, labels_cols or [], batch_per_thread)
         model = self._frontend.evaluation(records.schema, val_method, labels, metrics)
-        self._warn_if_training_records(data)
-        return evaluation.evaluate(model, records)
+        own_rows = _KERAS_ROWS if isinstance(self._frontend, KerasFrontend) else None
+        return evaluation.evaluate(model, records, own_rows)
 
     def _records(
         self, data: Any, features: Columns | None, labels: Columns | None, rows: int | None
@@ -177,19 +184,20 @@ class TFPredictor:
         elif isinstance(data, TFDataset):
             records = _records_of(data)
         elif not isinstance(data, RDD):
-            if self.dataset is not None and _records_of(self.dataset).transform is not None:
-                warn(
-                    "arrays go to the model as they are, and not through the dataset's transform; "
-                    "to transform them, pass an RDD, or a TFDataset that has the transform"
-                )
-            records = _records_of(TFDataset.from_ndarrays(data, batch_per_thread=DEFAULT_ROWS))
+            records = self._array_records(data)
         elif (known := self._known(None, labels)) is not None:
             records = known.with_data(data, {})
         else:
             records = _records_of(TFDataset.from_rdd(data, batch_per_thread=DEFAULT_ROWS))
         if rows is not None:
-            records = replace(records, rows=check_int("batch_per_thread", rows, least=1))
-        return records
+            return replace(records, rows=check_int("batch_per_thread", rows, least=1))
+        source = data if isinstance(data, TFDataset) else self.dataset
+        return replace(records, rows=None if source is None else _records_of(source).rows)
+
+    def _array_records(self, arrays: Any) -> Records:
+        if self.dataset is not None and _records_of(self.dataset).transform is not None:
+            return transformed_arrays(arrays, distributed(self.dataset))
+        return _records_of(TFDataset.from_ndarrays(arrays, batch_per_thread=DEFAULT_ROWS))
 
     def _frame_records(
         self, frame: DataFrame, features: Columns | None, labels: Columns | None
@@ -222,16 +230,19 @@ class TFPredictor:
             return None
         return Records(schema, schema)
 
-    def _warn_if_training_records(self, data: Any) -> None:
+    def _check_split(self, data: Any) -> None:
         dataset = self.dataset if data is None else data
         if not isinstance(dataset, TFDataset):
             return
         if Split.VALIDATION in distributed(dataset).splits:
-            warn(
-                "evaluate() scores the dataset's training records; for its validation records, "
-                "pass dataset.val_rdd"
+            remedy = "a dataset of only those"
+            if dataset is self.dataset or not distributed(dataset).config.transforms:
+                remedy = "dataset.val_rdd or dataset.rdd, or the DataFrame that they came from"
+            raise ValueError(
+                "the dataset has both training and validation records; to say which are to be "
+                f"evaluated, pass {remedy}"
             )
-        elif data is None and not self._was_given_dataset and dataset.batch_size > 0:
+        if data is None and not self._was_given_dataset and dataset.batch_size > 0:
             warn(
                 "evaluate() scores the training records that the outputs are built on; pass the "
                 "records to evaluate on"
@@ -239,10 +250,18 @@ class TFPredictor:
 
 
 def _records_of(dataset: TFDataset) -> Records:
-    return Records.from_dataset(distributed(dataset))
+    """Doubles stay doubles, and the model narrows them if it takes less."""
+    return Records.from_dataset(distributed(dataset).with_doubles())
 
 
 def predictor_rows(predictor: TFPredictor, data: Any, batch_per_thread: int | None) -> list[Any]:
     """Each record's prediction, collected on the driver."""
     records = predictor._records(data, None, None, batch_per_thread)
     return records.collect(records.batch_predictor(predictor._frontend.prediction(records.schema)))
+
+
+def stacked(*rows: np.ndarray) -> np.ndarray:
+    """One output of all records as one array, which is of objects if their shapes differ."""
+    if len({np.shape(row) for row in rows}) == 1:
+        return np.stack(rows)
+    return np.fromiter(rows, object, len(rows))

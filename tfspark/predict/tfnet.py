@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -16,15 +19,22 @@ from pyspark.sql import DataFrame
 from tfspark.arguments import check_int
 from tfspark.compiler import extraction
 from tfspark.compiler.inference_graph import nest
+from tfspark.compiler.row_independence import plan_prediction
 from tfspark.data.binding import Named, bind, named
-from tfspark.dataset import TFDataset
+from tfspark.data.blocks import to_blocks
+from tfspark.data.feeds import make_feeds
+from tfspark.data.schema import FieldSpec, Schema
+from tfspark.dataset import TFDataset, distributed
 from tfspark.errors import filter_traceback
 from tfspark.frontends import tensor_args
+from tfspark.frontends.base import input_spec
 from tfspark.frontends.tensors import TensorFrontend, export_spec
 from tfspark.graph.session import new_session
+from tfspark.predict import signatures
 from tfspark.predict.columns import Columns
-from tfspark.predict.export import recorded_input_order, warn_of_dropped_inputs
-from tfspark.predict.predictor import TFPredictor
+from tfspark.predict.export import recorded_input_order
+from tfspark.predict.predictor import TFPredictor, stacked
+from tfspark.spark.scoring.batch_predictor import require_rows
 from tfspark.spark.scoring.records import DEFAULT_ROWS
 from tfspark.storage import locate
 
@@ -55,7 +65,7 @@ class TFNet:
     ) -> Self:
         self._session, self._inputs = session, tensor_args.named("inputs", inputs, session.graph)
         frontend = TensorFrontend(session, outputs, inputs, None, is_ordered)
-        self._outputs, self._is_ordered = frontend.outputs, is_ordered
+        self._frontend, self._outputs, self._is_ordered = frontend, frontend.outputs, is_ordered
         self._predictor = TFPredictor.__new__(TFPredictor)._start(frontend, None, frontend.dataset)
         return self
 
@@ -86,13 +96,12 @@ class TFNet:
         if generate_backward:
             raise ValueError("a TFNet only scores; train the graph itself, with TFOptimizer")
         model = export_spec(sess, inputs, tensor_args.tensors("outputs", outputs, sess.graph))
-        net = extraction.extract(model)
+        net = extraction.extract(model, keeps_positions=True)
         session = extraction.open_session(net, tf_session_config)
         tensor, names = session.graph.get_tensor_by_name, model.input_names
         own = {names[number]: tensor(info.name) for number, info in net.inputs.items()}
         fetches = nest(net.structure, [tensor(info.name) for info in net.outputs])
         own_inputs = own if isinstance(inputs, dict) else list(own.values())
-        warn_of_dropped_inputs(names, net)
         return cls.__new__(cls)._start(session, own_inputs, fetches)
 
     @classmethod
@@ -110,7 +119,7 @@ class TFNet:
         """Load a SavedModel of TensorFlow 1 or 2. Only the driver reads the folder.
 
         A signature's inputs have no order unless tfspark exported it, so name the records' columns
-        as the inputs are named.
+        as the inputs are named. A sparse or a ragged input takes one column of vectors or arrays.
 
         Args:
             model_path: The SavedModel's folder, or its fsspec URL.
@@ -125,30 +134,34 @@ class TFNet:
             The loaded net.
         """
         folder = locate(model_path)
-        if not any((folder / name).exists() for name in ("saved_model.pb", "saved_model.pbtxt")):
+        if not any((folder / name).exists() for name in signatures.FILES):
             raise FileNotFoundError(
                 f"{folder} holds no saved_model.pb; for a .keras file, load it with Keras and use "
                 "TFPredictor.from_keras"
             )
         session = new_session(tf.Graph(), tf_session_config)
-        with session.graph.as_default(), contextlib.ExitStack() as stack:
-            tags = (tag or tf.saved_model.SERVING).split(",")
-            meta_graph = tf.saved_model.load(session, tags, stack.enter_context(folder.reading()))
+        key = signature or tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
+        with contextlib.ExitStack() as stack:
+            local, tags = stack.enter_context(folder.reading()), (tag or "serve").split(",")
+            meta_graph, declared = signatures.load_signature(session, local, tags, key)
             weakref.finalize(session, stack.pop_all().close)  # the graph may read its assets later
-        signatures = meta_graph.signature_def
+        known, graph = meta_graph.signature_def, session.graph
         if init_op is not None:
             session.run(init_op)
-        key = signature or tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
-        if key not in signatures and (signature or not (inputs and outputs)):
-            known = sorted(name for name in signatures if not name.startswith("__"))
-            raise ValueError(f"{folder} has no signature {key!r}; it has {known}")
-        chosen = signatures[key] if key in signatures else tf.saved_model.build_signature_def()
-        fed = _tensors(session.graph, chosen.inputs, inputs)
+        if key not in known and (signature or not (inputs and outputs)):
+            listed = sorted(name for name in known if not name.startswith("__"))
+            raise ValueError(f"{folder} has no signature {key!r}; it has {listed}")
         order = recorded_input_order(meta_graph)
-        if is_recorded := isinstance(fed, dict) and sorted(order) == list(fed):
-            fed = {name: fed[name] for name in order}
-        fetched = _tensors(session.graph, chosen.outputs, outputs)
-        return cls.__new__(cls)._start(session, fed, fetched, is_recorded or inputs is not None)
+        is_recorded = sorted(order) == list(declared)
+        fed = _chosen(graph, declared, order if is_recorded and inputs is None else inputs)
+        infos = dict(sorted(known[key].outputs.items())) if key in known else {}
+        made = {name: signatures.output_tensor(graph, info) for name, info in infos.items()}
+        fetched: Any = _chosen(graph, made, outputs)
+        if outputs is not None or len(fetched) == 1:
+            fetched = list(fetched.values())
+        # Inputs that the user lists take records by position, as well as by name.
+        listed_fed = fed if inputs is None else [{name: fed[name]} for name in fed]
+        return cls.__new__(cls)._start(session, listed_fed, fetched, is_recorded or bool(inputs))
 
     def predict(
         self,
@@ -179,11 +192,8 @@ class TFNet:
             return self._predictor.predict(
                 x, feature_cols, batch_per_thread=batch_per_thread, output_col=output_col
             )
-        arrays = input_arrays(self, x)
         rows = check_int("batch_per_thread", batch_per_thread or DEFAULT_ROWS, least=1)
-        starts = range(0, max(1, len(arrays[0])), rows)
-        parts = [self._run([array[start:][:rows] for array in arrays]) for start in starts]
-        return tf.nest.map_structure(lambda *each: np.concatenate(each), *parts)
+        return self._predict_here(input_arrays(self, x), rows)
 
     def forward(self, x: Any) -> Any:
         """Run the model on one batch, on the driver.
@@ -211,8 +221,50 @@ class TFNet:
         """
         return self._predictor.evaluate(dataset, val_methods, batch_per_thread=batch_size)
 
+    def _predict_here(self, arrays: Sequence[Any], rows: int) -> Any:
+        """As on Spark, each record gets the prediction that it gets alone."""
+        dataset = self._frontend.dataset
+        if dataset is not None and distributed(dataset).config.transforms:
+            raise ValueError(
+                "the dataset's transform runs only on Spark; leave out distributed=False, or give "
+                "transformed arrays to forward()"
+            )
+        if len(counts := {len(array) for array in arrays}) > 1:
+            raise ValueError(f"the arrays need the same number of rows, but have {sorted(counts)}")
+        if not len(arrays[0]):
+            return self._run(arrays)
+        arrays = list(map(_by_record, arrays))
+        specs = list(map(_array_spec, self._inputs, self._inputs.values(), arrays))
+        model = self._frontend.prediction_from(list(self._inputs.values()))
+        plan = plan_prediction(replace(model, keeps_state=True), Schema(specs), rows)
+        if any(specs[number].varies for number in plan.same_shape):
+            plan = replace(plan, is_alone=True)
+        results, names = [], [tensor.name for tensor in tf.nest.flatten(self._outputs)]
+        for batch in plan.batches(np.arange(len(arrays[0]))):
+            filled = plan.filled(batch)
+            fetched = tf.nest.flatten(self._run([_take(array, filled) for array in arrays]))
+            for name, array in zip(names, fetched, strict=True):
+                require_rows(name, array, len(filled))
+            results.append([array[: len(batch)] for array in fetched])
+        joined = [
+            np.concatenate(parts)
+            if len({part.shape[1:] for part in parts}) == 1
+            else stacked(*chain(*parts))
+            for parts in zip(*results, strict=True)
+        ]
+        return tf.nest.pack_sequence_as(self._outputs, joined)
+
     def _run(self, arrays: Sequence[Any]) -> Any:
-        feed = dict(zip(self._inputs.values(), arrays, strict=True))
+        feed = {}
+        for (name, tensor), array in zip(self._inputs.items(), arrays, strict=True):
+            parts = self._frontend.inputs.parts_of(tensor)
+            if len(parts) == 1 or not len(array):
+                feed[tensor] = array
+                continue
+            # The graph takes it as a sparse or a ragged tensor.
+            (block,) = to_blocks(Schema([input_spec(name, tensor)]), zip(array), math.inf)
+            (fed,) = make_feeds(block.columns, np.arange(block.rows), list(parts), {}, {})
+            feed |= zip(parts.values(), fed.arrays, strict=True)
         return self._session.run(self._outputs, feed)
 
 
@@ -233,17 +285,35 @@ def input_arrays(net: TFNet, x: Any) -> list[Any]:
     return [arrays[number] for number in pairs.values()]
 
 
-def _tensors(graph: tf.Graph, entries: Any, names: Sequence[str] | None) -> Any:
-    def tensor(name: str) -> tf.Tensor:
+def _by_record(given: Any) -> np.ndarray:
+    """An array with a row for each record, which is of objects if their shapes differ."""
+    if hasattr(given, "__array__"):
+        return np.asarray(given)
+    return np.fromiter(given, object, len(given))
+
+
+def _array_spec(name: str, tensor: tf.Tensor, array: np.ndarray) -> FieldSpec:
+    shapes = {np.shape(row) for row in array} if array.dtype == object else {array.shape[1:]}
+    shape = tuple(own[0] if len(set(own)) == 1 else None for own in zip(*shapes, strict=True))
+    return FieldSpec(name, shape, tensor.dtype.name)
+
+
+def _take(array: np.ndarray, rows: np.ndarray) -> Any:
+    return array[rows].tolist() if array.dtype == object else array[rows]
+
+
+def _chosen(
+    graph: tf.Graph, entries: Mapping[str, tf.Tensor], names: Sequence[str] | None
+) -> dict[str, tf.Tensor]:
+    """The named entries of a signature, or tensors of the graph; by default all the entries."""
+    found = {}
+    for name in entries if names is None else [names] if isinstance(names, str) else names:
         try:
-            own = entries[name].name if name in entries else name
-            return graph.get_tensor_by_name(own if ":" in own else f"{own}:0")
+            own = entries[name] if name in entries else graph.as_graph_element(name)
         except (KeyError, ValueError):
             raise ValueError(
                 f"the model has no tensor {name!r}; its signature has {sorted(entries)}"
             ) from None
-
-    if names is not None:
-        return list(map(tensor, [names] if isinstance(names, str) else names))
-    found = {name: tensor(name) for name in sorted(entries)}
-    return found if len(found) > 1 else list(found.values())
+        tensor = own.outputs[0] if isinstance(own, tf.Operation) else own
+        found[name if name in entries or tensor.value_index else tensor.op.name] = tensor
+    return found

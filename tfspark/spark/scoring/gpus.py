@@ -10,6 +10,7 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.extraction import open_session
 from tfspark.compiler.inference_graph import InferenceGraph
+from tfspark.graph.devices import require_gpu
 from tfspark.graph.session import worker_config
 
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -17,6 +18,12 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 def open_session_on(gpu: str, net: InferenceGraph, threads: int) -> tf.Session:
     """Load ``net`` on ``gpu``, an entry of ``CUDA_VISIBLE_DEVICES``, or on the CPU if empty."""
+    session = _open_session_on(gpu, net, threads)
+    require_gpu(session, gpu)
+    return session
+
+
+def _open_session_on(gpu: str, net: InferenceGraph, threads: int) -> tf.Session:
     config, before = worker_config(threads), os.environ.get(_VISIBLE)
     listed = (before or "").split(",")
     if not gpu:

@@ -1,7 +1,9 @@
 """Reads a partition of a ``Source`` in a scoring task, and applies the user's transform."""
 
-from collections.abc import Callable, Iterable, Iterator
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from pyspark import TaskContext
 from tfspark.data.blocks import BadRecord, Block
 from tfspark.data.encoding import Reader
 from tfspark.data.projection import to_projected_blocks
+from tfspark.data.random_transforms import MustNotBeRandom
 from tfspark.data.schema import Schema
 from tfspark.data.transform import Transform
 from tfspark.errors import DataError
@@ -46,15 +49,29 @@ class PartitionReader:
             start += block.rows
 
 
-def without_labels(transform: Callable[[Any], Any], labels: Schema, features: Any) -> Any:
-    """Call a transform of ``(features, labels)`` with None for each label."""
+def without_labels(
+    transform: Callable[[Any], Any], labels: Sequence[Any], kind: type = tuple, is_bare: bool = True
+) -> Callable[[Any], Any]:
+    """Make a transform of whole records take records without ``labels``, which it gets instead.
+
+    A whole record is a ``kind``. ``is_bare`` says that a given record is its first part alone.
+    """
+    if isinstance(transform, MustNotBeRandom):
+        return MustNotBeRandom(without_labels(transform.function, labels, kind, is_bare))
+    return partial(_with_labels, transform, labels, kind, is_bare)
+
+
+def _with_labels(
+    transform: Callable[[Any], Any], labels: Sequence[Any], kind: type, is_bare: bool, record: Any
+) -> Any:
     try:
-        return transform((features, *labels.map(lambda _: None)))
+        return transform(kind([*([record] if is_bare else record), *copy.deepcopy(labels)]))
     except Exception as error:
-        error.add_note(
-            "The DataFrame has no labels, so the transform got None for them. Let it pass None "
-            "on, or add label columns of any value."
-        )
+        if labels:
+            error.add_note(
+                "The records have no labels, so the transform got None for them. Let it pass "
+                "None on, or add labels of any value."
+            )
         raise
 
 

@@ -11,8 +11,9 @@ from pyspark import RDD
 from pyspark.sql import DataFrame
 
 from tfspark.compiler import extraction
-from tfspark.compiler.batch_sizes import inference_batch_sizes
+from tfspark.compiler.inference_graph import BatchPlan
 from tfspark.compiler.model_spec import ModelSpec
+from tfspark.compiler.row_independence import plan_prediction
 from tfspark.data.arrow import arrow_to_blocks
 from tfspark.data.blocks import PICKLED
 from tfspark.data.encoding import Reader
@@ -43,7 +44,7 @@ class Records:
 
     schema: Schema  # of what the model gets
     stored: Schema  # before the transform
-    rows: int = DEFAULT_ROWS  # in one run of the model
+    rows: int | None = None  # in one run of the model, if the user has said so
     transform: Callable[[Any], Any] | None = None
     seed: int = 0
     data: DataFrame | RDD | Source | None = None
@@ -81,14 +82,21 @@ class Records:
     def backend(self) -> Backend:
         return self.data.backend if isinstance(self.data, Source) else backends.of(self.data)
 
-    def batch_predictor(self, model: ModelSpec) -> BatchPredictor:
-        """Broadcast the model to run on these records, with the weights as they are now."""
+    @property
+    def batch_rows(self) -> int:
+        return self.rows or DEFAULT_ROWS
+
+    def batch_predictor(self, model: ModelSpec, plan: BatchPlan | None = None) -> BatchPredictor:
+        """Broadcast the model to run on these records, with the weights as they are now.
+
+        By default, its runs are planned so that each record gets the outputs that it gets alone.
+        """
+        plan = plan or plan_prediction(model, self.schema, self.batch_rows)
         net = extraction.extract(model)
         if not net.inputs:
             raise ValueError("the outputs depend on none of the records' inputs")
-        rows, padded_sizes = inference_batch_sizes(model, self.rows)
         broadcast = BroadcastModel.create(self.backend, net)
-        return BatchPredictor(broadcast, len(self.schema.specs), rows, padded_sizes)
+        return BatchPredictor(broadcast, len(self.schema.specs), plan)
 
     def blocks(self, used: tuple[int, ...]) -> Partitions:
         """Return the blocks that hold the inputs with these numbers."""
@@ -142,7 +150,7 @@ class Records:
             wanted = [(column, column) for column in self.columns[count:]]
             dataframe_columns.find(frame, "DataFrame", wanted, is_raw=True)
         except DataError:
-            transform = partial(without_labels, self.transform, labels)
+            transform = without_labels(self.transform, labels.map(lambda _: None))
             return replace(self, stored=features, columns=self.columns[:count], transform=transform)
         return self
 

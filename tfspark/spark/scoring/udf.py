@@ -16,8 +16,9 @@ from pyspark.sql import types as T
 
 from tfspark.compiler.inference_graph import TensorInfo, nest
 from tfspark.data.blocks import Block
+from tfspark.data.column import offsets
 from tfspark.spark.connect.partitions import FramePartitions
-from tfspark.spark.scoring.batch_predictor import BatchPredictor
+from tfspark.spark.scoring.batch_predictor import BatchPredictor, Rows
 from tfspark.spark.scoring.partition_reader import PartitionReader
 from tfspark.spark.sources.dataframe_columns import ResolvedColumn
 
@@ -85,13 +86,16 @@ def _predicted(predictor: BatchPredictor, blocks: Iterable[Block]) -> Iterator[p
     net = predictor.model.net
     waiting: list[pa.Array] = []
     rows = size = 0
-    for arrays in predictor.outputs(blocks):
-        columns = list(map(_to_list_array, net.outputs, arrays))
-        waiting.append(_to_struct_array(nest(net.structure, columns)))
-        rows, size = rows + len(waiting[-1]), size + waiting[-1].nbytes
-        if rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
-            yield pa.concat_arrays(waiting)
-            waiting, rows, size = [], 0, 0
+    for outputs in predictor.outputs(blocks):
+        columns = list(map(_to_list_array, net.outputs, outputs))
+        whole = _to_struct_array(nest(net.structure, columns))
+        step = max(1, len(whole) * _BATCH_BYTES // max(whole.nbytes, 1))
+        for start in range(0, len(whole), step):
+            waiting.append(whole[start : start + step])
+            rows, size = rows + len(waiting[-1]), size + waiting[-1].nbytes
+            if rows >= _BATCH_ROWS or size >= _BATCH_BYTES:
+                yield pa.concat_arrays(waiting)
+                waiting, rows, size = [], 0, 0
     if waiting:
         yield pa.concat_arrays(waiting)
 
@@ -141,12 +145,16 @@ def _spark_type(structure: Any, outputs: Sequence[TensorInfo]) -> T.DataType:
     return kind
 
 
-def _to_list_array(output: TensorInfo, array: np.ndarray) -> pa.Array:
-    dtype, flat = _TYPES[output.dtype][1], array.reshape(-1)
+def _to_list_array(output: TensorInfo, rows: Rows) -> pa.Array:
+    if isinstance(rows, list):
+        flat, shapes = np.concatenate(rows, axis=None), np.array([row.shape for row in rows])
+    else:
+        flat, shapes = rows.reshape(-1), np.broadcast_to(rows.shape[1:], (len(rows), rows.ndim - 1))
+    dtype = _TYPES[output.dtype][1]
     values = pa.array(flat if dtype == "string" else flat.astype(dtype, copy=False), dtype)
-    for axis in range(array.ndim - 1, 0, -1):
-        offsets = np.arange(np.prod(array.shape[:axis]) + 1) * array.shape[axis]
-        values = pa.ListArray.from_arrays(offsets.astype(np.int32), values)
+    for axis in reversed(range(shapes.shape[1])):
+        lengths = np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1))
+        values = pa.ListArray.from_arrays(offsets(lengths).astype(np.int32), values)
     return values
 
 
