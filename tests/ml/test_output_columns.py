@@ -1,11 +1,8 @@
-import warnings
-
 import keras
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 
-from tfspark import TFSparkWarning
 from tfspark.ml import output_columns
 
 
@@ -16,12 +13,18 @@ def own_crossentropy(labels, logits):
 @pytest.mark.parametrize(
     ("task", "loss"), [("classification", "hinge"), ("auto", own_crossentropy)]
 )
-def test_outputs_that_may_be_no_probabilities_get_a_warning(graph, task, loss):
+def test_outputs_that_may_be_no_probabilities_are_refused(graph, task, loss):
     scores = tf.constant([[-1.0], [0.25]])
-    with pytest.warns(TFSparkWarning, match="taken as probabilities"):
+    with pytest.raises(ValueError, match="probabilities or logits; end the model with"):
         output_columns.columns(task, loss, scores)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", TFSparkWarning)
-        columns = output_columns.columns(task, loss, tf.identity(tf.sigmoid(scores)))
-        output_columns.columns(task, "binary_crossentropy", scores)
+    columns = output_columns.columns(task, loss, tf.identity(tf.sigmoid(scores)))
     np.testing.assert_array_equal(tf.Session().run(columns[output_columns.PREDICTION]), [0, 1])
+    output_columns.columns(task, "binary_crossentropy", scores)
+
+
+@pytest.mark.parametrize("activation", [tf.identity, tf.nn.softmax])
+def test_from_logits_gives_the_probabilities_that_keras_trains(graph, activation):
+    logits, loss = [[1.0, 3.0, 0.0]], keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    columns = output_columns.columns("auto", loss, activation(tf.constant(logits)))
+    found = tf.Session().run(columns[output_columns.PROBABILITY])
+    np.testing.assert_allclose(found, np.exp(logits) / np.exp(logits).sum(), rtol=1e-6)

@@ -9,9 +9,12 @@ import tensorflow as tf
 from pyspark.ml import Pipeline, PipelineModel
 
 from tests.ml import released_stages as released
+from tests.ml import released_with_batch_norm as later
 from tests.ml.released_stages import BATCH, EPOCHS, LABELS, NUMBERS, TOWNS
+from tfspark import KerasEstimator, KerasTransformer
 
 STORED = Path(__file__).parent / "released-0.1.0"
+LATER = Path(__file__).parent / "released-45f1fbc"
 FEATURES = [tf.constant(NUMBERS), tf.constant(TOWNS[:, None])]
 
 
@@ -50,3 +53,39 @@ def test_an_unfitted_pipeline_has_its_model_optimizer_state_and_params(sc):
     assert_close(estimator.model.optimizer.variables, model.optimizer.variables)
     assert estimator.getFeaturesCols() == ["numbers", "town"]
     assert (estimator.getEpochs(), estimator.getProbabilityCol()) == (EPOCHS, "chance")
+
+
+@pytest.fixture(scope="module")
+def fitted_by_keras():
+    model, kept = later.keras_model(), ~later.HELD
+    model.optimizer.learning_rate = later.PARAMS["learningRate"]
+    train, held = (
+        (tf.constant(later.WORDS[rows]), later.LABELS[rows], later.WEIGHTS[rows])
+        for rows in (kept, later.HELD)
+    )
+    options = {"validation_data": held, "shuffle": False, "verbose": 0}
+    history = model.fit(*train[:2], 8, 2, sample_weight=train[2], **options).history
+    return model, history
+
+
+def test_a_fitted_stage_has_its_vocabulary_statistics_and_params(sc, fitted_by_keras):
+    model, history = fitted_by_keras
+    stage = KerasTransformer.load(str(LATER / "fitted"))
+    scored, chances = stage.transform(later.frame()), model(tf.constant(later.WORDS))[:, 0]
+    assert scored.columns[4:] == ["probability", "class"]
+    rows = scored.collect()
+    assert_close([row.probability[1] for row in rows], chances)
+    assert [row["class"] for row in rows] == list(np.round(chances))
+    assert_close(stage.getWeights(), model.get_weights())
+    assert stage.getPredictionBatchSize() == 5
+    for name, values in history.items():
+        assert stage.history.history[name] == pytest.approx(values, 1e-4)
+
+
+def test_an_estimator_has_its_vocabulary_and_params_and_fits_as_keras_does(sc, fitted_by_keras):
+    estimator = KerasEstimator.load(str(LATER / "estimator"))
+    assert {name: estimator.getOrDefault(name) for name in later.PARAMS} == later.PARAMS
+    assert estimator.model.layers[0].get_vocabulary()[1:] == later.VOCABULARY
+    # It was saved before syncBatchNorm existed, and takes that param's default.
+    fitted = estimator.setNumWorkers(2).fit(later.frame())
+    assert_close(fitted.getWeights(), fitted_by_keras[0].get_weights())

@@ -123,6 +123,34 @@ def test_a_bad_validation_indicator_is_refused(frame, held, message):
         estimator.fit(frame.selectExpr("*", f"{held} AS held"))
 
 
+def test_batch_norm_uses_the_whole_batch(frame):
+    def make():
+        layers = [keras.layers.BatchNormalization(), keras.layers.Dense(3, "softmax")]
+        model = keras.Sequential([keras.Input((4,)), *layers])
+        model.compile(keras.optimizers.SGD(0.5), "sparse_categorical_crossentropy")
+        return model
+
+    ours, theirs = twins(make)
+    fitted = KerasEstimator(ours, featuresCols=list("abcd"), numWorkers=2, epochs=2, **QUIET).fit(
+        frame
+    )
+    locally(theirs, DATA)
+    for own, other in zip(fitted.getWeights(), theirs.get_weights(), strict=True):
+        np.testing.assert_allclose(own, other, atol=1e-4)
+
+
+def test_a_loaded_estimator_does_not_fit_without_its_callbacks(frame, tmp_path):
+    freeze = keras.callbacks.LearningRateScheduler(lambda epoch: 0.0)
+    options = {"featuresCols": list("abcd"), "numWorkers": 1, **QUIET}
+    KerasEstimator(mlp(), callbacks=[freeze], **options).save(f"{tmp_path}/first")
+    KerasEstimator.load(f"{tmp_path}/first").save(f"{tmp_path}/second")
+    loaded = KerasEstimator.load(f"{tmp_path}/second")
+    with pytest.raises(ValueError, match="had the callbacks LearningRateScheduler"):
+        loaded.fit(frame)
+    loaded.callbacks = [freeze]
+    np.testing.assert_equal(loaded.fit(frame).getWeights(), loaded.model.get_weights())
+
+
 def test_params_are_checked():
     with pytest.raises(TypeError, match="has no param 'epoch'"):
         KerasEstimator(mlp(), epoch=3)

@@ -4,8 +4,6 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.log import warn
-
 TASKS = ("auto", "classification", "regression")
 #: The params that name the columns, which are the keys of ``columns``.
 PREDICTION, PROBABILITY, RAW = "predictionCol", "probabilityCol", "rawPredictionCol"
@@ -28,27 +26,38 @@ def columns(task: str, loss: Any, outputs: Any) -> dict[str, Any]:
         picks_one = _is_cross_entropy(name) and (is_single or "categorical" in name.lower())
         if task == "regression" or (task == "auto" and not picks_one):
             return {PREDICTION: scores[:, 0] if is_single else scores}
-        if getattr(loss, "from_logits", False):
+        # Keras's losses reach behind a last softmax or sigmoid, even with from_logits.
+        is_squashed = _last_op(flat[0]) in ("Softmax", "Sigmoid")
+        if _takes_logits(loss) and not is_squashed:
             raw = tf.concat([-scores, scores], 1) if is_single else scores
             probability = tf.sigmoid(raw) if is_single else tf.nn.softmax(raw)
         else:
-            _warn_if_scale_is_unknown(loss, name, flat[0])
+            if not is_squashed:
+                _require_probabilities(loss, name)
             raw = probability = tf.concat([1 - scores, scores], 1) if is_single else scores
         best = tf.cast(tf.argmax(probability, 1), tf.float64)
         return {RAW: raw, PROBABILITY: probability, PREDICTION: best}
 
 
-def _warn_if_scale_is_unknown(loss: Any, name: str, output: tf.Tensor) -> None:
-    """Warn unless the loss or the last op shows that the outputs are probabilities."""
-    package = getattr(loss, "__module__", "keras").partition(".")[0]
+def _takes_logits(loss: Any) -> bool:
+    """Some of Keras's losses keep that argument only in their config."""
+    config = loss.get_config() if hasattr(loss, "get_config") else {}
+    return getattr(loss, "from_logits", config.get("from_logits", False))
+
+
+def _last_op(output: tf.Tensor) -> str:
     while output.op.type in ("Identity", "Cast", "Reshape", "Squeeze"):
         output = output.op.inputs[0]
-    is_declared = package in ("keras", "tf_keras") and _is_cross_entropy(name)
-    if not is_declared and output.op.type not in ("Softmax", "Sigmoid"):
-        warn(
-            f"the model's outputs are taken as probabilities, although its loss {name!r} does not "
-            "say that they are; end the model with a softmax or a sigmoid, or use "
-            "task='regression' to get the outputs as they are"
+    return output.op.type
+
+
+def _require_probabilities(loss: Any, name: str) -> None:
+    package = getattr(loss, "__module__", "keras").partition(".")[0]
+    if package not in ("keras", "tf_keras") or not _is_cross_entropy(name):
+        raise ValueError(
+            f"the loss {name!r} does not say whether the model's outputs are probabilities or "
+            "logits; end the model with a softmax or a sigmoid, give the loss an attribute "
+            "from_logits=True, or use task='regression' to get the outputs as they are"
         )
 
 

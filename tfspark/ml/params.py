@@ -92,6 +92,11 @@ class TrainingParams(ScoringParams, HasLabelCol, HasWeightCol, HasValidationIndi
     numWorkers = _param("numWorkers", "by default one for each task slot", TypeConverters.toInt)
     shuffle = _param("shuffle", "whether to shuffle the rows", TypeConverters.toBoolean)
     seed = _param("seed", "fixes the order of the rows", TypeConverters.toInt)
+    syncBatchNorm = _param(
+        "syncBatchNorm",
+        "whether batch norm uses the whole batch's statistics, not each worker's",
+        TypeConverters.toBoolean,
+    )
     progress = _param("progress", "whether to show progress", TypeConverters.toBoolean)
     task = _param(
         "task", "classification, regression, or auto to go by the loss", TypeConverters.toString
@@ -100,3 +105,4 @@ class TrainingParams(ScoringParams, HasLabelCol, HasWeightCol, HasValidationIndi
     def __init__(self) -> None:
         super().__init__()
         self._setDefault(epochs=1, batchSize=32, shuffle=True, seed=0, progress=True, task="auto")
+        self._setDefault(syncBatchNorm=True)

@@ -21,14 +21,14 @@ from pyspark.sql import functions as F
 
 from tfspark.arguments import check_float, check_int
 from tfspark.compiler import extraction
-from tfspark.compiler.inference_graph import InferenceGraph, TensorInfo
+from tfspark.compiler.inference_graph import BatchPlan, InferenceGraph, TensorInfo
+from tfspark.compiler.row_independence import plan_prediction
 from tfspark.data.binding import ModelInputs
 from tfspark.data.schema import FieldSpec, Schema
 from tfspark.dataset import TFDataset, distributed
 from tfspark.errors import filter_traceback
 from tfspark.frontends.keras.adapters import adapter_for
 from tfspark.frontends.keras.converter import KerasConverter
-from tfspark.log import warn
 from tfspark.ml import output_columns, persistence
 from tfspark.ml.params import ScoringParams, TrainingParams, reset_uid
 from tfspark.predict.columns import bind_columns, string_types
@@ -46,6 +46,10 @@ from tfspark.triggers import MaxEpoch
 # several at once.
 _ONE_FIT = threading.Lock()
 _ARCHIVE, _GRAPH = "model.keras", ".graph"
+
+
+class _UnsavedCallbacks(tuple[str, ...]):
+    """The names of the callbacks that a loaded estimator had."""
 
 
 class _Persistent(MLReadable, MLWritable):
@@ -74,7 +78,8 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
 
     Args:
         model: A compiled Keras 3 or tf-keras model.
-        callbacks: Keras callbacks for each ``fit``. They are not saved with the stage.
+        callbacks: Keras callbacks for each ``fit``. Only their names are saved, so a loaded
+            stage refuses to fit until you set its attribute ``callbacks`` again.
         **params: Spark ML params, such as ``featuresCol``, ``labelCol``, ``epochs`` and
             ``batchSize``. ``explainParams()`` lists them all.
 
@@ -97,23 +102,35 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
     def __init__(self, model: Any, *, callbacks: Sequence[Any] = (), **params: Any) -> None:
         super().__init__()
         adapter_for(model)
-        self.model, self.callbacks = model, callbacks
+        self.model, self.callbacks = model, callbacks or ()
         self.setParams(**params)
 
     @filter_traceback
     def _fit(self, frame: DataFrame) -> KerasTransformer:
         if (task := self.getOrDefault("task")) not in output_columns.TASKS:
             raise ValueError(f"task must be one of {', '.join(output_columns.TASKS)}, not {task!r}")
+        if self.callbacks and isinstance(self.callbacks, _UnsavedCallbacks):
+            raise ValueError(
+                f"the estimator had the callbacks {', '.join(self.callbacks)}, which cannot be "
+                "saved; set its attribute callbacks to them again, or to [] to fit without them"
+            )
         require_frame("dataset", frame)
-        end, rate = MaxEpoch(self.getOrDefault("epochs")), self._optional("learningRate")
         labels = self._optional("labelsCols") or [self.getLabelCol()]
-        weights = self._optional("weightCol") or None
-        indicator = self._optional("validationIndicatorCol")
-        frame, validation = split_by_indicator(frame, indicator) if indicator else (frame, None)
+        labels = [*labels, *filter(None, [self._optional("weightCol")])]
+        if not (indicator := self._optional("validationIndicatorCol")):
+            return self._train(frame, None, labels)
+        with split_by_indicator(frame, indicator, [*self._feature_columns(), *labels]) as sides:
+            return self._train(*sides, labels)
+
+    def _train(
+        self, frame: DataFrame, validation: DataFrame | None, labels: Sequence[str]
+    ) -> KerasTransformer:
+        end, rate = MaxEpoch(self.getOrDefault("epochs")), self._optional("learningRate")
+        task, weights = self.getOrDefault("task"), self._optional("weightCol") or None
         dataset = TFDataset.from_dataframe(
             frame,
             self._feature_columns(),
-            [*labels, *filter(None, [weights])],
+            labels,
             check_int("batchSize", self.getOrDefault("batchSize"), least=1),
             validation_df=validation,
             shuffle=self.getOrDefault("shuffle"),
@@ -127,6 +144,7 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
                 sample_weight=weights and distributed(dataset).schema.specs[-1].name,
                 num_workers=self._optional("numWorkers"),
                 progress=self.getOrDefault("progress"),
+                sync_batch_norm=self.getOrDefault("syncBatchNorm"),
             )
             run = run_of(optimizer)
             assert run.keras is not None
@@ -147,19 +165,20 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
         return self._copyValues(fitted)
 
     def _content(self) -> tuple[dict[str, Any], persistence.Arrays]:
-        if self.callbacks:
-            warn("the estimator's callbacks are not saved; set its callbacks again after loading")
+        is_loaded = isinstance(self.callbacks, _UnsavedCallbacks)
+        names = [each if is_loaded else type(each).__name__ for each in self.callbacks]
         with tempfile.TemporaryDirectory() as folder:
             self.model.save(f"{folder}/{_ARCHIVE}")
             archive = np.fromfile(Path(folder, _ARCHIVE), np.uint8)
-        return {"keras": adapter_for(self.model).package}, {_ARCHIVE: archive}
+        return {"keras": adapter_for(self.model).package, "callbacks": names}, {_ARCHIVE: archive}
 
     @classmethod
     def _from_content(cls, fields: Mapping[str, Any], arrays: persistence.Arrays) -> Self:
         keras = importlib.import_module("tf_keras" if fields["keras"] == "tf_keras" else "keras")
         with tempfile.TemporaryDirectory() as folder:
             arrays[_ARCHIVE].tofile(Path(folder, _ARCHIVE))
-            return cls(keras.models.load_model(f"{folder}/{_ARCHIVE}"))
+            model = keras.models.load_model(f"{folder}/{_ARCHIVE}")
+        return cls(model, callbacks=_UnsavedCallbacks(fields.get("callbacks", ())))
 
 
 class KerasTransformer(Model, ScoringParams, _Persistent):
@@ -188,6 +207,7 @@ class KerasTransformer(Model, ScoringParams, _Persistent):
         self._net, self._specs, self._weight_names = net, list(specs), list(weight_names)
         self.history = history
         self._broadcasts: dict[Backend, BroadcastModel] = {}  # copies share it
+        self._plans: dict[int, BatchPlan] = {}  # by batch size
 
     def getWeights(self) -> list[np.ndarray]:
         """Copy the trained weights.
@@ -212,7 +232,9 @@ class KerasTransformer(Model, ScoringParams, _Persistent):
             self._broadcasts.clear()
             self._broadcasts[backend] = BroadcastModel.create(backend, net)
         rows = check_int("predictionBatchSize", self.getOrDefault("predictionBatchSize"), least=1)
-        predictor = BatchPredictor(self._broadcasts[backend], len(features), rows, {})
+        if rows not in self._plans:
+            self._plans[rows] = plan_prediction(extraction.as_model(net), schema, rows)
+        predictor = BatchPredictor(self._broadcasts[backend], len(features), self._plans[rows])
         scratch = f"tfspark_{uuid.uuid4().hex}"
         scored: Any = records.predictions(predictor, scratch)
         for key, name in wanted.items():
@@ -273,5 +295,7 @@ def _transformer(
         names.append(converter.graph_builder.name_of(variable) or f".unused/{place}")
         if names[-1] not in weights:
             (weights[names[-1]],) = adapter.evaluate([variable])
-    specs = [spec for spec in schema.specs if spec.name in model.input_names]
+    features = model.input_names
+    doubles = [features[n % len(features)] for n, t in net.inputs.items() if t.dtype == "float64"]
+    specs = [spec for spec in schema.with_doubles(doubles).specs if spec.name in features]
     return KerasTransformer(replace(net, weights=weights), specs, names, history)

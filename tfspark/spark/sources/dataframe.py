@@ -1,6 +1,7 @@
 """Reads DataFrames and Parquet files, through Arrow."""
 
 import contextlib
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC
@@ -8,9 +9,11 @@ from functools import partial
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
-from pyspark import RDD
+from pyspark import RDD, StorageLevel
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.utils import is_remote
 
 from tfspark.data.arrow import arrow_to_blocks
 from tfspark.data.raw_schema import RawSchema
@@ -98,23 +101,44 @@ def raw_schema(schema: Schema, frame: DataFrame, found: Sequence[ResolvedColumn]
     return RawSchema(schema.tree, session_zone(frame.sparkSession) if has_instants else UTC)
 
 
-def split_by_indicator(frame: DataFrame, name: str) -> tuple[DataFrame, DataFrame]:
-    """Returns the rows in which a boolean column is false, and those in which it is true."""
+@contextlib.contextmanager
+def split_by_indicator(
+    frame: DataFrame, name: str, others: Sequence[str]
+) -> Iterator[tuple[DataFrame, DataFrame]]:
+    """Yields the rows in which a boolean column is false, and those in which it is true.
+
+    Both have the columns ``others``, and come from one evaluation, since the column may be random.
+    """
     session = frame.sparkSession
     fold = dataframe_columns.name_folding(session)
     quoted, kind = dataframe_columns.locate(frame, "DataFrame", name, fold)
     what = f"the validationIndicatorCol {name!r}"
     if kind.typeName() != "boolean":
         raise DataError(f"{what} is {kind.simpleString():.60}; cast it to boolean")
-    with _explained(f"reading {what}", session):
-        values = {value for (value,) in frame.selectExpr(quoted).distinct().collect()}
-    if None in values:
-        raise DataError(f"{what} holds a null; fill it with true to validate, or false to train")
-    if values == {True}:
-        raise DataError(f"{what} is true in every row, which leaves none to train on")
-    if values == {False}:
-        raise DataError(f"{what} is true in no row; mark the rows to validate on, or unset it")
-    return frame.where(f"NOT {quoted}"), frame.where(quoted)
+    kept = [
+        F.col(dataframe_columns.locate(frame, "DataFrame", each, fold)[0]).alias(each)
+        for each in {fold(each): each for each in others}.values()
+    ]
+    held = f"held_{uuid.uuid4().hex}"
+    # Spark shares one cache among equal plans, so the constant makes this plan unlike any other.
+    rows = frame.select(*kept, F.col(quoted).alias(held), F.lit(held).alias(f"{held}_plan"))
+    try:
+        with _explained(f"reading {what}", session):
+            # Connect plans each query anew, with a new seed for rand(), which would miss a cache.
+            level = StorageLevel.DISK_ONLY
+            rows = rows.localCheckpoint(True, level) if is_remote() else rows.persist(level)
+            values = {value for (value,) in rows.select(held).distinct().collect()}
+        if None in values:
+            raise DataError(
+                f"{what} holds a null; fill it with true to validate, or false to train"
+            )
+        if values == {True}:
+            raise DataError(f"{what} is true in every row, which leaves none to train on")
+        if values == {False}:
+            raise DataError(f"{what} is true in no row; mark the rows to validate on, or unset it")
+        yield rows.where(~F.col(held)), rows.where(F.col(held))
+    finally:
+        rows.unpersist()
 
 
 def dataframe_source(
