@@ -4,6 +4,8 @@ import math
 from numbers import Integral, Real
 from typing import Any
 
+MOST_BATCH_SIZE = 2**24  # float32 counts a batch's records exactly up to here
+
 
 def check_int(name: str, value: Any, *, least: int = 0) -> int:
     """Return ``value`` as an int. A whole float, such as ``1e4``, is accepted."""
@@ -11,6 +13,16 @@ def check_int(name: str, value: Any, *, least: int = 0) -> int:
     if isinstance(value, bool) or not is_whole or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
+
+
+def check_batch_size(name: str, value: Any) -> int:
+    """Return ``value`` as an int, if it is a number of records that a batch may have."""
+    if (size := check_int(name, value, least=1)) > MOST_BATCH_SIZE:
+        raise ValueError(
+            f"{name} must be at most {MOST_BATCH_SIZE:,}, not {value!r:.40}; for one batch of all "
+            "the records, pass their number"
+        )
+    return size
 
 
 def check_float(

@@ -17,7 +17,7 @@ from tfspark.errors import filter_traceback
 from tfspark.graph import placeholders
 from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.sources.arrays import read_arrays
-from tfspark.spark.sources.config import DatasetConfig, input_number
+from tfspark.spark.sources.config import DatasetConfig, input_number, size_or_unset
 from tfspark.spark.sources.dataframe import Columns, read_dataframe, read_parquet
 from tfspark.spark.sources.rdd import read_rdd, read_strings
 from tfspark.spark.sources.tf_data import read_tf_data
@@ -43,11 +43,11 @@ def with_doubles(dataset: TFDataset, names: Iterable[str] | None = None) -> TFDa
     return dataset if records is dataset._distributed else type(dataset)(records)
 
 
-def _setting(name: str) -> Any:
+def _setting(name: str, check: Callable[[str, Any], Any] = lambda _, value: value) -> Any:
     """Returns a property kept in the ``DatasetConfig``, where training and scoring read it."""
     return property(
         lambda dataset: getattr(dataset._distributed.config, name),
-        lambda dataset, value: setattr(dataset._distributed.config, name, value),
+        lambda dataset, value: setattr(dataset._distributed.config, name, check(name, value)),
         doc=f"The dataset's ``{name}``, which can be changed. See ``TFDataset``.",
     )
 
@@ -81,8 +81,8 @@ class TFDataset:
     """
 
     has_batch = True  # ``tensors`` always keeps the batch axis
-    batch_size: int = _setting("batch_size")
-    batch_per_thread: int = _setting("batch_per_thread")
+    batch_size: int = _setting("batch_size", size_or_unset)
+    batch_per_thread: int = _setting("batch_per_thread", size_or_unset)
     hard_code_batch_size: bool = _setting("hard_code_batch_size")
     shuffle: bool = _setting("shuffle")
     seed: int = _setting("seed")
@@ -97,8 +97,8 @@ class TFDataset:
         names: Sequence[str] | None = None,
         shapes: Sequence[Shape] | None = None,
         types: Sequence[Any] | None = None,
-        batch_size: int = -1,
-        batch_per_thread: int = -1,
+        batch_size: int | None = None,
+        batch_per_thread: int | None = None,
         hard_code_batch_size: bool = False,
         val_rdd: RDD | None = None,
         features: Any = None,
@@ -156,8 +156,8 @@ class TFDataset:
     def from_ndarrays(
         cls,
         tensors: Any,
-        batch_size: int = -1,
-        batch_per_thread: int = -1,
+        batch_size: int | None = None,
+        batch_per_thread: int | None = None,
         hard_code_batch_size: bool = False,
         val_tensors: Any = None,
         memory_type: str = "DRAM",
@@ -213,8 +213,8 @@ class TFDataset:
         df: DataFrame,
         feature_cols: ColumnNames,
         labels_cols: ColumnNames | None = None,
-        batch_size: int = -1,
-        batch_per_thread: int = -1,
+        batch_size: int | None = None,
+        batch_per_thread: int | None = None,
         hard_code_batch_size: bool = False,
         validation_df: DataFrame | None = None,
         memory_type: str = "DRAM",
@@ -273,8 +273,8 @@ class TFDataset:
         path: Paths,
         feature_cols: ColumnNames,
         labels_cols: ColumnNames | None = None,
-        batch_size: int = -1,
-        batch_per_thread: int = -1,
+        batch_size: int | None = None,
+        batch_per_thread: int | None = None,
         hard_code_batch_size: bool = False,
         validation_path: Paths | None = None,
         *,
@@ -321,8 +321,8 @@ class TFDataset:
     def from_string_rdd(
         cls,
         string_rdd: RDD,
-        batch_size: int = -1,
-        batch_per_thread: int = -1,
+        batch_size: int | None = None,
+        batch_per_thread: int | None = None,
         hard_code_batch_size: bool = False,
         validation_string_rdd: RDD | None = None,
         *,
@@ -365,8 +365,8 @@ class TFDataset:
     def from_bytes_rdd(
         cls,
         bytes_rdd: RDD,
-        batch_size: int = -1,
-        batch_per_thread: int = -1,
+        batch_size: int | None = None,
+        batch_per_thread: int | None = None,
         hard_code_batch_size: bool = False,
         validation_bytes_rdd: RDD | None = None,
         *,
@@ -410,8 +410,8 @@ class TFDataset:
         cls,
         sc: SparkContext,
         file_path: Paths,
-        batch_size: int = -1,
-        batch_per_thread: int = -1,
+        batch_size: int | None = None,
+        batch_per_thread: int | None = None,
         hard_code_batch_size: bool = False,
         validation_file_path: Paths | None = None,
         sequential_order: bool = False,
@@ -457,8 +457,8 @@ class TFDataset:
     def from_tf_data_dataset(
         cls,
         dataset: Any,
-        batch_size: int = -1,
-        batch_per_thread: int = -1,
+        batch_size: int | None = None,
+        batch_per_thread: int | None = None,
         hard_code_batch_size: bool = False,
         validation_dataset: Any = None,
         sequential_order: bool = False,

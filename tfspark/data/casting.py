@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tfspark.data.limits import MOST_RECORD_BYTES, TOO_DEEP, is_too_deep, too_large
 from tfspark.data.schema import STRING, BadValue, FieldSpec, shape_text
 
 _REMEDY = "fix the record, or change the declared shape or type"
@@ -16,6 +17,9 @@ _EXACT_INTEGERS = {"float16": 2.0**11, "float32": 2.0**24, "float64": 2.0**53}
 
 def to_array(spec: FieldSpec, value: Any) -> np.ndarray:
     """Copies ``value`` into the declared shape. Numbers are cast later, by ``concatenate``."""
+    size = len(value) if isinstance(value, str | bytes | bytearray) else getattr(value, "nbytes", 0)
+    if size > MOST_RECORD_BYTES:
+        raise BadValue(spec, *too_large(size).split("; "))
     is_numbers = type(value) is np.ndarray and value.dtype.kind in "biuf"
     if is_numbers and value.shape == spec.shape and spec.dtype != STRING:
         return value.copy()
@@ -25,6 +29,8 @@ def to_array(spec: FieldSpec, value: Any) -> np.ndarray:
         value = bytes(value)
     elif np.ma.is_masked(value):
         value = None
+    elif is_too_deep(value):
+        raise BadValue(spec, *f"it {TOO_DEEP}".split("; "))
     try:
         # NumPy's own string types would drop trailing zero bytes.
         array = np.array(value, object if spec.dtype == STRING else None)

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tfspark.data.limits import MOST_DEPTH, TOO_DEEP
+
 STRING = "string"
 OBJECT = "object"  # a column that is no tensor, such as dates; only a transform can read it
 SPARSE_FROM = 1 << 10  # a shorter vector takes little room, and is gathered faster, if it is dense
@@ -115,6 +117,8 @@ class Schema:
         for name in names:
             if names.count(name) > 1:
                 raise ValueError(f"two inputs are named {name!r}; give each its own name")
+        if deep := [spec.name for spec in self.specs if len(spec.shape) > MOST_DEPTH]:
+            raise ValueError(f"the shape of the input {deep[0]!r} {TOO_DEEP}")
 
     @cached_property
     def specs(self) -> list[FieldSpec]:

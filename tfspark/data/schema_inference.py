@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfspark.data.column import Column
+from tfspark.data.limits import TOO_DEEP, is_too_deep
 from tfspark.data.schema import STRING, BadValue, FieldSpec, Schema, field_names, unused_name
 from tfspark.errors import DataError
 
@@ -30,12 +31,14 @@ class FieldStats:
         """An invalid value gives empty stats; the conversion to blocks reports it later."""
         if hasattr(value, "toArray") and hasattr(value, "indices"):  # Spark ML's SparseVector
             return cls(frozenset({"float64"}), (frozenset({value.size}),))
+        if isinstance(value, str | bytes | bytearray):
+            return cls(frozenset({STRING}), ())
+        if value is None or is_too_deep(value):
+            return cls()
         try:
             array = np.asarray(value.toArray() if hasattr(value, "toArray") else value)
         except ValueError:
             return cls()
-        if value is None or isinstance(value, bytearray):
-            return cls() if value is None else cls(frozenset({STRING}), ())
         is_typed = array.size > 0 or array.dtype != np.float64  # NumPy's default for []
         dtype = _dtype_of(array) if is_typed else None
         return cls(frozenset([dtype] if dtype else []), tuple(frozenset({n}) for n in array.shape))
@@ -176,6 +179,8 @@ class RecordStats:
         """Returns None for no records. Unless ``is_given``, ``schema`` is only a first guess."""
         stats = None
         for record in records:
+            if is_too_deep(record):
+                raise DataError(f"a record {TOO_DEEP}")
             if stats is None:
                 if schema is None or not (is_given or _has_nesting_of(schema, record)):
                     schema = _record_structure(record)

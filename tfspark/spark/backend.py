@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 
+from tfspark.data import limits
 from tfspark.settings import Settings
 
 
@@ -66,6 +67,12 @@ class Backend(ABC):
             match = re.search(r",\s*(\d+)", self.master)
             return int(match[1]) if match else 1
         return int(self.conf().get("spark.task.maxFailures", "4"))
+
+    def record_limit(self) -> int:
+        """The bytes of the largest record that the executors' JVMs can cache and shuffle."""
+        heap = self.conf().get(f"spark.{'driver' if self.is_local else 'executor'}.memory", "1g")
+        number, unit = re.findall(r"(\d+)([bkmgtp]?)", heap.lower())[0]
+        return limits.record_limit(int(number) << 10 * "bkmgtp".index(unit or "m"))
 
     @property
     @abstractmethod

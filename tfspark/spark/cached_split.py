@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from pyspark import RDD, StorageLevel, TaskContext
 
-from tfspark.data.blocks import Block, records_in
+from tfspark.data.blocks import Block, records_in, within_limit
 from tfspark.data.bucket_sampler import BucketBatchSampler, Bucketing, Sampler
 from tfspark.data.encoding import PartitionStats, Reader, blocks_in, encode_partition, start_of
 from tfspark.data.sampler import BatchSampler
@@ -67,7 +67,8 @@ class CachedSplit:
             source = self.source
             source.backend.prepare()
             attempts = source.backend.task_attempts()
-            encode = partial(_encode_in_task, self.stored, source.read, attempts)
+            read = partial(_read_within, source.backend.record_limit(), source.read)
+            encode = partial(_encode_in_task, self.stored, read, attempts)
             partitions = source.partitions(self.stored)
             if source.is_converted:
                 self._cache = partitions.persist(StorageLevel.DISK_ONLY)
@@ -213,6 +214,10 @@ def holdout_split(
 def identity_reader(_: Schema, blocks: Iterable[Block]) -> Iterable[Block]:
     """The ``Reader`` for partitions that hold blocks already."""
     return blocks
+
+
+def _read_within(limit: int, read: Reader, schema: Schema, items: Iterable[Any]) -> Iterable[Block]:
+    return within_limit(read(schema, items), limit)
 
 
 def _encode_in_task(

@@ -4,14 +4,17 @@ Plain pickle cannot send a function or a class that is defined in the user's ``_
 """
 
 import io
+import pickle
 from collections.abc import Callable, Iterable, Iterator
+from itertools import starmap
 from types import SimpleNamespace
 from typing import Any
 
 from pyspark import Broadcast, cloudpickle
 
-from tfspark.data.blocks import BLOCK_BYTES, PICKLED, Block, group_by_size
+from tfspark.data.blocks import BLOCK_BYTES, PICKLED, BadRecord, Block, group_by_size
 from tfspark.data.column import to_arrow
+from tfspark.data.limits import MOST_RECORD_BYTES, TOO_DEEP, too_large
 from tfspark.data.schema import Schema
 from tfspark.data.transform import Transform
 from tfspark.settings import Settings
@@ -50,6 +53,19 @@ def make_transform(split: str | None, function: Callable[[Any], Any], stored: Sc
 
 def to_pickled_blocks(_: Schema, records: Iterable[Any]) -> Iterator[Block]:
     """The ``Reader`` for the schema ``PICKLED``."""
-    pickles = map(cloudpickle.dumps, records)
+    pickles = starmap(_pickled, enumerate(records))
     for group in group_by_size(pickles, lambda each: len(each) + _BYTES_OVERHEAD, BLOCK_BYTES):
         yield Block.of(PICKLED.specs, [to_arrow(PICKLED.specs[0], len(group), group)])
+
+
+def _pickled(index: int, record: Any) -> bytes:
+    parts: list[Any] = []  # a large value is passed by reference, so it is measured before a copy
+    try:
+        cloudpickle.dump(record, SimpleNamespace(write=parts.append))
+    except pickle.PicklingError as error:
+        if isinstance(error.__cause__, RecursionError):
+            raise BadRecord(index, f"it {TOO_DEEP}") from None
+        raise
+    if (size := sum(memoryview(part).nbytes for part in parts)) > MOST_RECORD_BYTES:
+        raise BadRecord(index, too_large(size))
+    return b"".join(part.raw() if isinstance(part, pickle.PickleBuffer) else part for part in parts)

@@ -13,8 +13,10 @@ import pyarrow as pa
 from tfspark.data.blocks import BLOCK_BYTES, PICKLED, Block, cast_blocks, encode_block, to_blocks
 from tfspark.data.casting import cast_numbers
 from tfspark.data.column import to_arrow
+from tfspark.data.limits import MOST_RECORD_BYTES, require_shallow, too_large
 from tfspark.data.schema import STRING, BadValue, FieldSpec, Schema, Split
 from tfspark.data.schema_inference import FieldStats, infer_structure, is_container
+from tfspark.errors import DataError
 from tfspark.spark.cached_split import Source
 from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.serialization import to_pickled_blocks
@@ -26,6 +28,7 @@ from tfspark.spark.sources.parallelize import parallelize_blocks
 
 def read_arrays(tensors: Any, val_tensors: Any, config: DatasetConfig) -> DistributedDataset:
     config.refuse_needless_declaration("without one, the arrays say what the inputs are")
+    require_shallow("tensors or val_tensors", tensors, val_tensors)
     check_same_columns(tensors, val_tensors)
     is_bare = not is_container(tensors) or isinstance(tensors, ColumnList)
     is_raw = bool(config.transforms)
@@ -82,6 +85,8 @@ def _arrays(argument: str, nesting: Schema, structure: Any) -> list[np.ndarray]:
     if len({len(array) for array in arrays}) > 1:
         rows = ", ".join(f"{s.name} {len(a)}" for s, a in zip(nesting.specs, arrays, strict=True))
         raise ValueError(f"the arrays in {argument} need the same number of rows, but have {rows}")
+    if (size := sum(array[:1].nbytes for array in arrays)) > MOST_RECORD_BYTES:
+        raise DataError(f"each record of {argument} is too large: {too_large(size)}")
     return arrays
 
 

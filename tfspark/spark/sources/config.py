@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
 
-from tfspark.arguments import check_int
+from tfspark.arguments import check_batch_size, check_int
 from tfspark.data.bucket_sampler import Bucketing
 from tfspark.data.random_transforms import MustNotBeRandom
 from tfspark.data.schema import Schema, Split
@@ -19,8 +19,8 @@ class DatasetConfig:
     def __init__(
         self,
         *,
-        batch_size: int,
-        batch_per_thread: int,
+        batch_size: int | None,
+        batch_per_thread: int | None,
         hard_code_batch_size: bool,
         shuffle: bool,
         seed: int | None,
@@ -31,12 +31,13 @@ class DatasetConfig:
         bucket_by: str | None,
         bucket_boundaries: Iterable[int] | None,
     ) -> None:
-        self.batch_size = _size("batch_size", batch_size)
-        self.batch_per_thread = _size("batch_per_thread", batch_per_thread)
+        self.batch_size = size_or_unset("batch_size", batch_size)
+        self.batch_per_thread = size_or_unset("batch_per_thread", batch_per_thread)
         if self.batch_size > 0 and self.batch_per_thread > 0:
             raise ValueError("pass batch_size to train or batch_per_thread to predict, not both")
         if self.batch_size < 0 and self.batch_per_thread < 0:
-            self.batch_size = _DEFAULT_BATCH_SIZE
+            given = _DEFAULT_BATCH_SIZE if batch_size is None else batch_size
+            self.batch_size = check_batch_size("batch_size", given)
         if features is None and labels is not None:
             raise ValueError("labels= goes with features=; declare both, or neither")
         self.hard_code_batch_size, self.shuffle = hard_code_batch_size, bool(shuffle)
@@ -71,8 +72,9 @@ def input_number(schema: Schema, argument: str, name: str) -> int:
     return names.index(name)
 
 
-def _size(name: str, value: int | None) -> int:
-    return -1 if value is None or value == -1 else check_int(name, value, least=1)
+def size_or_unset(name: str, value: int | None) -> int:
+    """As in TFPark, -1 stands for the one of the two batch sizes that is not in use."""
+    return -1 if value is None or value == -1 else check_batch_size(name, value)
 
 
 def _transforms(transform: Any, val_transform: Any) -> dict[Split, Callable[[Any], Any]]:

@@ -16,6 +16,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.utils import is_remote
 
 from tfspark.data.arrow import arrow_to_blocks
+from tfspark.data.limits import require_shallow
 from tfspark.data.raw_schema import RawSchema
 from tfspark.data.schema import STRING, FieldSpec, Schema, Split, unused_name
 from tfspark.data.schema_inference import merge_stats
@@ -152,7 +153,7 @@ def dataframe_source(
         )
 
     def partitions(stored: Schema) -> RDD:
-        rows = chosen.mapInArrow(partial(to_ipc_rows, stored), ROW_SCHEMA)
+        rows = chosen.mapInArrow(partial(to_ipc_rows, stored, backend.record_limit()), ROW_SCHEMA)
         with _explained(f"reading the {split} records", session):
             return rows.rdd  # this runs the query's shuffles, if it has any
 
@@ -178,6 +179,7 @@ def _nesting(columns: Columns) -> tuple[Schema, list[tuple[str, str]]]:
             f"{argument} must be a column's name, or a list or dict of names, not {part!r:.60}"
         )
 
+    require_shallow("feature_cols or labels_cols", columns.features, columns.labels)
     tree = [build("feature_cols", columns.features)]
     if columns.labels is not None and not (isinstance(columns.labels, list) and not columns.labels):
         tree.append(build("labels_cols", columns.labels))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tfspark.data.blocks import BadRecord, Block, group_by_size
+from tfspark.data.blocks import BadRecord, Block, group_by_size, within_limit
 from tfspark.data.encoding import Reader
 from tfspark.errors import DataError
 from tfspark.spark import backends
@@ -17,6 +17,7 @@ def parallelize_blocks(
     """Returns a source whose partitions are small enough for any executor's heap."""
     backend = backends.current()
     backend.prepare()
+    blocks = within_limit(blocks, backend.record_limit())
     groups = group_by_size(blocks, lambda block: block.batch.nbytes, _PARTITION_BYTES)
     try:
         partitions = backend.distribute(groups)

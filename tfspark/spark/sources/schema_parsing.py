@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.arguments import check_int
+from tfspark.data.limits import require_shallow
 from tfspark.data.schema import STRING, FieldSpec, Schema, unused_name
 
 
@@ -47,6 +48,7 @@ def nested_schema(features: Any, labels: Any) -> Schema:
             return _spec(unused_name(name, taken), part[1], part[0], is_named)
         return list(map(build, part, _numbered("list_input", len(part))))
 
+    require_shallow("features or labels", features, labels)
     parts = [features] if labels is None else [features, labels]
     return Schema(tuple(build(part, f"input{index}") for index, part in enumerate(parts)))
 

@@ -9,6 +9,7 @@ import tensorflow.compat.v1 as tf
 from tensorflow import data as tf_data
 
 from tfspark.data.blocks import PICKLED, to_blocks
+from tfspark.data.limits import require_shallow
 from tfspark.data.schema import Schema, Split
 from tfspark.data.schema_inference import infer_structure, is_container
 from tfspark.errors import DataError
@@ -50,6 +51,7 @@ def read_tf_data(
 
 
 def _schema(element: Any, needs_ranks: bool) -> Schema:
+    require_shallow("the dataset's element", element)
     nesting, specs = infer_structure(element), []
     parts = nesting.parts(element) if is_container(element) else [element]
     for spec, part in zip(nesting.specs, parts, strict=True):

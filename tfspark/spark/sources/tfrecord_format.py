@@ -14,6 +14,7 @@ import google_crc32c
 
 from tfspark.data.blocks import Block
 from tfspark.data.encoding import Reader
+from tfspark.data.limits import MOST_RECORD_BYTES, too_large
 from tfspark.data.schema import Schema
 from tfspark.errors import DataError
 from tfspark.storage import Location
@@ -57,6 +58,11 @@ def read_records(stream: IO[bytes], name: str) -> Iterator[bytes]:
                     raise error("damaged")
                 raise DataError(f"{name} is not a TFRecord file, plain, GZIP or ZLIB; leave it out")
             length = _HEADER.unpack(header)[0]
+            if length > MOST_RECORD_BYTES:
+                raise DataError(
+                    f"the TFRecord file {name} is cut short at its record {count} (counted from "
+                    f"0), or else that record is too large: {too_large(length)}"
+                )
             content, footer = source.read(length), source.read(_FOOTER.size)
             if len(content) < length or len(footer) < _FOOTER.size:
                 raise EOFError
