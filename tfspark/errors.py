@@ -59,6 +59,10 @@ class ClusterError(TFSparkError):
     """The cluster cannot run the job: slots, network or executors."""
 
 
+class DiskError(ClusterError):
+    """A disk under Spark's scratch folders is full or read-only."""
+
+
 class TrainingError(TFSparkError):
     """A training step cannot be built, fails or diverges."""
 

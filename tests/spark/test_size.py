@@ -100,3 +100,52 @@ def test_a_full_disk(tmp_path, megabytes):
         tmp_path,
         prefix=["unshare", "--mount", "sh", "-c", mount, "sh"],
     )
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small disk needs root")
+def test_a_disk_is_named_and_freed_after_it_fails(tmp_path):
+    (tmp_path / "disk").mkdir()
+    run_script(
+        """
+        import shutil, subprocess, time
+
+        def mount(options):
+            subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", "disk"], check=True)
+
+        def fails(words, act):
+            with pytest.raises(ClusterError, match=f"{words}.*spark.local.dir") as error:
+                act()
+            assert_short(error, lines=1)
+
+        def wait_until_free():
+            deadline = time.monotonic() + 10
+            while (used := shutil.disk_usage("disk").used) > 5e6:
+                assert time.monotonic() < deadline, used
+                time.sleep(0.1)
+
+        def records(megabytes):
+            rdd = sc.range(100 * megabytes, numSlices=2)
+            rdd = rdd.map(lambda n: [np.random.default_rng(n).random(2500)])
+            return TFDataset.from_rdd(rdd, ["x"], [[2500]], [tf.float32])
+
+        def train(dataset):
+            with tf.Graph().as_default():
+                loss = tf.reduce_mean(dataset.tensors[0] * tf.Variable(1.0))
+                TFOptimizer(loss, SGD(), num_workers=2).optimize()
+
+        settings = {"spark.master": "local[2]", "spark.local.dir": str(HERE / "disk")}
+        mount("ro,size=100m")
+        fails("Read-only", lambda: init_nncontext(settings))
+        mount("remount,rw,size=100m")
+        sc = init_nncontext(settings)
+        fails("filled up", lambda: TFDataset.from_ndarrays(np.ones((70_000, 500), "float32")))
+        wait_until_free()
+        for megabytes in (120, 60, 40):  # too much for the cache, the shuffle, and the shards
+            dataset = records(megabytes)
+            fails("filled up", lambda: train(dataset))
+            wait_until_free()
+        train(records(10))
+        """,
+        tmp_path,
+        prefix=["unshare", "--mount"],
+    )

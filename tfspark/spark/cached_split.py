@@ -19,7 +19,7 @@ from tfspark.data.schema import Schema
 from tfspark.data.schema_inference import FieldStats, merge_stats
 from tfspark.data.sharding import Sharder, find_buckets
 from tfspark.data.transform import Transform
-from tfspark.errors import DataError, TFSparkError
+from tfspark.errors import DataError, DiskError, TFSparkError
 from tfspark.spark import cleaner, jobs
 from tfspark.spark.backend import Backend, Partitions
 from tfspark.spark.serialization import make_transform
@@ -163,7 +163,11 @@ class CachedSplit:
 
     def _collect_stats(self) -> list[PartitionStats]:
         only_stats = self.blocks().mapPartitions(_only_stats)
-        partition_stats = jobs.collect(only_stats, f"reading the {self.name} records")
+        try:
+            partition_stats = jobs.collect(only_stats, f"reading the {self.name} records")
+        except DiskError:
+            self.release()
+            raise
         for partition, stats in enumerate(partition_stats):
             if (error := stats.error) is None:
                 continue

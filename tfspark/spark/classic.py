@@ -1,5 +1,6 @@
 """The back end of a classic session, which has a SparkContext and RDDs."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 from pyspark import RDD, Broadcast, InheritableThread, SparkContext, SparkFiles
 
 from tfspark.errors import ClusterError
-from tfspark.spark import jvm, py_files
+from tfspark.spark import disks, jvm, py_files
 from tfspark.spark.backend import Backend
 
 
@@ -51,7 +52,8 @@ class ClassicBackend(Backend):
         if not self._has_sent_code:
             # Replacement executors fetch the file later, so it must last as long as the context.
             folder = Path(SparkFiles.getRootDirectory()) / "tfspark-source"
-            self._context.addPyFile(str(py_files.write_archive(folder)))
+            with disks.explained("the driver's disk", "sending tfspark to the executors"):
+                self._context.addPyFile(str(py_files.write_archive(folder)))
             self._has_sent_code = True
 
     def parallelism(self) -> int:
@@ -71,13 +73,20 @@ class ClassicBackend(Backend):
         return self._context.union(list(parts))
 
     def broadcast(self, value: Any) -> Broadcast:
-        return jvm.broadcast(self._context, value)
+        with disks.explained("the driver's disk", "sending data to the executors"):
+            return jvm.broadcast(self._context, value)
 
     def distribute(self, groups: Iterable[list[Any]]) -> RDD:
         def partition(sent: Broadcast) -> RDD:
             return self.range(1).flatMap(lambda _: sent.value)
 
-        parts = [partition(self.broadcast(group)) for group in groups]
+        parts = []
+        with contextlib.ExitStack() as on_failure:
+            for group in groups:
+                sent = self.broadcast(group)
+                on_failure.callback(sent.destroy, blocking=True)
+                parts.append(partition(sent))
+            on_failure.pop_all()
         return self.union(parts) if parts else self._context.emptyRDD()
 
     def delete_shuffle(self, shuffled: RDD) -> None:

@@ -15,7 +15,7 @@ from pyspark.sql.utils import is_remote
 from tfspark.data.watchdog import SPARK_CRASH_LOG
 from tfspark.errors import ClusterError
 from tfspark.log import warn
-from tfspark.spark import jvm
+from tfspark.spark import disks, jvm
 from tfspark.spark.classic import use_own_python
 
 _JAVA_HELP = (
@@ -90,6 +90,8 @@ def init_nncontext(
     # Spark's progress bar for the training stage would overwrite tfspark's.
     settings.setdefault("spark.ui.showConsoleProgress", "false")
     settings.setdefault(SPARK_CRASH_LOG, "true")  # so that a transform's crash names its record
+    if folders := os.environ.get("SPARK_LOCAL_DIRS", settings.get("spark.local.dir")):
+        disks.require_writable(folders)
     try:
         session = SparkSession.builder.config(map=dict(settings)).getOrCreate()
     except PySparkRuntimeError as error:

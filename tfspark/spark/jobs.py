@@ -8,7 +8,7 @@ from typing import Any
 
 from tfspark.data.watchdog import SPARK_CRASH_LOG, STALL_REMEDY, CrashLog
 from tfspark.errors import ClusterError, DataError, TFSparkError
-from tfspark.spark import backends
+from tfspark.spark import backends, disks
 from tfspark.spark.backend import Partitions
 
 _CANCEL_SECONDS = 10
@@ -110,10 +110,18 @@ def explain(doing: str, report: str, python: str) -> TFSparkError:
             f"the executors' Python ({python}) has no module {missing[1]!r}; install it there, "
             "or point PYSPARK_PYTHON at an environment that has it"
         )
-    if "No space left on device" in report:
+    if error := disks.disk_error("an executor's disk", doing, report):
+        return error
+    file = re.search(r"reading file (\S+?)\.? ", report)
+    if codec := re.search(r"Class [\w.]*\.(\w+)Codec was not found", report):
+        return DataError(
+            f"{f'the file {file[1]}' if file else 'a file'} is compressed with {codec[1]}, which "
+            "Spark cannot read; write it with Snappy, Zstandard or GZIP"
+        )
+    if "java.lang.OutOfMemoryError" in report and "ExecutorLostFailure" not in report:
         return ClusterError(
-            f"an executor's disk filled up while {doing}; Spark's scratch folders need room for "
-            "three copies of the records: point spark.local.dir at a larger disk, or use more hosts"
+            f"Spark's JVM ran out of memory while {doing}; raise spark.executor.memory (in local "
+            "mode, spark.driver.memory), or make the records or the files' row groups smaller"
         )
     if raised:
         module, _, message = raised[-1].partition(": ")

@@ -1,5 +1,6 @@
 """Calls that PySpark does not offer. They use its private handles ``_jsc`` and ``_jvm``."""
 
+import os
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -49,6 +50,13 @@ def broadcast(context: SparkContext, value: Any) -> Broadcast:
     jvm: Any = context._jvm
     if context not in _trackers:
         _trackers[context] = jvm.org.apache.commons.io.FileCleaningTracker()
-    sent = context.broadcast(value)
+    sent = Broadcast.__new__(Broadcast)  # as ``context.broadcast``, which loses a partial file
+    try:
+        Broadcast.__init__(sent, context, value, context._pickled_broadcast_vars)
+    except BaseException:
+        if path := getattr(sent, "_path", None):
+            os.truncate(path, 0)  # PySpark has left it open
+            os.remove(path)
+        raise
     _trackers[context].track(sent._path, sent._jbroadcast)
     return sent

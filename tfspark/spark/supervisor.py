@@ -5,7 +5,6 @@ log a Java stack trace, so the task raises only if it cannot reach the driver.
 """
 
 import contextlib
-import errno
 import os
 import socket
 import sys
@@ -22,6 +21,7 @@ from tfspark.data.watchdog import stall_warning
 from tfspark.distributed import messages
 from tfspark.errors import ClusterError
 from tfspark.settings import StallLimits
+from tfspark.spark import disks
 from tfspark.spark.executor import TaskConnection
 from tfspark.spark.executor_env import visible_gpus
 from tfspark.spark.worker_process import WorkerProcess
@@ -48,13 +48,9 @@ def supervise(
         except ClusterError as error:
             driver.send(messages.Failed.of(error))
         except Exception as error:
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                text = (
-                    f"the disk under {disk} on {driver.host} is too full for worker {rank}'s "
-                    "records; free some space, point spark.local.dir at a larger disk, or use "
-                    "more hosts"
-                )
-                driver.send(messages.Failed.of(ClusterError(text)))
+            where, doing = f"the disk under {disk} on {driver.host}", "writing a worker's records"
+            if failure := disks.disk_error(where, doing, str(error)):
+                driver.send(messages.Failed.of(failure))
             else:  # Spark would retry the task alone, and never report the cause
                 text = f"the task of worker {rank} on {driver.host} failed with {error!r:.300}"
                 driver.send(messages.WorkerExited(text, is_root_cause=False))

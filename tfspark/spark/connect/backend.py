@@ -16,7 +16,7 @@ from pyspark import SparkFiles, cloudpickle
 from pyspark.sql import DataFrame
 
 from tfspark.errors import ClusterError
-from tfspark.spark import py_files
+from tfspark.spark import disks, py_files
 from tfspark.spark.backend import Backend
 from tfspark.spark.connect.partitions import FramePartitions
 
@@ -104,7 +104,10 @@ class ConnectBackend(Backend):
     def broadcast(self, value: Any) -> Artifact:
         content = cloudpickle.dumps(value)
         name = f"tfspark-{hashlib.sha256(content).hexdigest()[:32]}.pickle"
-        with tempfile.TemporaryDirectory() as folder:
+        with (
+            disks.explained("the server's disk, or this process's TMPDIR,", "sending data"),
+            tempfile.TemporaryDirectory() as folder,
+        ):
             (path := Path(folder, name)).write_bytes(content)
             self._send(path, file=True)
         return Artifact(name)
