@@ -154,6 +154,10 @@ class Location:
         with self._access():
             return self.fs.cat_file(self.path)
 
+    def read_tail(self, size: int) -> bytes:
+        with self._access():
+            return self.fs.cat_file(self.path, start=-size)
+
     def write_bytes(self, content: bytes) -> None:
         """Write a file into a folder that exists. The file appears whole, or not at all."""
         if self._is_object_store:
@@ -308,7 +312,7 @@ class Location:
                 begun.append((source, target))
                 source._move(target)
         except OSError as error:
-            new = next(reversed(files.values())).parent
+            new = list(files.values())[-1].parent
             left = f"it is as it was, and the new files are in {new}"
             try:
                 for source, target in reversed(begun):  # the last may or may not have happened

@@ -21,7 +21,6 @@ from tfspark import (
     TFDataset,
     TFOptimizer,
     TFPredictor,
-    TFSparkWarning,
     init_nncontext,
 )
 
@@ -72,9 +71,7 @@ def test_parquet_files_that_differ_are_adapted_to(spark, tmp_path):
     for folder, part in [("day=1", TABLE[:20]), ("day=2", TABLE[20:].astype({"a": "float64"}))]:
         (tmp_path / "a [table]" / folder).mkdir(parents=True)
         part.to_parquet(tmp_path / "a [table]" / folder / "part.parquet")
-    (tmp_path / "a [table]" / "day=2" / "unfinished.parquet").touch()
-    with pytest.warns(TFSparkWarning, match="unfinished.parquet' has 0 bytes"):
-        dataset = TFDataset.from_parquet(tmp_path / "a [table]", ["a", "day"], batch_size=16)
+    dataset = TFDataset.from_parquet(tmp_path / "a [table]", ["a", "day"], batch_size=16)
     layer = keras.layers.Normalization(axis=None)
     dataset.adapt(layer, "a")
     np.testing.assert_allclose(layer.variance, [X[:, 0].var()], rtol=1e-5)

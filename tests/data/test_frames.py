@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow.compat.v1 as tf
@@ -126,7 +127,7 @@ def test_a_bad_value_is_found_in_its_row(values, shape, dtype, message):
 def test_a_bad_record_crosses_the_ipc_rows_and_the_input_is_read_to_the_end():
     schema = flat_schema(["x"], [[]], [tf.int64])
     batches = iter([pa.record_batch({"x": values}) for values in ([1, 2], [3, None], [5])])
-    rows = [row.to_pylist()[0].values() for row in to_ipc_rows(schema, batches)]
+    rows = [row.to_pylist()[0].values() for row in to_ipc_rows(schema, 2**20, batches)]
     assert not list(batches)
     blocks = read_ipc_rows(schema, rows)
     assert next(blocks).columns[0].values.tolist() == [1, 2]
@@ -141,7 +142,7 @@ def test_an_error_of_no_record_blames_none():
         yield
 
     with pytest.raises(OSError, match="the disk has gone"):
-        list(to_ipc_rows(flat_schema(["x"], [[]], [tf.int64]), batches()))
+        list(to_ipc_rows(flat_schema(["x"], [[]], [tf.int64]), 2**20, batches()))
 
 
 def test_a_null_names_its_column_and_row(spark):
@@ -177,3 +178,9 @@ def test_a_path_that_holds_no_parquet(sc, tmp_path):
     with pytest.raises(DataError, match="not Parquet") as error:
         TFDataset.from_parquet(tmp_path, ["x"])
     assert_short(error, lines=1)
+
+
+def test_a_record_larger_than_a_block_arrives_whole(spark):
+    rows = [(np.random.default_rng(0).bytes(size),) for size in (3, 17 << 20, 5)]
+    frame = spark.createDataFrame(rows, "x binary").coalesce(1)
+    assert read_back(TFDataset.from_dataframe(frame, "x")) == rows

@@ -6,7 +6,7 @@ import pytest
 from pyspark.ml.linalg import Vectors
 
 from tests.harness import assert_short
-from tfspark import DataError, TFDataset, TFSparkWarning
+from tfspark import DataError, TFDataset
 
 pytestmark = [
     pytest.mark.usefixtures("sc"),
@@ -68,13 +68,6 @@ def test_vectors_that_spark_wrote(spark, tmp_path):
     assert rows(tmp_path / "set") == [([1, 2], 0), ([0, 3], 1)]
 
 
-def test_a_part_of_zero_bytes_is_named(tmp_path):
-    (write(tmp_path, {"a.parquet": GOOD}) / "b.parquet").touch()
-    with pytest.warns(TFSparkWarning, match=r"b\.parquet' has 0 bytes") as caught:
-        assert rows(tmp_path) == [(1.5, 0), (2.5, 1)]
-    assert caught.pop(TFSparkWarning).filename == __file__
-
-
 @pytest.mark.parametrize(
     ("first", "second", "message"),
     [
@@ -82,6 +75,7 @@ def test_a_part_of_zero_bytes_is_named(tmp_path):
         ({"y": [0]}, GOOD, r"/a' has no column 'x'"),
         (GOOD, {"x": ["1"], "y": [0]}, r"'x' is double in .*/a' but string in .*/b'"),
         (GOOD, {"x": [2**53 + 1], "y": [0]}, r"/b' integers too large for a double"),
+        ({"x": [[0.5]], "y": [0]}, {"x": [[2**24 + 1]], "y": [0]}, "too large for float32"),
         (GOOD, {"x": pa.array([1], "timestamp[ns]"), "y": [0]}, r"column 'x' .*timestamp"),
     ],
 )
@@ -97,10 +91,3 @@ def test_a_part_that_is_cut_short_is_named(tmp_path):
     with pytest.raises(DataError, match="/b' is not Parquet, or is cut short") as error:
         rows(tmp_path)
     assert_short(error, lines=1)
-
-
-def test_a_listed_folder_that_holds_nothing_is_named(tmp_path):
-    write(tmp_path, {"full/a": GOOD})
-    (tmp_path / "empty").mkdir()
-    with pytest.warns(TFSparkWarning, match="no Parquet files at .*empty"):
-        assert len(rows([tmp_path / "full", tmp_path / "empty"])) == 2

@@ -145,7 +145,7 @@ def _encode(spec: FieldSpec, array: pa.Array) -> pa.Array:
     shapes = np.empty((len(array), 0), np.int64)
     while True:
         counts = shapes.prod(axis=1)  # of the items that each row has at this depth
-        _refuse_nulls(spec, array, counts)
+        _refuse_nulls(spec, array, counts, is_in_list=shapes.shape[1] > 0)
         if not _is_list(array):
             break
         shapes = np.column_stack([shapes, _common_lengths(spec, array, counts)])
@@ -169,7 +169,7 @@ def _struct_elements(spec: FieldSpec, structs: pa.StructArray, counts: np.ndarra
     fields = structs.flatten()
     parts = []
     for number in _field_order(spec.struct_fields, structs.type.names):
-        _refuse_nulls(spec, fields[number], counts)
+        _refuse_nulls(spec, fields[number], counts, is_in_list=True)
         parts.append(_elements(spec, fields[number], counts))
     if spec.dtype != STRING:
         return np.stack(parts, axis=1).reshape(-1)
@@ -185,11 +185,21 @@ def _field_order(wanted: tuple[str, ...], found: list[str]) -> Iterable[int]:
     return [pairs[number] for number in range(len(wanted))]
 
 
-def _refuse_nulls(spec: FieldSpec, array: pa.Array, counts: np.ndarray) -> None:
-    if array.null_count:
-        row = row_of(int(array.is_null().to_numpy(False).argmax()), counts)
-        remedy = "fill the nulls or drop those rows, as df.fillna and df.dropna do"
-        raise BadValue(spec, "its column holds a null", remedy, row)
+def _refuse_nulls(
+    spec: FieldSpec, array: pa.Array, counts: np.ndarray, is_in_list: bool = False
+) -> None:
+    if not array.null_count:
+        return
+    row = row_of(int(array.is_null().to_numpy(False).argmax()), counts)
+    if is_in_list:
+        remedy = (
+            "replace it in a transform=, which gets None for it, or with F.transform and "
+            "F.coalesce, or drop those rows with F.exists"
+        )
+        raise BadValue(spec, "a list in its column holds a null", remedy, row)
+    fill = "F.coalesce" if spec.shape else "df.fillna"  # which passes over arrays and vectors
+    remedy = f"fill the nulls or drop those rows, as {fill} and df.dropna do"
+    raise BadValue(spec, "its column holds a null", remedy, row)
 
 
 def _common_lengths(spec: FieldSpec, lists: pa.Array, counts: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tfspark.data.casting import cast_numbers, concatenate, to_array
 from tfspark.data.column import Column, arrow_type, to_arrow, wrap_numbers
-from tfspark.data.limits import too_large
+from tfspark.data.limits import FRAMING_BYTES, too_large
 from tfspark.data.raw_schema import RawSchema
 from tfspark.data.schema import STRING, BadValue, FieldSpec, Schema
 from tfspark.data.sparse_vectors import Vector, encode_vectors, to_vector
@@ -22,7 +22,6 @@ from tfspark.data.sparse_vectors import Vector, encode_vectors, to_vector
 # Spark's default 1 GB heap copes with any number of blocks of this size, but not with huge ones.
 BLOCK_BYTES = 4 << 20
 _ARRAY_OVERHEAD = 128  # bytes that a small NumPy array takes while it waits for its block
-_FRAMING_BYTES = 1 << 16  # for a record's label, lengths and pickle, beside a value at the limit
 _Item = TypeVar("_Item")
 
 #: The schema of records that may be any Python object, such as the input of a transform.
@@ -146,7 +145,7 @@ def encode_block(
 
 def within_limit(blocks: Iterable[Block], limit: int) -> Iterator[Block]:
     """Yields the blocks, and raises ``BadRecord`` for a record of more than ``limit`` bytes."""
-    start, allowed = 0, limit + _FRAMING_BYTES
+    start, allowed = 0, limit + FRAMING_BYTES
     for block in blocks:
         for row in range(block.rows if block.batch.get_total_buffer_size() > allowed else 0):
             if (size := block.batch.slice(row, 1).nbytes) > allowed:

@@ -19,7 +19,8 @@ def to_array(spec: FieldSpec, value: Any) -> np.ndarray:
     """Copies ``value`` into the declared shape. Numbers are cast later, by ``concatenate``."""
     size = len(value) if isinstance(value, str | bytes | bytearray) else getattr(value, "nbytes", 0)
     if size > MOST_RECORD_BYTES:
-        raise BadValue(spec, *too_large(size).split("; "))
+        found, remedy = too_large(size).split("; ")
+        raise BadValue(spec, found, remedy)
     is_numbers = type(value) is np.ndarray and value.dtype.kind in "biuf"
     if is_numbers and value.shape == spec.shape and spec.dtype != STRING:
         return value.copy()
@@ -30,7 +31,7 @@ def to_array(spec: FieldSpec, value: Any) -> np.ndarray:
     elif np.ma.is_masked(value):
         value = None
     elif is_too_deep(value):
-        raise BadValue(spec, *f"it {TOO_DEEP}".split("; "))
+        raise BadValue(spec, f"it {TOO_DEEP}", "flatten it")
     try:
         # NumPy's own string types would drop trailing zero bytes.
         array = np.array(value, object if spec.dtype == STRING else None)

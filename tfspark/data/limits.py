@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 MOST_RECORD_BYTES = 512 << 20
+FRAMING_BYTES = 1 << 16  # for a record's label, lengths and pickle, beside a value at the limit
 #: Of lists, tuples and dicts around an input, and of an input's axes. NumPy 1 has 32 axes.
 MOST_DEPTH = 30
-TOO_DEEP = f"is nested more than {MOST_DEPTH} levels deep, which is the limit; flatten it"
+TOO_DEEP = f"is nested more than {MOST_DEPTH} levels deep, which is the limit"
 _COPIES_IN_HEAP = 8  # of a record, as a few tasks cache, shuffle and read one each
 
 
@@ -19,9 +20,8 @@ def too_large(size: int, limit: int = MOST_RECORD_BYTES) -> str:
     """Says that a record of at least ``size`` bytes is past the limit, and what to do."""
     remedy = "split it into smaller records"
     if size <= MOST_RECORD_BYTES:
-        heap = -(-size * _COPIES_IN_HEAP >> 30)
-        remedy += f", or set spark.executor.memory (spark.driver.memory in local mode) to {heap}g"
-    return f"it takes {-(-size >> 20):,} MB, and a record's limit is {limit >> 20} MB; {remedy}"
+        remedy += ", or raise spark.executor.memory (in local mode, spark.driver.memory)"
+    return f"it takes {size / 2**20:,.1f} MB, and a record's limit is {limit >> 20} MB; {remedy}"
 
 
 def is_too_deep(value: Any, levels: int = MOST_DEPTH) -> bool:
@@ -38,4 +38,4 @@ def is_too_deep(value: Any, levels: int = MOST_DEPTH) -> bool:
 
 def require_shallow(argument: str, *values: Any) -> None:
     if any(map(is_too_deep, values)):
-        raise ValueError(f"{argument} {TOO_DEEP}")
+        raise ValueError(f"{argument} {TOO_DEEP}; flatten it")

@@ -118,7 +118,7 @@ class Schema:
             if names.count(name) > 1:
                 raise ValueError(f"two inputs are named {name!r}; give each its own name")
         if deep := [spec.name for spec in self.specs if len(spec.shape) > MOST_DEPTH]:
-            raise ValueError(f"the shape of the input {deep[0]!r} {TOO_DEEP}")
+            raise ValueError(f"the shape of the input {deep[0]!r} {TOO_DEEP}; flatten it")
 
     @cached_property
     def specs(self) -> list[FieldSpec]:

@@ -180,7 +180,7 @@ class RecordStats:
         stats = None
         for record in records:
             if is_too_deep(record):
-                raise DataError(f"a record {TOO_DEEP}")
+                raise DataError(f"a record {TOO_DEEP}; flatten it")
             if stats is None:
                 if schema is None or not (is_given or _has_nesting_of(schema, record)):
                     schema = _record_structure(record)

@@ -64,7 +64,7 @@ def _pickled(index: int, record: Any) -> bytes:
         cloudpickle.dump(record, SimpleNamespace(write=parts.append))
     except pickle.PicklingError as error:
         if isinstance(error.__cause__, RecursionError):
-            raise BadRecord(index, f"it {TOO_DEEP}") from None
+            raise BadRecord(index, f"it {TOO_DEEP}; flatten it") from None
         raise
     if (size := sum(memoryview(part).nbytes for part in parts)) > MOST_RECORD_BYTES:
         raise BadRecord(index, too_large(size))

@@ -30,7 +30,7 @@ from tfspark.spark.sources.config import DatasetConfig
 from tfspark.spark.sources.dataframe_columns import ResolvedColumn
 from tfspark.spark.sources.ipc_rows import ROW_SCHEMA, read_ipc_rows, to_ipc_rows
 from tfspark.spark.sources.parquet import open_parquet
-from tfspark.spark.sources.schema_parsing import amended
+from tfspark.spark.sources.schema_parsing import amended, dtype_name
 from tfspark.spark.sources.schema_scan import infer_schema, sample_strings
 from tfspark.spark.sources.time_zones import session_zone
 
@@ -51,8 +51,13 @@ def read_parquet(
     path: Any, validation_path: Any, columns: Columns, config: DatasetConfig
 ) -> DistributedDataset:
     used = [name for name, _ in _nesting(columns)[1]]
-    validation = None if validation_path is None else _read_parquet(validation_path, used)
-    return read_dataframe(_read_parquet(path, used), validation, columns, config)
+    types = _by_name("types", columns.types)
+    strings = {name for name, dtype in types.items() if dtype_name(name, dtype) == STRING}
+    frame, validation = _read_parquet(path, used, strings), None
+    if validation_path is not None:  # whose folders may look like numbers where these do not
+        strings |= {name for name, kind in frame.dtypes if kind == "string"}
+        validation = _read_parquet(validation_path, used, strings)
+    return read_dataframe(frame, validation, columns, config)
 
 
 def read_dataframe(
@@ -231,12 +236,12 @@ def _is_number(text: bytes) -> bool:
     return True
 
 
-def _read_parquet(given: Any, used: list[str]) -> DataFrame:
+def _read_parquet(given: Any, used: list[str], strings: set[str]) -> DataFrame:
     paths = path_list(given)
     session = backends.session()
     backends.of(session).prepare()
     with _explained(f"opening {', '.join(paths):.200} as Parquet", session):
-        return open_parquet(session, paths, used)
+        return open_parquet(session, paths, used, strings)
 
 
 @contextlib.contextmanager

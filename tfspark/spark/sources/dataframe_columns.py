@@ -46,7 +46,7 @@ class ResolvedColumn:
         return any(isinstance(leaf, T.TimestampType) for leaf in _leaf_types(self.kind))
 
     def column(self) -> Column:
-        return F.unwrap_udt(F.expr(self.quoted)) if self.is_vector else F.expr(self.quoted)
+        return F.unwrap_udt(F.col(self.quoted)) if self.is_vector else F.col(self.quoted)
 
     def require_fit(self, declared: FieldSpec) -> None:
         """Refuse a declaration that no row could meet."""
@@ -127,8 +127,9 @@ def quote(name: str) -> str:
 
 
 def select(frame: DataFrame, columns: Sequence[ResolvedColumn]) -> DataFrame:
-    """Selects columns as c0, c1, ... It uses SQL, since each ``Column`` costs many JVM calls."""
-    chosen = frame.selectExpr(*(f"{each.quoted} AS c{n}" for n, each in enumerate(columns)))
+    """Selects columns as c0, c1, ... SQL text would have ``${...}`` in a name substituted."""
+    chosen = frame.select([each.quoted for each in columns])
+    chosen = chosen.toDF(*(f"c{n}" for n in range(len(columns))))
     vectors = {f"c{n}": F.unwrap_udt(f"c{n}") for n, each in enumerate(columns) if each.is_vector}
     return chosen.withColumns(vectors) if vectors else chosen
 
@@ -171,7 +172,7 @@ def _is_vector(kind: T.DataType) -> bool:
     return type(kind).__name__ == "VectorUDT"
 
 
-def _innermost(kind: T.DataType) -> tuple[T.DataType, int]:
+def innermost(kind: T.DataType) -> tuple[T.DataType, int]:
     """Returns the type inside any arrays, and how deep they nest."""
     depth = 0
     while isinstance(kind, T.ArrayType):
@@ -182,7 +183,7 @@ def _innermost(kind: T.DataType) -> tuple[T.DataType, int]:
 def _tensor_spec(name: str, whole: T.DataType) -> FieldSpec | None:
     if _is_vector(whole):
         return FieldSpec(name, (None,), "float64", is_ml_vector=True)
-    held, depth = _innermost(whole)
+    held, depth = innermost(whole)
     if isinstance(held, (*_TEXTS, T.BinaryType)):
         return FieldSpec(name, (None,) * depth, STRING, is_text=isinstance(held, _TEXTS))
     if isinstance(held, T.DecimalType):
@@ -209,7 +210,7 @@ def _structs_spec(name: str, struct: T.StructType, depth: int) -> FieldSpec | No
 
 
 def _leaf_types(kind: T.DataType) -> list[T.DataType]:
-    kind, _ = _innermost(kind)
+    kind, _ = innermost(kind)
     if isinstance(kind, T.MapType) and isinstance(kind.keyType, T.AtomicType):  # so, hashable
         return [*_leaf_types(kind.keyType), *_leaf_types(kind.valueType)]
     if isinstance(kind, T.StructType) and kind.fields:
@@ -223,7 +224,7 @@ def _has_python_values(kind: T.DataType) -> bool:
 
 
 def _not_a_tensor(name: str, whole: T.DataType) -> ValueError:
-    held, _ = _innermost(whole)
+    held, _ = innermost(whole)
     if fields := _struct_fields(whole):
         remedy = f"name its fields, such as '{name}.{fields[0].name}'"
     elif isinstance(held, T.NullType):

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 
 from tfspark.errors import DataError
 
-HIDING = ("_", ".")  # Hadoop and Spark pass over a name that starts with one of these
+_HIDING = ("_", ".")  # Hadoop and Spark pass over a name that starts with one of these
 # What Hadoop, Spark, Dask, Databricks and editors leave beside data.
 _BOOKKEEPING = re.compile(
     r"\.|_(SUCCESS|temporary|logs|committed|started|spark_metadata|(common_)?metadata)(?![A-Za-z])"
@@ -16,6 +17,17 @@ _BOOKKEEPING = re.compile(
 def is_bookkeeping(name: str) -> bool:
     """Whether a file or a folder of this name holds no records."""
     return _BOOKKEEPING.match(name) is not None
+
+
+def hidden_part(path: str, given: str) -> str | None:
+    """Returns the first name in ``path`` whose leading _ or . is not spelled out in ``given``."""
+    spelled = [part for part in given.split("/") if part.startswith(_HIDING)]
+    for name in path.split("/"):
+        if name.startswith(_HIDING) and not any(
+            name == part or fnmatchcase(name, part) for part in spelled
+        ):
+            return name
+    return None
 
 
 def refuse_empty(paths: Collection[str]) -> None:
@@ -29,8 +41,8 @@ def refuse_empty(paths: Collection[str]) -> None:
 def refuse_hidden(paths: Collection[str]) -> None:
     if paths:
         raise DataError(
-            f"{_some(paths)} a leading _ in its path, so it would be left out; rename it, move it "
-            "away, or choose the other files with a pattern"
+            f"{_some(paths)} a name that would leave it out, by a leading _ or the ending "
+            "._COPYING_; rename it, move it away, or choose the other files with a pattern"
         )
 
 

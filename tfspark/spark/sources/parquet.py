@@ -6,23 +6,30 @@ of files that share a schema is read with it, and the groups are cast to common 
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import reduce
+from urllib.parse import unquote
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from tfspark.data.limits import FRAMING_BYTES, too_large
 from tfspark.errors import DataError
+from tfspark.spark import backends
 from tfspark.spark.sources import dataframe_columns
 from tfspark.spark.sources.parquet_files import ParquetFile, list_files
 from tfspark.spark.sources.parquet_footers import escaped
+from tfspark.spark.sources.parquet_schemas import from_halves
 
-_PARTITION = re.compile(r"([^=]+)=.+")
+_PARTITION = re.compile(r"([^=]+)=(.+)")
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,9})?"
 _INTEGERS: list[T.DataType] = [T.ByteType(), T.ShortType(), T.IntegerType(), T.LongType()]
 _NUMBERS = [*_INTEGERS, T.FloatType(), T.DoubleType()]
-_EXACT_IN_DOUBLE = 2**53
+_PAGE_RECORDS = 4  # a page's limit, in the largest records; Spark holds a page and a copy of it
 _ORDER = {"tfspark_file_path": "_metadata.file_path", "tfspark_row_index": "_metadata.row_index"}
 
 
@@ -34,74 +41,127 @@ class _Group:
     frame: DataFrame
 
 
-def open_parquet(session: SparkSession, paths: Sequence[str], used: Sequence[str]) -> DataFrame:
+def open_parquet(
+    session: SparkSession, paths: Sequence[str], used: Sequence[str], strings: Collection[str]
+) -> DataFrame:
     """Returns the rows in the order of their files' names.
 
     Every file must have the ``used`` columns. Any other column is null where a file lacks it, and
-    is left out if Spark cannot read it or its types conflict.
+    is left out if Spark cannot read it or its types conflict. The partition columns that are among
+    ``strings`` keep their folders' spelling.
     """
     files = list_files(session, paths)
     files = [file for file in files if file.has_rows] or files[:1]
     fold = dataframe_columns.name_folding(session)
-    groups = _groups(session, files, fold)
+    # The sort of several files makes further copies of a row.
+    limit = backends.of(session).record_limit() // min(2, len(files))
+    for file in files:
+        _refuse_large_rows(file, used, limit, fold)
+    groups = _groups(session, files, strings, fold)
     for name in used:
         _check_column(groups, name, fold)
     if len(files) == 1:
         return groups[0].frame
     common = _common_struct([group.frame.schema for group in groups], fold)
-    order = [F.col(source).alias(name) for name, source in _ORDER.items()]
     frames = [
-        group.frame.select(*_fields(None, group.frame.schema, common, fold), *order)
+        group.frame.select(*_fields(None, group.frame.schema, common, fold))
         if len(groups) > 1
-        else group.frame.select("*", *order)
+        else group.frame
         for group in groups
     ]
     return reduce(lambda some, more: some.union(more), frames).orderBy(*_ORDER).drop(*_ORDER)
 
 
+def _refuse_large_rows(
+    file: ParquetFile, used: Sequence[str], limit: int, fold: Callable[[str], str]
+) -> None:
+    """Spark's reader would run out of memory before tfspark saw the record."""
+    for sizes in file.large_rows:
+        read = [own for path, own in sizes.items() if any(_overlap(path, u, fold) for u in used)]
+        if (size := sum(own.mean_row for own in read)) > limit + FRAMING_BYTES:
+            raise DataError(f"the file {file.path!r} has a large record: {too_large(size, limit)}")
+        if (page := max((own.largest_page for own in read), default=0)) > _PAGE_RECORDS * limit:
+            raise DataError(
+                f"the file {file.path!r} has a page of {page >> 20:,} MB, and the limit is "
+                f"{_PAGE_RECORDS * limit >> 20:,} MB; split its largest records, write smaller row "
+                "groups, or raise spark.executor.memory (in local mode, spark.driver.memory)"
+            )
+
+
+def _overlap(path: str, name: str, fold: Callable[[str], str]) -> bool:
+    """Whether one of two columns is the other, or a field of it."""
+    one, other = fold(f"{path}."), fold(f"{name.replace('`', '')}.")
+    return one.startswith(other) or other.startswith(one)
+
+
 def _groups(
-    session: SparkSession, files: Sequence[ParquetFile], fold: Callable[[str], str]
+    session: SparkSession,
+    files: Sequence[ParquetFile],
+    strings: Collection[str],
+    fold: Callable[[str], str],
 ) -> list[_Group]:
-    alike = defaultdict(list)
+    alike, values = defaultdict(list), defaultdict(set)
     for file in files:
-        alike[file.schema, _partitioning(file, fold)].append(file)
+        base, folders = _partitioning(file, fold)
+        alike[file.schema, base, tuple(folders)].append(file)
+        for key, value in folders.items():
+            values[key].add(value)
+    texts = {fold(name.strip("`")) for name in strings}
+    texts |= {key for key, own in values.items() if _are_codes(own)}
+    order = {name: F.col(source) for name, source in _ORDER.items() if len(files) > 1}
     groups = []
-    for (own, (base, keys)), members in alike.items():
-        fields = [field for field in own.readable if fold(field.name) not in keys]
+    for (own, base, keys), members in alike.items():
+        left_out = {*keys, *(["_metadata"] if order else [])}  # which would hide Spark's own
+        fields = [field for field in own.readable if fold(field.name) not in left_out]
+        halves = {
+            field.name: from_halves(F.col(dataframe_columns.quote(field.name)), field.dataType)
+            for field in fields
+            if field.name in own.halves
+        }
+        fields += [T.StructField(key, T.StringType()) for key in keys if key in texts]
         reader = session.read.schema(T.StructType(fields))
         if keys:
             reader = reader.option("basePath", base)
-        groups.append(_Group(members[0], reader.parquet(*(escaped(f.path) for f in members))))
+        frame = reader.parquet(*(escaped(file.path) for file in members))
+        added = order | halves
+        groups.append(_Group(members[0], frame.withColumns(added) if added else frame))
     return groups
 
 
-def _partitioning(file: ParquetFile, fold: Callable[[str], str]) -> tuple[str, tuple[str, ...]]:
-    """Returns the folder that holds the file's ``column=value`` folders, and those columns.
+def _are_codes(values: set[str]) -> bool:
+    """Whether reading folders' values as numbers would confuse them, as it does 007, 7 and 7d."""
+    values = values - {_NULL_FOLDER}
+    numbers = [value for value in values if re.fullmatch(rf"{_NUMBER}[dDfF]?", value)]
+    distinct = {Decimal(value) for value in numbers if not value[-1].isalpha()}
+    return bool(numbers) and len(distinct) < len(values)
+
+
+def _partitioning(file: ParquetFile, fold: Callable[[str], str]) -> tuple[str, dict[str, str]]:
+    """Returns the folder that holds the file's ``column=value`` folders, and those values.
 
     The path that the user gave may end in such folders. Those never hide a column of the file.
     """
     folders, given = file.path.split("/")[:-1], len(file.root.split("/"))
     while len(folders) > given and not _PARTITION.fullmatch(folders[-1]):
         folders.pop()
-    keys: list[str] = []
+    values: dict[str, str] = {}
     while match := _PARTITION.fullmatch(folders[-1]):
-        key = fold(match[1])
-        if len(folders) <= given and key in (*keys, *map(fold, file.schema.readable.names)):
+        key = fold(unquote(match[1]))
+        if len(folders) <= given and key in (*values, *map(fold, file.schema.readable.names)):
             break
-        keys.append(key)
+        values[key] = match[2]
         folders.pop()
-    return "/".join(folders) + "/" if keys else "", tuple(keys)
+    return "/".join(folders) + "/" if values else "", values
 
 
 def _check_column(groups: Sequence[_Group], name: str, fold: Callable[[str], str]) -> None:
     found = []
     for group in groups:
-        path = group.first.path
-        if {fold(name), fold(name.partition(".")[0])} & {*map(fold, group.first.schema.unreadable)}:
-            raise DataError(
-                f"the column {name!r} of {path!r} has a Parquet type that Spark cannot read, such "
-                "as a timestamp in nanoseconds; write it as a number"
-            )
+        path, own = group.first.path, group.first.schema
+        for column, why in own.unreadable.items():
+            is_other = len(column) < len(name) and fold(name) in map(fold, own.readable.names)
+            if _overlap(column, name, fold) and not is_other:
+                raise DataError(f"the column {column!r} of {path!r} {why}")
         found.append(
             (group, *dataframe_columns.locate(group.frame, f"Parquet file {path!r}", name, fold))
         )
@@ -110,23 +170,40 @@ def _check_column(groups: Sequence[_Group], name: str, fold: Callable[[str], str
     for group, _, kind in found:
         if common is None or isinstance(common, T.NullType):
             common, first = kind, f"{kind.simpleString():.60} in {group.first.path!r}"
-        elif (common := _common([common, kind], fold)) is None:
+        elif (common := _common([common, kind], fold, is_whole=True)) is None:
             raise DataError(
                 f"the column {name!r} is {first} but {kind.simpleString():.60} in "
                 f"{group.first.path!r}; write both with one type"
             )
+    if common is None or dataframe_columns.innermost(common)[0] != T.DoubleType():
+        return
     for group, quoted, kind in found:
-        if kind == T.LongType() and common == T.DoubleType():
-            is_exact = F.expr(quoted).between(-_EXACT_IN_DOUBLE, _EXACT_IN_DOUBLE)
-            if not group.frame.where(~is_exact).isEmpty():
-                raise DataError(
-                    f"the column {name!r} has floats in some files, and in files like "
-                    f"{group.first.path!r} integers too large for a double; write all with one type"
-                )
+        held, depth = dataframe_columns.innermost(kind)
+        bits, floats = (24, "float32") if depth else (53, "a double")
+        if (
+            held in _INTEGERS
+            and not group.frame.where(_exceeds(F.col(quoted), depth, 2**bits)).isEmpty()
+        ):
+            raise DataError(
+                f"the column {name!r} has floats in some files, and in files like "
+                f"{group.first.path!r} integers too large for {floats}; write all with one type"
+            )
 
 
-def _common(kinds: Sequence[T.DataType], fold: Callable[[str], str]) -> T.DataType | None:
-    """Returns a type that holds the values of all of ``kinds``, or None."""
+def _exceeds(numbers: Column, depth: int, most: int) -> Column:
+    """Whether a number, or one in arrays nested so deep, is further than ``most`` from zero."""
+    if depth:
+        return F.exists(numbers, lambda inner: _exceeds(inner, depth - 1, most))
+    return ~numbers.between(-most, most)
+
+
+def _common(
+    kinds: Sequence[T.DataType], fold: Callable[[str], str], is_whole: bool = False
+) -> T.DataType | None:
+    """Returns a type that holds the values of all of ``kinds``, or None.
+
+    Unless ``is_whole``, a struct loses the fields whose types conflict.
+    """
     kinds = [kind for kind in kinds if not isinstance(kind, T.NullType)] or kinds
     if all(kind == kinds[0] for kind in kinds):
         return kinds[0]
@@ -134,20 +211,24 @@ def _common(kinds: Sequence[T.DataType], fold: Callable[[str], str]) -> T.DataTy
         widest = max(kinds, key=_NUMBERS.index)
         return widest if widest in _INTEGERS else T.DoubleType()
     if len(structs := [kind for kind in kinds if isinstance(kind, T.StructType)]) == len(kinds):
-        return _common_struct(structs, fold) or None
+        merged = _common_struct(structs, fold, is_whole)
+        names = {fold(name) for struct in structs for name in struct.names}
+        return None if not merged or (is_whole and len(merged) < len(names)) else merged
     if len(items := [k.elementType for k in kinds if isinstance(k, T.ArrayType)]) == len(kinds):
         item = _common(items, fold)  # a cast would pair the fields of structs by position
         return None if item is None or isinstance(item, T.StructType) else T.ArrayType(item)
     return None
 
 
-def _common_struct(structs: Sequence[T.StructType], fold: Callable[[str], str]) -> T.StructType:
+def _common_struct(
+    structs: Sequence[T.StructType], fold: Callable[[str], str], is_whole: bool = False
+) -> T.StructType:
     by_name = defaultdict(list)
     for struct in structs:
         for field in struct:
             by_name[fold(field.name)].append(field)
     kinds = {
-        fields[0].name: _common([field.dataType for field in fields], fold)
+        fields[0].name: _common([field.dataType for field in fields], fold, is_whole)
         for fields in by_name.values()
     }
     return T.StructType([T.StructField(n, kind) for n, kind in kinds.items() if kind is not None])
@@ -164,7 +245,7 @@ def _fields(
             columns.append(F.lit(None).cast(kind).alias(field.name))
             continue
         column = (
-            F.expr(dataframe_columns.quote(source.name)) if parent is None else parent[source.name]
+            F.col(dataframe_columns.quote(source.name)) if parent is None else parent[source.name]
         )
         if isinstance(source.dataType, T.StructType) and isinstance(kind, T.StructType):
             inner = _fields(column, source.dataType, kind, fold)

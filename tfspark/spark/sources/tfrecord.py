@@ -4,7 +4,6 @@ import glob
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,7 @@ from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.serialization import to_pickled_blocks
 from tfspark.spark.sources.base import by_split, make_dataset, path_list
 from tfspark.spark.sources.config import DatasetConfig
-from tfspark.spark.sources.listing import HIDING, is_bookkeeping, refuse_empty, refuse_hidden
+from tfspark.spark.sources.listing import hidden_part, is_bookkeeping, refuse_empty, refuse_hidden
 from tfspark.spark.sources.rdd import ONE_STRING
 from tfspark.spark.sources.tfrecord_format import files_to_blocks
 from tfspark.storage import Location, locate
@@ -84,7 +83,7 @@ def _list(url: str) -> _Listing:
 
     def visit(entries: Iterable[dict[str, Any]], given: str) -> Iterator[dict[str, Any]]:
         for entry in entries:
-            if (hidden := _hidden_part(entry["name"], given)) is None:
+            if (hidden := hidden_part(entry["name"], given)) is None:
                 yield from expand(entry)
             elif not is_bookkeeping(hidden):
                 listing.hidden.extend(each["name"] for each in expand(entry))
@@ -116,14 +115,3 @@ def _list(url: str) -> _Listing:
         if size == 0:
             listing.empty.append(name)
     return listing
-
-
-def _hidden_part(path: str, given: str) -> str | None:
-    """Returns the first name in ``path`` whose leading _ or . is not spelled out in ``given``."""
-    spelled = [part for part in given.split("/") if part.startswith(HIDING)]
-    for name in path.split("/"):
-        if name.startswith(HIDING) and not any(
-            name == part or fnmatchcase(name, part) for part in spelled
-        ):
-            return name
-    return None
