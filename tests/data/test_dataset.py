@@ -3,6 +3,7 @@ import tensorflow.compat.v1 as tf
 
 from tests.harness import assert_short
 from tfspark import DataError, TFDataset
+from tfspark.dataset import distributed
 
 
 def test_tensors_keep_the_batch_axis_and_are_made_once_for_each_graph(sc, graph):
@@ -88,3 +89,13 @@ def test_an_exception_before_a_shuffle_is_one_line_too(sc):
     with pytest.raises(DataError, match=r"ValueError: invalid literal.*seven") as error:
         len(TFDataset.from_rdd(rdd, ["x"], [[]]))
     assert_short(error, lines=1)
+
+
+def test_a_fingerprint_follows_the_records_and_not_their_layout(sc):
+    def fingerprint(records, partitions):
+        dataset = TFDataset.from_rdd(sc.parallelize(records, partitions), shapes=[[None], []])
+        return distributed(dataset).splits["training"].fingerprint()
+
+    records = [([-0.5 * n] * n, str(n)) for n in range(9)]
+    assert fingerprint(records, 1) == fingerprint(records[::-1], 3)
+    assert fingerprint(records, 1) != fingerprint([*records[:-1], ([-4.0] * 8, "9")], 1)

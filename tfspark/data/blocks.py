@@ -15,7 +15,7 @@ import pyarrow as pa
 from tfspark.data.casting import cast_numbers, concatenate, to_array
 from tfspark.data.column import Column, arrow_type, to_arrow, wrap_numbers
 from tfspark.data.limits import FRAMING_BYTES, too_large
-from tfspark.data.raw_schema import RawSchema
+from tfspark.data.raw_schema import PYTHON_CELLS, RawSchema
 from tfspark.data.schema import STRING, BadValue, FieldSpec, Schema
 from tfspark.data.sparse_vectors import Vector, encode_vectors, to_vector
 
@@ -88,6 +88,17 @@ class Block:
             for view in (column.values, column.dims, column.string_offsets):
                 running = zlib.crc32(view.data, running)
         return running
+
+    def fingerprint(self) -> int:
+        """A sum over the values, which is the same however records are ordered and grouped.
+
+        Pickles do not count, since equal objects may be pickled differently.
+        """
+        return sum(
+            number * int(each.values.view(f"u{min(each.values.itemsize, 8)}").sum(dtype=np.uint64))
+            for number, each in enumerate(self.columns, 1)
+            if each.spec not in (*PICKLED.specs, PYTHON_CELLS)
+        )
 
 
 class BadRecord(Exception):

@@ -36,18 +36,20 @@ class PartitionStats:
     checksum: int
     error: RecordError | None = None
     field_stats: tuple[FieldStats, ...] = ()
+    fingerprint: int = 0
 
 
 def encode_partition(
     schema: Schema, records: Iterable[Any], will_retry: bool, read: Reader = to_blocks
 ) -> Iterator[Block | PartitionStats]:
     """Yields a partition's blocks, then its ``PartitionStats``."""
-    count = checksum = 0
+    count = checksum = fingerprint = 0
     error = None
     field_stats: tuple[FieldStats, ...] = ()
     try:
         for block in read(schema, records):
             count, checksum = count + block.rows, block.checksum(checksum)
+            fingerprint += block.fingerprint()
             seen = tuple(FieldStats.of_column(column, block.rows) for column in block.columns)
             field_stats = merge_stats([field_stats, seen], len(seen))
             yield block
@@ -62,7 +64,7 @@ def encode_partition(
         error = RecordError(
             f"{type(cause).__name__}: {cause}" + (f"\n  --> {where}" if where else "")
         )
-    yield PartitionStats(count, checksum, error, field_stats)
+    yield PartitionStats(count, checksum, error, field_stats, fingerprint % 2**64)
 
 
 def blocks_in(encoded: Iterable[Block | PartitionStats]) -> Iterator[Block]:

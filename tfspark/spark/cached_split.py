@@ -92,6 +92,12 @@ class CachedSplit:
     def count(self) -> int:
         return sum(stats.records for stats in self.partition_stats())
 
+    def fingerprint(self) -> int:
+        """Tells other records apart, whatever their partitions and their order."""
+        if self.source.origin is not None:
+            return self.source.origin.fingerprint()
+        return sum(stats.records + stats.fingerprint for stats in self.partition_stats()) % 2**64
+
     def require_records(self) -> int:
         if not self.count():
             raise DataError(
