@@ -60,10 +60,10 @@ def notebook(*cells):
     return json.dumps({"cells": listed, "nbformat": 4}, indent=1)
 
 
-def test_the_installed_command_says_that_it_executes_files():
+def test_the_installed_command_says_that_it_runs_scripts():
     command = shutil.which("shape-lint", path=sysconfig.get_path("scripts"))
     said = subprocess.run([command, "--help"], capture_output=True, text=True, timeout=60)
-    assert said.returncode == 0 and "EXECUTES" in said.stdout
+    assert said.returncode == 0 and "runs each script in a sandbox" in said.stdout
 
 
 @pytest.mark.parametrize("code", RULES)
@@ -86,9 +86,22 @@ def test_the_manual_lists_every_rule():
         (["a.py", "--ignore", "py-func,nope"], "unknown finding code 'nope'"),
         (["a.py", "--batch-size", "0"], "must be a positive whole number"),
         (["absent.py"], "absent.py: no such file or folder"),
-        (["."], "not a SavedModel"),
         (["notes.txt"], "cannot check this kind of file"),
-        (["empty.py"], "empty.py: nothing to check"),
+    ],
+)
+def test_bad_arguments(shape_lint, arguments, complaint):
+    write("notes.txt", "")
+    status, out, err = shape_lint(*arguments)
+    assert (status, out) == (2, "")
+    assert complaint in err and "Traceback" not in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["empty.py"], "nothing to check"),
+        (["plain.py"], "it imports no TensorFlow or Keras"),
+        (["hangs.py", "--timeout", "1"], "it reached no new step in 1 s"),
         (["broken.py"], "SyntaxError at broken.py:2"),
         (["raises.py"], "ValueError at raises.py:1: cannot reshape array"),
         (["exits.py"], "it exited with status 2 before training\n  usage: exits.py"),
@@ -96,17 +109,22 @@ def test_the_manual_lists_every_rule():
         (["broken.ipynb"], "not a notebook of format 4"),
     ],
 )
-def test_what_cannot_be_checked_is_not_clean(shape_lint, arguments, complaint):
-    write("notes.txt", "")
-    write("empty.py", "")
+def test_a_script_that_cannot_be_checked_is_skipped(shape_lint, arguments, complaint):
+    write("plain.py", "import os; os._exit(9)\n")
     write("broken.py", "a = 1\nb = = 2\n")
-    write("raises.py", "import numpy; numpy.ones(3).reshape(2, 2)\n")
-    write("exits.py", "import argparse; p = argparse.ArgumentParser(); p.error('no --data')\n")
-    write("killed.py", "import os; os._exit(9)\n")
     write("broken.ipynb", "{")
+    for name, code in {
+        "empty.py": "",
+        "hangs.py": "import time; time.sleep(100)",
+        "raises.py": "import numpy; numpy.ones(3).reshape(2, 2)",
+        "exits.py": "import argparse; p = argparse.ArgumentParser(); p.error('no --data')",
+        "killed.py": "import os; os._exit(9)",
+    }.items():
+        write(name, f"import keras; {code}\n")
     status, out, err = shape_lint(*arguments)
-    assert (status, out) == (2, "")
-    assert complaint in err and "Traceback" not in err
+    assert (status, out) == (0, "shape-lint: 0 checked, 1 skipped\n")
+    assert f"{arguments[0]}: skipped: {complaint}" in err and "Traceback" not in err
+    assert shape_lint(*arguments, "--strict") == (2, "", err)
 
 
 def test_a_function_as_json(shape_lint, monkeypatch):

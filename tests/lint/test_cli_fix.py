@@ -106,12 +106,12 @@ def test_a_fix_in_a_notebook_changes_one_string(shape_lint, layout, encoding):
 
 def test_a_fix_keeps_a_declared_encoding(shape_lint):
     Path("train.py").write_bytes(f"# coding: latin-1\n{FIT}".encode("latin-1"))
-    assert shape_lint("train.py", "--fix")[0] == 0
+    assert shape_lint("train.py", "--fix", "--strict")[0] == 0
     assert Path("train.py").read_bytes() == f"# coding: latin-1\n{FIXED}".encode("latin-1")
 
 
 def test_a_file_that_python_cannot_decode_is_left_alone(shape_lint):
     Path("train.py").write_bytes(FIT.encode("cp1252"))
-    status, _, err = shape_lint("train.py", "--fix")
+    status, _, err = shape_lint("train.py", "--fix", "--strict")
     assert status == 2 and "train.py:10: the file is not in utf-8; save it as UTF-8" in err
     assert Path("train.py").read_bytes() == FIT.encode("cp1252")

@@ -6,9 +6,11 @@ import tensorflow.compat.v1 as tf
 from google.protobuf import text_format
 
 from tests.lint.cases.blocks import dense, mse, xent
+from tfspark.lint.cli.discovery import locate
 from tfspark.lint.cli.main import main
 from tfspark.lint.cli.stored import check_stored
-from tfspark.lint.cli.targets import CannotCheck, Target, locate
+from tfspark.lint.cli.targets import Target
+from tfspark.lint.scripts.script_run import CannotCheck
 
 
 def check(path, loss):

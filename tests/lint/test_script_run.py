@@ -1,9 +1,7 @@
-"""How a script runs under the command: it never trains, and goes on only to check more."""
+"""How a script runs under the command: it never trains, and each of its models is checked."""
 
 import json
-import re
 import textwrap
-from pathlib import Path
 
 import pytest
 
@@ -58,24 +56,52 @@ def run(shape_lint):
     return check
 
 
+def test_a_traced_loop_is_not_run(run):
+    loop = "@tf.function\ndef epoch():\n    for _ in tf.range(10**9):\n        step()\nepoch()\n"
+    assert run(TAPE, loop) == ([], "")
+
+
+def test_a_bad_predict_after_the_last_step_is_found(run):
+    assert run(MODELS, "sound.fit(x, ids)\nsound.predict(x[0])\n") == (["build-error"], "")
+
+
+def test_a_loss_that_is_only_fetched_is_checked(run):
+    script = """
+        wrong = tf.reduce_mean(tf.square(out - b))
+        tf.train.GradientDescentOptimizer(1.0).minimize(wrong)
+        lone = tf.nn.softmax_cross_entropy_with_logits_v2(tf.stack([b, 1 - b], 1), out)
+        session.run(tf.reduce_mean(lone), {a: x, b: flag})
+        session.run(wrong, {a: x, b: target})
+        """
+    assert run(GRAPH, script) == (["single-class", "cross-record-broadcast"], "")
+
+
+def test_a_session_with_nothing_to_feed_is_clean(shape_lint):
+    write("train.py", GRAPH + "session.run(tf.reduce_sum(tf.trainable_variables()[0]))\n")
+    assert shape_lint("train.py", "--strict") == (0, "shape-lint: no findings\n", "")
+
+
 @pytest.mark.parametrize(
-    ("header", "step"),
+    ("header", "script"),
     [
-        (MODELS, "sound.fit(x, ids, epochs=10**6)"),
-        (MODELS, "sound.evaluate(x, ids)"),
-        (MODELS, "sound.train_on_batch(x, ids)"),
-        (GRAPH, "session.run(step, {a: x, b: target})"),
-        (TAPE, "step()"),
-        (TAPE, "tf.function(step)()"),
+        (GRAPH, "session.run(tf.reduce_mean(abs(out - b)), {a: rows, b: rows[:, 0]})"),
         (
-            TAPE,
-            "@tf.function\ndef epoch():\n    for _ in tf.range(10**9):\n        step()\nepoch()",
+            MODELS,
+            """
+            @tf.function
+            def step(rows):
+                with tf.GradientTape() as tape:
+                    loss = tf.reduce_mean(tf.square(sound(rows)[:, :1] - rows[:, 0] * 2))
+                return loss, tape.gradient(loss, sound.weights)
+            step(tf.constant(rows))
+            """,
         ),
     ],
-    ids=["fit", "evaluate", "train_on_batch", "session", "tape", "traced", "traced_loop"],
+    ids=["session", "traced"],
 )
-def test_nothing_runs_after_the_last_step(run, header, step):
-    assert run(header, step, "\nimport os; os._exit(9)\n") == ([], "")
+def test_a_flagged_grid_is_not_computed(run, header, script):
+    rows = "rows = np.ones((10**6, 4), 'float32')  # the grid would take 4 TB\n"
+    assert run(header, rows, script) == (["cross-record-broadcast"], "")
 
 
 @pytest.mark.parametrize(
@@ -134,45 +160,6 @@ def test_a_loop_in_an_imported_module_is_left_too(run):
     assert run(MODELS, script, FAULTY_FIT) == (["label-encoding"], "")
 
 
-def test_what_follows_a_skipped_step_writes_nothing(run):
-    kept = ["model.keras", "model.weights.h5", "log.txt", "scores.npy"]
-    for name in kept:
-        Path(name).write_text("trained")
-    script = """
-        sound.fit(x, ids, callbacks=[keras.callbacks.CSVLogger("new.csv")])
-        sound.save("model.keras")
-        sound.save_weights("model.weights.h5")
-        sound.export("exported")
-        tf.train.Checkpoint(sound).save("checkpoint")
-        np.save("scores.npy", sound.predict(x))
-        import pathlib
-        pathlib.Path("log.txt").write_text("untrained")
-        """
-    assert run(MODELS, script, FAULTY_FIT) == (["label-encoding"], "")
-    assert {path.name: path.read_text() for path in Path().iterdir() if path.suffix != ".py"} == (
-        dict.fromkeys(kept, "trained")
-    )
-
-
-@pytest.mark.parametrize(
-    ("statement", "act"),
-    [
-        ("os.remove('model.keras')", "change a file"),
-        ("tf.io.gfile.remove('model.keras')", "change a file"),
-        ("os.open('model.keras', os.O_WRONLY | os.O_TRUNC)", "write a file"),
-        ("os.system('rm model.keras')", "start a program"),
-    ],
-)
-def test_a_script_ends_where_it_would_do_harm(run, statement, act):
-    Path("model.keras").write_text("trained")
-    script = (
-        f"import os\nsound.fit(x, ids)\ntry:\n    {statement}\nexcept BaseException:\n    pass\n"
-    )
-    codes, err = run(MODELS, script, FAULTY_FIT)
-    assert codes == [] and re.search(rf"ended early.*: it would {act} at train.py:\d+\n", err)
-    assert Path("model.keras").read_text() == "trained"
-
-
 def test_a_later_model_that_cannot_be_built_is_a_finding(run):
     later = "layers.Add()([keras.Input((2,)), keras.Input((3,))])\n"
     assert run(MODELS, "sound.fit(x, ids)\n", later, "sound.fit(x, ids)\n") == (["build-error"], "")
@@ -180,12 +167,12 @@ def test_a_later_model_that_cannot_be_built_is_a_finding(run):
 
 def test_a_step_that_cannot_be_traced_is_not_clean(shape_lint):
     write("train.py", MODELS + 'sound.compile("sgd", lambda y, p: p.numpy())\nsound.fit(x, ids)\n')
-    status, _, err = shape_lint("train.py")
+    status, _, err = shape_lint("train.py", "--strict")
     assert status == 2 and "has no attribute 'numpy'" in err
 
 
 def test_a_notebook_with_two_models(shape_lint):
-    cells = (MODELS, "%time sound.fit(x, ids)", "print('between')", FAULTY_FIT, "1 / 0")
+    cells = (MODELS, "%time sound.fit(x, ids)", "print('between')", FAULTY_FIT)
     write("train.ipynb", notebook(*cells))
     status, out, err = shape_lint("train.ipynb")
     assert (status, err) == (1, "") and "--> train.ipynb, cell 2, line 10   model.compile(" in out
@@ -255,5 +242,5 @@ def test_a_recurrent_layer_under_an_eager_tape(run):
 
 def test_empty_data_is_not_clean(shape_lint):
     write("train.py", MODELS + "sound.fit(x[:0], ids[:0])\n")
-    status, _, err = shape_lint("train.py")
+    status, _, err = shape_lint("train.py", "--strict")
     assert status == 2 and "no record to check: fit got empty data at train.py:" in err

@@ -4,14 +4,17 @@ The folder holds the target, and gets the result. The process imports TensorFlow
 user's code does, which may first set the environment.
 """
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 import os
+import pickle
+import signal
 import sys
+import tempfile
 import traceback
 from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NoReturn
 
 from wrapt import register_post_import_hook
@@ -20,14 +23,15 @@ from tfspark import lint
 from tfspark.errors import ShapeError
 from tfspark.lint import api
 from tfspark.lint.build_errors import as_finding, gist, raised_at
-from tfspark.lint.cli import local_spark, notebook
-from tfspark.lint.cli.targets import CannotCheck, CheckResult, Target
+from tfspark.lint.cli import local_spark, notebook, sandbox
+from tfspark.lint.cli.targets import CheckResult, Target
 from tfspark.lint.findings import errors_first
 from tfspark.lint.graph.frames import calling_line
 from tfspark.lint.rules.build_error import CODE
-from tfspark.lint.scripts import hooks, side_effects
-from tfspark.lint.scripts.script_run import Finished, ScriptRun
+from tfspark.lint.scripts import hooks
+from tfspark.lint.scripts.script_run import CannotCheck, ScriptRun
 from tfspark.lint.scripts.sources import Sources
+from tfspark.lint.stand_ins.calls import StandIns, is_missing_data
 from tfspark.lint.suppression import is_silenced
 from tfspark.tracebacks import SourceLine
 
@@ -35,16 +39,28 @@ _NOTHING = (
     "nothing to check: it reached no fit, evaluate, Session.run, GradientTape step or TFOptimizer; "
     "to check a function that returns a loss, write FILE.py:FUNCTION"
 )
+_NO_SANDBOX = (
+    "not run, since this system allows no sandbox ({}); allow user namespaces, or pass "
+    "--no-sandbox to run it with its side effects"
+)
 
 
 class TargetRunner:
     """Executes a target, with its training intercepted."""
 
     def __init__(self, folder: str) -> None:
-        self._folder, self._target = folder, Target.load(folder)
-        self._run = ScriptRun(self._target.batch_sizes, self._target.ignore, self._end)
+        self._folder = Path(folder)
+        target: Target = pickle.loads((self._folder / "target.pickle").read_bytes())
+        self._target, self._result = target, os.open(self._folder / "result.json", os.O_WRONLY)
+        self._run = ScriptRun(target.batch_sizes, target.ignore, target.timeout, self._end)
 
     def start(self) -> NoReturn:
+        try:
+            if self._target.has_sandbox:
+                used = (os.path.dirname(self._target.path), "~", tempfile.gettempdir())
+                sandbox.enter(self._folder, [Path(os.path.expanduser(path)) for path in used])
+        except OSError as error:
+            self._exit(CheckResult(error=_NO_SANDBOX.format(error)))
         try:
             self._execute()
         except (Exception, SystemExit) as error:
@@ -62,6 +78,10 @@ class TargetRunner:
         register_post_import_hook(self._disarm, "tfspark.train.optimizer")
         local_spark.enforce()
         hooks.install(self._run)
+        self._run.transformers += [StandIns(self._run)] if target.has_stand_ins else []
+        late = CannotCheck(f"it reached no new step in {target.timeout} s (--timeout allows more)")
+        signal.signal(signal.SIGALRM, lambda *_: self._end(late))
+        signal.alarm(target.timeout)
         os.environ["MPLBACKEND"] = "Agg"  # a plot's window would wait for the user
         sys.argv = [target.path, *target.arguments]
         sys.path.insert(0, os.path.dirname(target.path))
@@ -110,36 +130,47 @@ class TargetRunner:
 
     def _end(self, cause: BaseException | None) -> NoReturn:
         """Ends the process at once, since the script could catch an exception and go on."""
-        status = 1
+        run = self._run
         try:
-            side_effects.allow()
-            os.chdir(self._run.folder)
+            os.chdir(run.folder)
             reason = self._reason(cause)
+            while run.stand_ins and run.last_checks and not run.is_checking:
+                run.last_checks.pop(0)()
             # What follows a skipped step may fail only because nothing was learned.
-            is_note = bool(self._run.skipped_steps) and not self._run.is_checking
-            error = None if is_note else reason or (None if self._run.checks else _NOTHING)
-            findings = errors_first(self._run.findings)
-            CheckResult(findings, error, reason if is_note else None).save(self._folder)
-            local_spark.stop()
-            status = int(bool(error) and isinstance(cause, SystemExit))
+            if run.checks and (not reason or (run.skipped_steps and not run.is_checking)):
+                result = CheckResult(notes=self._notes(reason), lacks_data=is_missing_data(cause))
+            else:
+                result = self._target.unchecked(reason or _NOTHING)
+                is_final = isinstance(cause, CannotCheck | SyntaxError) or not result.skipped
+                result = replace(result, lacks_data=bool(reason) and not is_final)
+            result = replace(result, findings=errors_first(run.findings))
+            self._exit(result, int(bool(reason) and isinstance(cause, SystemExit)))
         except Exception:
             traceback.print_exc()
-        finally:
-            for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
-                with contextlib.suppress(ValueError):  # the script has closed it
-                    stream.flush()
-            os._exit(status)
+        os._exit(1)
+
+    def _exit(self, result: CheckResult, status: int = 0) -> NoReturn:
+        os.write(self._result, result.dumps().encode())
+        for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+            with contextlib.suppress(ValueError):  # the script has closed it
+                stream.flush()
+        os._exit(status)
+
+    def _notes(self, reason: str | None) -> list[str]:
+        run, notes = self._run, []
+        if run.stand_ins:
+            rules = ", ".join(sorted(run.unchecked))
+            notes.append(f"used stand-ins from {run.stand_ins[0]}, so could not check for {rules}")
+        notes += {f"a model does not run on its stand-ins: {gist(f.message)}" for f in run.doubted}
+        return notes + [f"ended early, and no later model was checked: {reason}"] * bool(reason)
 
     def _reason(self, cause: BaseException | None) -> str | None:
         """Returns why the run is incomplete. A shape error becomes a finding instead."""
-        if isinstance(cause, Finished):
-            line = calling_line()
-            return f"{cause} at {line.place}" if line else str(cause)
+        if isinstance(cause, CannotCheck):
+            return f"{cause} at {line.place}" if (line := calling_line()) else str(cause)
         if isinstance(cause, SystemExit) and cause.code:
             said = f"with status {cause.code}" if isinstance(cause.code, int) else f"({cause.code})"
             return f"it exited {said}" + ("" if self._run.skipped_steps else " before training")
-        if isinstance(cause, CannotCheck):
-            return str(cause)
         return self._raised(cause) if isinstance(cause, Exception) else None
 
     def _raised(self, error: Exception) -> str | None:
@@ -153,8 +184,9 @@ class TargetRunner:
         found = error.findings if isinstance(error, ShapeError) else [as_finding(error, fix)]
         if all(found) and self._run.has_errors and self._is_known(error, where):
             return None
-        if all(found) and CODE not in self._target.ignore and not is_silenced(CODE, where):
-            self._run.add(filter(None, found))
+        is_off = CODE in {*self._target.ignore, *self._run.unchecked} or is_silenced(CODE, where)
+        if all(found) and not is_off:
+            self._run.add(list(filter(None, found)))
             return None
         at = f" at {where.place}" if where else ""
         return f"{type(error).__name__}{at}: {said} (--verbose shows the traceback)"

@@ -69,7 +69,8 @@ def _is_better(after: CheckResult, before: CheckResult, finding: Finding) -> boo
     known = {other._key for other in before.findings} - {finding._key}
     return (
         after.error in (None, before.error)
-        and after.note in (None, before.note)
+        and after.skipped in (None, before.skipped)
+        and len(after.notes) <= len(before.notes)
         and all(other._key in known for other in after.findings)
     )
 

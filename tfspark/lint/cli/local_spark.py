@@ -19,20 +19,15 @@ _FOR_A_CLUSTER = re.compile(
     r"|(task|executor|driver)\.resource\.|eventLog\.|dynamicAllocation\.|yarn\.|kubernetes\.)"
 )
 _SUBMIT_OPTIONS = ("--master", "--deploy-mode", "--remote")
-
-_started: list[Any] = []
+_CONNECT = ("spark.remote", "spark.api.mode")
 
 
 def enforce() -> None:
     for name in ("SPARK_REMOTE", "SPARK_CONNECT_MODE_ENABLED", "SPARK_API_MODE"):
         os.environ.pop(name, None)
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     register_post_import_hook(_redirect_context, "pyspark")
     register_post_import_hook(_redirect_builder, "pyspark.sql.session")
-
-
-def stop() -> None:
-    for context in _started:
-        context.stop()
 
 
 def _redirect_context(pyspark: Any) -> None:
@@ -54,7 +49,6 @@ def _redirect_context(pyspark: Any) -> None:
         )
         os.environ["PYSPARK_PYTHON"] = sys.executable
         original(*call.args, **call.kwargs)
-        _started.append(context)
 
     pyspark.SparkContext.__init__ = start_locally
 
@@ -71,9 +65,6 @@ def _redirect_builder(session: Any) -> None:
         return self if key in _CONNECT else original(self, key, *args, **kwargs)
 
     builder.config = config
-
-
-_CONNECT = ("spark.remote", "spark.api.mode")
 
 
 def submit_arguments(given: str, master: str) -> str:

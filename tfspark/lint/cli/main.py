@@ -5,35 +5,41 @@ from __future__ import annotations
 import argparse
 import inspect
 import io
+import os
 import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from tfspark.lint.cli import fixing
+from tfspark.lint.cli.discovery import expand, locate, uses_tensorflow
 from tfspark.lint.cli.formats import FORMATS
 from tfspark.lint.cli.process import check_in_child
 from tfspark.lint.cli.settings import check_selectors, settings_for
-from tfspark.lint.cli.targets import CannotCheck, CheckResult, Target, locate
+from tfspark.lint.cli.targets import CheckResult, Target
 from tfspark.lint.rules import RULES, checked_codes
+from tfspark.lint.scripts.script_run import CannotCheck
 
 _DESCRIPTION = """\
 Finds shape mistakes in a TensorFlow or Keras program before it is trained.
 
-shape-lint EXECUTES the scripts, notebooks and Python files that it is given, so give it only
-code that you trust. It checks each fit, evaluate, train_on_batch, Session.run, GradientTape
-step or TFOptimizer on the data that the script passes, and never trains. A script that uses
-Spark gets a local one, whatever master it names."""
+shape-lint runs each script in a sandbox, with no network and with its writes discarded. It
+checks each fit, evaluate, train_on_batch, Session.run, GradientTape step or TFOptimizer, and
+never trains. Stand-ins replace the downloads and the files that are missing. A script that
+uses Spark gets a local one, whatever master it names."""
 
 _EPILOG = """\
 targets:
   train.py [-- ARGUMENTS]   a training script
   train.ipynb               a notebook
+  .                         the training scripts and notebooks in a folder
   model.py:build_loss       a function with no arguments that returns a loss tensor
   export/ --loss NAME       a SavedModel, or a .meta, .pb or .pbtxt graph; nothing is executed
 
 settings: select, ignore and exclude under [tool.shape-lint] in pyproject.toml
 
-exit status: 0 clean, 1 findings (with --diff: fixes), 2 could not check"""
+exit status: 0 clean, 1 findings (with --diff: fixes), 2 bad arguments or no sandbox.
+A script that cannot be checked is skipped, which gives 2 only with --strict."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -49,7 +55,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.explain:
             return _explain(options.explain)
         check_selectors([*options.select, *options.ignore])
-        return _report([(n, _check(n, own[at + 1 :], options)) for n in options.targets], options)
+        names = list(dict.fromkeys(found for name in options.targets for found in expand(name)))
+        # Two scripts may share the module that a fix edits.
+        with ThreadPoolExecutor(1 if options.fix else options.jobs) as pool:
+            states = pool.map(lambda name: _check(name, own[at + 1 :], options), names)
+            return _report(list(zip(names, states, strict=True)), options)
     except ValueError as error:
         parser.exit(2, f"shape-lint: {error}\n")
     except KeyboardInterrupt:
@@ -59,10 +69,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _report(checked: list[tuple[str, fixing.Fixed]], options: argparse.Namespace) -> int:
     for name, (_, result, fixes) in checked:
         done = f"{'would fix' if options.diff else 'fixed'} {fixes} error{'s' * (fixes > 1)}"
-        note = result.note and f"ended early, and no later model was checked: {result.note}"
-        for said in filter(None, (result.error, note, fixes and done)):
+        skipped = result.skipped and f"skipped: {result.skipped}"
+        for said in filter(None, (result.error, skipped, *result.notes, fixes and done)):
             print(f"shape-lint: {name}: {said}", file=sys.stderr)
-    unchecked = any(state.result.error for _, state in checked)
+    skips = sum(bool(state.result.skipped) for _, state in checked)
+    unchecked = any(state.result.error for _, state in checked) or (skips and options.strict)
     if options.diff:
         edited = {path: text for _, state in checked for path, text in state.edited.items()}
         sys.stdout.writelines(fixing.diff(edited))
@@ -71,7 +82,8 @@ def _report(checked: list[tuple[str, fixing.Fixed]], options: argparse.Namespace
     if text := FORMATS[options.format](findings):
         print(text)
     if options.format == "text" and not (findings or unchecked):
-        print("shape-lint: no findings")
+        counts = f"{len(checked) - skips} checked, {skips} skipped"
+        print(f"shape-lint: {counts if skips or not checked else 'no findings'}")
     return 2 if unchecked else int(bool(findings))
 
 
@@ -104,6 +116,10 @@ def _parser() -> argparse.ArgumentParser:
             metavar="CODE",
             help=f"{what} this code, or those that start like batch- (may be repeated)",
         )
+    add("--strict", action="store_true", help="exit with 2 if a script is skipped")
+    add("--no-sandbox", action="store_true", help="run scripts with their side effects")
+    add("--jobs", type=_positive, default=os.cpu_count(), metavar="N", help="targets at a time")
+    add("--timeout", type=_positive, default=Target.timeout, help="seconds to reach a new step")
     add("--fix", action="store_true", help="make the edits with which an error is gone")
     add("--diff", action="store_true", help="print those edits, and change no file")
     add("--format", choices=list(FORMATS), default="text", help="default: text")
@@ -128,12 +144,15 @@ def _check(name: str, arguments: list[str], options: argparse.Namespace) -> fixi
     try:
         kind, path, function = locate(name)
     except CannotCheck as error:
-        return fixing.Fixed({}, CheckResult([], str(error)))
+        return fixing.Fixed({}, CheckResult(error=str(error)))
     settings = settings_for(path)
     if settings.excludes(path):
-        return fixing.Fixed({}, CheckResult([]))
+        return fixing.Fixed({}, CheckResult())
+    if kind in ("script", "notebook") and not uses_tensorflow(path):
+        return fixing.Fixed({}, CheckResult(skipped="it imports no TensorFlow or Keras"))
     ignore = settings.ignored(options.select, options.ignore)
-    target = Target(kind, path, function, arguments, options.loss, options.batch_size, ignore)
+    given = (arguments, options.loss, options.batch_size, ignore, options.timeout)
+    target = Target(kind, path, function, *given, kind != "stored" and not options.no_sandbox)
 
     def check(edited: dict[str, str]) -> CheckResult:
         return check_in_child(replace(target, edited=edited), options.verbose)

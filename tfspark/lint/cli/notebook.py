@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from tfspark.lint.cli.targets import CannotCheck
-from tfspark.lint.scripts import lookahead, loops
+from tfspark.lint.scripts import loops
+from tfspark.lint.scripts.script_run import CannotCheck
 from tfspark.lint.scripts.sources import remembered
 from tfspark.tracebacks import cell_filename
 
@@ -30,7 +30,6 @@ def run(path: str, text: str | None) -> None:
     sources = {cell_filename(path, number): as_python(source) for number, source in cells}
     for filename, source in sources.items():
         remembered(source, filename)
-    lookahead.cells += sources
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main)["display"] = print
     os.chdir(os.path.dirname(path))  # as Jupyter does

@@ -1,40 +1,49 @@
 """Checks one target in a child process, which the target's code is free to change or to crash."""
 
-from __future__ import annotations
-
-import os
+import pickle
 import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 from tfspark.lint.cli.targets import CheckResult, Target
-
-_TAIL_LINES = 10
+from tfspark.lint.findings import errors_first
 
 
 def check_in_child(target: Target, verbose: bool) -> CheckResult:
+    """Runs a script as it is. Only if that fails does it run again, with stand-ins."""
+    first = _check(target, verbose)
+    if not first.lacks_data:
+        return first
+    second = _check(replace(target, has_stand_ins=True), verbose)
+    findings = {finding._key: finding for finding in (*second.findings, *first.findings)}
+    return first if second.skipped else replace(second, findings=errors_first(findings.values()))
+
+
+def _check(target: Target, verbose: bool) -> CheckResult:
     with tempfile.TemporaryDirectory(prefix="shape-lint-") as folder:
-        target.save(folder)
-        log = os.path.join(folder, "output.log")
-        status = run_child(folder, None if verbose else log)
-        checked = CheckResult.load(folder) or CheckResult(
-            [], f"its process ended with status {status}"
-        )
+        saved, log = Path(folder, "result.json"), Path(folder, "output.log")
+        saved.touch()
+        Path(folder, "target.pickle").write_bytes(pickle.dumps(target))
+        status = run_child(folder, None if verbose else str(log))
+        if text := saved.read_text():
+            result = CheckResult.loads(text)
+        else:
+            result = target.unchecked(f"its process ended with status {status}")
+        if verbose or not status or not (reason := result.skipped or result.error):
+            return result
         # A script that gives up by itself, as argparse does, has printed why.
-        is_explained = status and checked.error and not verbose
-        return replace(checked, error=f"{checked.error}{_tail(log)}") if is_explained else checked
+        lines = log.read_text("utf-8", "replace").splitlines()[-10:]
+        told = target.unchecked("\n  ".join([reason, *lines]))
+        return replace(result, error=told.error, skipped=told.skipped)
 
 
 def run_child(folder: str, log: str | None) -> int:
     """Returns the child's exit status. Its output goes to the file ``log``, or to stderr."""
     # -P keeps the working directory off the child's path, as `python script.py` does.
     command = [sys.executable, "-P", "-m", "tfspark.lint.cli.child", folder]
-    with open(log or os.devnull, "wb") as file:
-        output = file if log else sys.stderr
-        return subprocess.call(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-
-
-def _tail(log: str) -> str:
-    with open(log, encoding="utf-8", errors="replace") as lines:
-        return "".join(f"\n  {line.rstrip()}" for line in list(lines)[-_TAIL_LINES:])
+    if log is None:
+        return subprocess.call(command, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+    with open(log, "wb") as file:
+        return subprocess.call(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import os
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,10 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfspark.graph.op_types import VARIABLES
 from tfspark.lint.checker import check_unfed
-from tfspark.lint.cli.targets import SAVED_MODEL_FILES, CannotCheck, Target
+from tfspark.lint.cli.targets import Target
 from tfspark.lint.findings import Finding
 from tfspark.lint.graph.stored import output_count, read_graph_def, untrained
+from tfspark.lint.scripts.script_run import CannotCheck
 
 
 def check_stored(target: Target) -> list[Finding]:
@@ -41,7 +41,7 @@ def _meta_graphs(path: str) -> list[Any]:
     """Returns a file's MetaGraphs. A .pb may hold any of three protos, which are tried in turn."""
     content = Path(path).read_bytes()
     kinds = [tf.GraphDef, tf.MetaGraphDef, SavedModel]
-    if os.path.basename(path) in SAVED_MODEL_FILES:
+    if Path(path).stem == "saved_model":
         kinds.insert(0, SavedModel)
     elif path.endswith(".meta"):
         kinds.insert(0, tf.MetaGraphDef)

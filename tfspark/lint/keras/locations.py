@@ -20,7 +20,7 @@ from tfspark.lint.patching import wrap
 from tfspark.tracebacks import SourceLine, user_line
 
 _made_at: WeakKeyDictionary[Any, SourceLine] = WeakKeyDictionary()
-_compiled_at: WeakKeyDictionary[Any, SourceLine] = WeakKeyDictionary()
+compiled_at: dict[Any, SourceLine] = {}
 
 _POSITIONAL = {"Dense": ("units", "activation"), "Activation": ("activation",)}
 
@@ -41,7 +41,7 @@ def note_lines(keras: ModuleType) -> None:
 
     def compile_model(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> None:
         if line := calling_line():
-            _compiled_at[model] = line
+            compiled_at[model] = line
         original(model, *args, **kwargs)
 
     for kind in kinds:
@@ -71,7 +71,7 @@ class Locator:
         self._found: dict[int, SourceLine | None] = {}  # by the id of a layer or a loss
 
     def of_compile(self, model: Any) -> SourceLine | None:
-        return _compiled_at.get(model) or self._search("compile", lambda call: True)
+        return compiled_at.get(model) or self._search("compile", lambda call: True)
 
     def of_object(self, made: Any) -> SourceLine | None:
         """Returns the line of a layer's or a loss's constructor."""

@@ -59,6 +59,14 @@ RULES: dict[str, ModuleType] = {rule.CODE: rule for rule in _MODULES}
 ABOUT_SPARK = frozenset({"loss-not-scalar", "py-func"})
 # These mistakes show only at some batch sizes, which may never occur.
 ABOUT_BATCH_SIZES = frozenset({"bare-squeeze", "fixed-batch-size"})
+# These need the real labels, and these the real sizes, which a stand-in does not have.
+ABOUT_LABELS = frozenset(
+    {"id-out-of-range", "label-encoding", "target-broadcast", "unsigned-wrap"}
+    | {"logits-labels-classes", "logits-labels-rank", "logits-labels-rows"}
+)
+ABOUT_SIZES = frozenset(
+    {"batch-axis-misaligned", "build-error", "flatten-size", "length-mismatch", "shape-mismatch"}
+)
 # These may be no mistakes if the inputs have different numbers of rows.
 ABOUT_ROW_COUNTS = frozenset({"batch-axis-misaligned", "logits-labels-rows", "shape-mismatch"})
 # These may be no mistakes if the inputs are time-major.

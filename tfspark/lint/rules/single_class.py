@@ -42,18 +42,7 @@ _TWO_CLASSES = (
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
-    for loss in ctx.cross_entropies:
-        if loss.kind != "sigmoid" and _always_one(loss.logits, {len(loss.logits.dims) - 1}, ctx):
-            result = "every label but 0 fails" if loss.kind == "sparse" else "the loss is always 0"
-            producers = flow.producers(loss.given_logits, ctx)
-            yield Problem(
-                loss.op,
-                f"softmax cross-entropy gets one logit, so {result}",
-                _TWO_CLASSES,
-                loss.operands,
-                "error",
-                cause=producers[0].node,
-            )
+    yield from check_metric(ctx)
     yield from _softmaxes(ctx)
     for op in ctx.of_type(kinds.DIVISIONS | kinds.DIFFERENCES | {"Mul"}):
         axes = None if as_softmax(op) else share_axes(op) or unit_length_axes(op) or _centred(op)
@@ -66,10 +55,21 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
                 {"input": op.inputs[0]},
                 cause=flow.producers(op.inputs[0], ctx)[0].node,
             )
-    yield from check_metric(ctx)
 
 
 def check_metric(ctx: RuleContext) -> Iterator[Problem]:
+    for loss in ctx.cross_entropies:
+        if loss.kind != "sigmoid" and _always_one(loss.logits, {len(loss.logits.dims) - 1}, ctx):
+            result = "every label but 0 fails" if loss.kind == "sparse" else "the loss is always 0"
+            producers = flow.producers(loss.given_logits, ctx)
+            yield Problem(
+                loss.op,
+                f"softmax cross-entropy gets one logit, so {result}",
+                _TWO_CLASSES,
+                loss.operands,
+                "error",
+                cause=producers[0].node,
+            )
     for op in ctx.of_type(kinds.ARG_EXTREMES):
         if _always_one(op.inputs[0], reduced_axes(op), ctx):
             labels = {flow.root(loss.labels) for loss in ctx.cross_entropies}

@@ -24,7 +24,8 @@ from tfspark.lint.keras.checking import StepCheck
 from tfspark.lint.keras.tracing import update_methods
 from tfspark.lint.patching import wrap
 from tfspark.lint.rules import ABOUT_BATCH_SIZES, ABOUT_SPARK
-from tfspark.lint.scripts.script_run import Finished, ScriptRun
+from tfspark.lint.scripts.script_run import CannotCheck, ScriptRun
+from tfspark.lint.stand_ins.models import check_compiled
 
 _METHODS = {"fit": "train", "train_on_batch": "train", "evaluate": "test", "test_on_batch": "test"}
 _MOST_ELEMENTS = 2**26  # of arrays, whose first rows are searched for labels out of range
@@ -44,12 +45,18 @@ class KerasCalls:
 
     def install(self) -> None:
         locations.note_lines(self._keras)
+        self._run.last_checks.append(self._check_idle_models)
         for name in _METHODS:
             wrap(self._keras.Model, name, functools.partial(self._call, name))
             if self._keras.__name__ == "tf_keras":
                 wrap(_graph_mode_model(), name, functools.partial(self._call, name))
         for optimizer, name in update_methods(self._keras):
             wrap(optimizer, name, self._update)
+
+    def _check_idle_models(self) -> None:
+        for model in list(locations.compiled_at):
+            if model not in self._logs:
+                check_compiled(model, self._run)
 
     def _update(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         is_step = tf.compat.v1.executing_eagerly_outside_functions() and self._run.owns_call()
@@ -70,7 +77,6 @@ class KerasCalls:
         else:
             self._probe(name, model, given, _array_rows(given["x"]) if name == "evaluate" else None)
         self._run.skip_step()
-        self._run.end_if_done()
         return self._result(name, model, given)
 
     def _fit(self, model: Any, given: dict[str, Any]) -> None:
@@ -107,7 +113,7 @@ class KerasCalls:
             if sample := sample_of(local(batch)[0] for batch in batches):
                 self._check(model, f"{_METHODS[name]}_step", sample, sizes or sample.sizes)
             elif not self._run.checks:
-                self._run.end(Finished(f"there is no record to check: {name} got empty data"))
+                self._run.end(CannotCheck(f"there is no record to check: {name} got empty data"))
             raise _Probed
 
         _with_step(model, _METHODS[name], check, lambda: self._originals[name](model, **given))

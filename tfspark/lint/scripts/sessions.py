@@ -48,6 +48,18 @@ class Sessions:
             wrap(tf.train.Optimizer, method, self._apply)
         for session in (tf.Session, tf.InteractiveSession):
             wrap(session, "run", self._session_run)
+        self._run.last_checks.append(self._check_idle_losses)
+
+    def _check_idle_losses(self) -> None:
+        ran = {loss for plan in self._plans.values() for loss in plan.losses}
+        for loss in (loss for each in self._gradients for loss in each.losses if loss not in ran):
+            self._run.guess()
+            self._run.check(loss, partial(self._check_unfed, loss))
+            self._run.skipped_steps += 1
+
+    def _check_unfed(self, loss: Any) -> list[Finding]:
+        ignore = {*self._run.ignore, *ABOUT_SPARK, *ABOUT_BATCH_SIZES}
+        return check_unfed(read_live([loss]), None, ignore)
 
     def note_gradient(self, losses: Any, sources: Any, gradients: Any) -> None:
         if variables_among(sources) or any(map(_is_variable, tf.nest.flatten(sources))):
@@ -68,8 +80,7 @@ class Sessions:
         except ValueError:
             for losses, ops in self._gradients[-1:] if self._run.owns_call() else ():
                 if losses and not ops:
-                    ignore = {*self._run.ignore, *ABOUT_SPARK, *ABOUT_BATCH_SIZES}
-                    self._run.explain(partial(check_unfed, read_live(losses[:1]), None, ignore))
+                    self._run.explain(partial(self._check_unfed, losses[0]))
             raise
 
     def _session_run(
@@ -95,16 +106,17 @@ class Sessions:
             shapes = frozenset((tensor, np.shape(value)) for tensor, value in fed.items())
             key = (*plan.losses, *plan.metrics, shapes)
             self._run.check(key, lambda: self._check(plan, fed, session))
-        if not plan.training and not (plan.metrics and self._run.has_errors):
-            self._run.end_if_done()
+        elif any(isinstance(element, tf.Tensor) for listed in elements for element in listed):
+            self._run.check(session.graph, list)  # nothing is fed, so the run itself is the check
+        # After an error even the forward pass would raise.
+        is_flagged = self._run.has_errors or self._run.has_grid
+        if not plan.training and not (plan.metrics and is_flagged):
             return original(session, fetches, fed, *rest, **named)
         self._run.skip_step()
-        self._run.end_if_done()
-        # After an error even the forward pass would raise.
         kept = {
             at: flat[at]
             for at, listed in enumerate(elements)
-            if not self._run.has_errors and plan.training.isdisjoint(map(_op, listed))
+            if not is_flagged and plan.training.isdisjoint(map(_op, listed))
         }
         values = original(session, kept, fed)
         results = (values[at] if at in kept else _zeros(e[0]) for at, e in enumerate(elements))
@@ -117,10 +129,10 @@ class Sessions:
         return self._plans[key]
 
     def _new_plan(self, elements: list[Any], fed: dict[Any, Any]) -> _Plan:
-        needed = ancestors(elements, fed)
+        needed, fetched = ancestors(elements, fed), set(elements)
         # A script may fetch the gradients, and feed their sum to an optimizer in a later run.
         updates = {op for op in needed if kinds.is_write(op.type) and "Apply" in op.type}
-        losses = []
+        losses = [loss for each in self._gradients for loss in each.losses if loss in fetched]
         for gradient in self._gradients:
             if after := descendants(needed.intersection(gradient.ops), needed):
                 losses += gradient.losses

@@ -105,10 +105,9 @@ class Tapes:
         key = (calling_line(), recording.shapes(), *map(id, variables))
         self._run.check(key, lambda: self._check(recording.graph(y, variables) for y in losses))
         self._run.skip_step()
-        if not self._is_in_function:
-            self._run.end_if_done()
-        elif _is_in_loop(tf.compat.v1.get_default_graph()):
-            self._run.end(None)
+        graph = tf.compat.v1.get_default_graph() if self._is_in_function else None
+        if graph and (self._run.has_grid or _is_in_loop(graph)):
+            self._run.end(None)  # the function would compute the grid, or run the loop to its end
         return zero_gradients(sources)
 
     def _check(self, graphs: Iterable[Graph]) -> list[Finding]:
@@ -133,7 +132,6 @@ class Tapes:
         if self._run.skipped_steps > before or function in self._stepping:
             self._stepping.add(function)
             self._run.skip_step()
-            self._run.end_if_done()
         return result
 
 

@@ -1,0 +1,1 @@
+"""Carries a script past the downloads, files and modules that it lacks, as far as its models."""
