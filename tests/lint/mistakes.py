@@ -372,3 +372,14 @@ mistake("function_under_an_eager_tape", "error cross-record-broadcast", KERAS, "
         loss = squared_error(x, target)
     tape.gradient(loss, w)
     """, is_fixed=True)  # fmt: skip
+mistake("accuracy_on_logits", "warning logits-as-probabilities", KERAS, """
+    model, loss = keras.Sequential([layers.Dense(1)]), keras.losses.BinaryCrossentropy(True)
+    model.compile("adam", loss, metrics=[keras.metrics.BinaryAccuracy(<<||threshold=0.0>>)])
+    model.fit(x, flag, verbose=0)
+    """)  # fmt: skip
+mistake("tape_mask_on_a_reduced_loss", "warning batch-reduced-early", KERAS, """
+    net, loss_of = layers.Dense(1), keras.losses.MeanSquaredError(<<||reduction=None>>)
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(loss_of(target[:, None], net(x)) * flag)  # here
+    tape.gradient(loss, net.weights)
+    """)  # fmt: skip

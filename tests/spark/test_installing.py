@@ -122,5 +122,5 @@ def test_a_git_url_beside_tensorflow_cpu_and_a_clusters_own_spark(tmp_path):
     lint = run(
         [tools / "shape-lint", "train.py"], tmp_path, **{**settings, "PYTHONPATH": libraries}
     )
-    assert lint.returncode == 0
+    assert (lint.returncode, lint.stdout) == (0, "shape-lint: no findings\n")
     shutil.rmtree(tmp_path / "env")

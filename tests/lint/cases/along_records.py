@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from .blocks import also_fed, conv, dense, mse, steps, table, xent
+from .blocks import also_fed, conv, dense, each_xent, floats, mse, steps, table, xent
 from .registry import crashes, f32, i32, silent, sound
 
 
@@ -140,3 +140,57 @@ def padding_mask_on_queries_and_keys(x, keep, y):
 def list_likelihood_of_sorted_scores(x, relevance):
     scores = tf.gather(dense(x, 1)[:, 0], tf.argsort(-relevance))
     return tf.reduce_sum(tf.log(tf.cumsum(tf.exp(scores), reverse=True)) - scores)
+
+
+@twins(silent, "batch-reduced-early", words=i32(5), tags=i32(5))
+def mask_applied_after_the_mean(wrong, words, tags):
+    losses, real = each_xent(tags, steps(table(words, 4, "t"), 3)), floats(tags > 0)
+    return tf.reduce_sum((tf.reduce_mean(losses) if wrong else losses) * real) / tf.reduce_sum(real)
+
+
+@twins(silent, "norm-axis", images=f32(6, 8, 2))
+def gradient_penalty_over_the_height(wrong, images):
+    (slopes,) = tf.gradients(tf.tanh(conv(images, 1)), images)
+    return mse(
+        1.0, tf.norm(slopes, axis=1) if wrong else tf.norm(tf.reshape(slopes, [-1, 96]), axis=1)
+    )
+
+
+@sound(images=f32(6, 8, 2))
+def unit_vector_at_each_pixel(images):
+    field = conv(images, 3)
+    channels_first = tf.transpose(field, [0, 3, 1, 2])
+    return mse(1.0, tf.norm(field, axis=3)) + mse(1.0, tf.norm(channels_first, axis=1))
+
+
+def flat_ids():
+    return also_fed([None], lambda rows: np.ones(5 * rows), tf.int32)
+
+
+@sound(x=f32(4))
+def flat_targets_for_reshaped_logits(x):
+    return xent(flat_ids(), tf.reshape(dense(x, 5 * 3), [-1, 3]))
+
+
+@sound(x=f32(5, 4))
+def flat_targets_for_joined_steps(x):
+    states = tf.concat(tf.unstack(tf.tanh(steps(x, 6, "cell")), axis=1), 1)
+    return xent(flat_ids(), dense(tf.reshape(states, [-1, 6]), 3))
+
+
+@sound(words=i32(5))
+def flat_targets_and_weights_of_a_tagger(words):
+    logits = dense(tf.reshape(table(words, 4, "t"), [-1, 4]), 3)
+    return tf.reduce_mean(each_xent(flat_ids(), logits) * floats(flat_ids()))
+
+
+@sound(x=f32(4), samples=f32(6))
+def every_quantile_against_every_sample(x, samples):
+    gaps = samples[:, None, :] - tf.expand_dims(dense(x, 5), 2)
+    levels = tf.reshape(tf.linspace(0.1, 0.9, 5), [5, 1])
+    return tf.reduce_mean(tf.abs(levels - floats(gaps < 0)) * tf.abs(gaps))
+
+
+@sound(x=f32(4), samples=f32(6))
+def energy_score_of_an_ensemble(x, samples):
+    return tf.reduce_mean(tf.abs(samples[:, None, :] - dense(x, 5)[:, :, None]))

@@ -153,7 +153,8 @@ class BatchSweep:
         for op in ctx.run.certain:
             when = f"fails with N = {rows}"
             if severity == "warning":
-                when = f"fails on a short batch, such as N = {rows}, which tfspark will fill"
+                when = f"fails on a short batch, such as N = {rows}, which tfspark fills if the "
+                when += "loss is a mean"
             failure = Failure(op, ctx, severity, when)
             same = self.general.same_op(op, ctx)
             if same and same.error:  # the general context can show the batch as N

@@ -66,6 +66,18 @@ def with_same_shape(value: Value) -> Iterator[OpResult]:
     return upstream([value.op], same_shape)
 
 
+def is_expanded(value: Value, ctx: RuleContext) -> bool:
+    """Returns whether the user added an axis to this operand on purpose."""
+    for op in with_same_shape(value):
+        if op.type == "StridedSlice" and None in sliced_axes(op):
+            return True
+        if op.type in ("ExpandDims", "Reshape", "Transpose") and ctx.batch_axes(op.inputs[0]):
+            before, after = op.inputs[0].dims, op.outputs[0].dims
+            if after.count(1) > before.count(1) or (op.type == "Transpose" and 1 in after):
+                return True
+    return False
+
+
 def is_rearrangement(op: OpResult) -> bool:
     return op.type in kinds.REARRANGEMENTS
 

@@ -44,12 +44,13 @@ def fixed_batch_feeds(graph: Graph, feeds: Feeds) -> Feeds | None:
     """Returns the other reading of a graph in which only some placeholders lead with ``None``.
 
     There the fixed size that most of the rest share is the batch size, and the open placeholders
-    have their own row counts. The rest must be no fewer than the open ones.
+    have their own row counts. The rest must be no fewer than the open ones that are no vectors.
     """
     specs = {n: placeholder_spec(n) for n in placeholders(graph) if n not in feeds.inputs}
     leading = Counter(spec.shape[0] for spec in specs.values() if spec.shape)
     rows, count = leading.most_common(1)[0] if leading else (None, 0)
-    if feeds.fixed_rows or not feeds.inputs or count < len(feeds.inputs):
+    tables = sum(spec.shape != (None,) for spec in feeds.inputs.values())
+    if feeds.fixed_rows or not feeds.inputs or count < max(tables, 1):
         return None
     batch = {node: spec for node, spec in specs.items() if spec.shape and spec.shape[0] == rows}
     return replace(feeds, inputs=batch | dict(feeds.inputs)).with_own_rows(feeds.inputs)

@@ -85,6 +85,18 @@ def unit_length_axes(op: OpResult) -> set[int] | None:
     return reduced_axes(total) if total.inputs[0].op.inputs[0] is op.inputs[0] else None
 
 
+def as_norm(root: OpResult) -> tuple[Value, set[int]] | None:
+    """Returns the vectors and the axes, if a square root is that of a sum of squares."""
+    total = root.inputs[0].op
+    if total.type in kinds.ADDITIONS | {"Maximum"}:  # an epsilon keeps the gradient finite
+        total = max((value.op for value in total.inputs), key=lambda op: op.type == "Sum")
+    squares = total.inputs[0].op if total.type == "Sum" else total
+    is_squared = squares.type in ("Mul", "Square") and len(set(squares.inputs)) == 1
+    is_squared |= squares.type == "Pow" and squares.inputs[1].scalar == 2
+    is_norm = total.type == "Sum" and is_squared
+    return (squares.inputs[0], reduced_axes(total) or set()) if is_norm else None
+
+
 def share_axes(op: OpResult) -> set[int] | None:
     """Returns the axes of an ``x / sum(x)``, or None for another op."""
     total = flow.root(op.inputs[1]).op if op.type in kinds.DIVISIONS else None

@@ -21,8 +21,10 @@ def meant_to_differ(failure: Failure) -> list[Node]:
     sliced = (value for value in failure.tensors if _is_one_of_several_slices(value, ctx))
     suspects = [_grouped_rows(op), _fed_weights(op, ctx), _fed_classes(failure), *sliced]
     for own_side, other in separate_sides(failure):
-        is_shared = _is_one_for_each_column(own_side, other, op, ctx)
-        if is_shared or _is_one_record(own_side, other, op, ctx) or _has_stacked_rows(other, ctx):
+        is_flat = ctx.origins[own_side].is_label and _has_a_row_for_each_step(other, ctx)
+        is_shared = is_flat or _is_one_for_each_column(own_side, other, op, ctx)
+        is_shared |= _is_one_record(own_side, other, op, ctx)
+        if is_shared or _has_stacked_rows(other, ctx):
             suspects.append(own_side)
     found = (_batch_inputs(value, ctx) for value in suspects if value is not None)
     return next((own for own in found if 0 < len(own) < len(shared)), [])
@@ -108,6 +110,21 @@ def _has_other_labels(value: Value, ctx: RuleContext) -> bool:
     scoring = ctx.of_type(kinds.CROSS_ENTROPIES | kinds.DIFFERENCES | kinds.PRODUCTS)
     pairs = filter(None, (ctx.origins.prediction_and_label(op.inputs) for op in scoring))
     return any(ctx.origins[labels].inputs & ~ctx.origins[value].inputs for _, labels in pairs)
+
+
+def _has_a_row_for_each_step(value: Value, ctx: RuleContext) -> bool:
+    """Returns whether the user flattened a sequence's logits, or the states of a model of ids."""
+    for op in flow.with_same_rows(value):
+        if op.type != "Reshape" or (steps := op.inputs[0]).dims[:1] != (ctx.rows,):
+            continue
+        width, origin = op.outputs[0].dims[1:], ctx.origins[steps]
+        if not origin.learned or len(steps.dims) > 3 or op.outputs[0].dims[0] == ctx.rows:
+            continue
+        is_logits = any(flow.root(loss.logits) is flow.root(steps) for loss in ctx.cross_entropies)
+        parts = steps.op.inputs[:-1] if steps.op.type == "ConcatV2" else [steps]
+        has_ids = any("int" in str(ctx.feeds.inputs[n].dtype) for n in _batch_inputs(steps, ctx))
+        return is_logits or (parts[0].dims[-1:] == width and (has_ids or len(parts) > 1))
+    return False
 
 
 def _has_stacked_rows(value: Value, ctx: RuleContext) -> bool:

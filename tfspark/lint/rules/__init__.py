@@ -36,6 +36,7 @@ _IN_ORDER = (
     "reshape_as_transpose",
     "reduced_axis_misaligned",
     "softmax_axis",
+    "norm_axis",
     "target_broadcast",
     "flat_index",
     "masked_rows",

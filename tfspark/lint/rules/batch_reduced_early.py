@@ -1,7 +1,8 @@
 """The batch axis is summed, averaged or indexed away before each record has been scored.
 
 A reduction without `axis` also runs over the batch, and `outputs[-1]` of a batch-major tensor is
-the last record. The loss then compares one prediction with every label, or lets errors cancel.
+the last record. The loss then compares one prediction with every label, or lets errors cancel. A
+mask that multiplies a mean hides nothing.
 
 Bad:
     loss = tf.reduce_mean(tf.square(tf.reduce_sum(user * item) - rating))
@@ -13,6 +14,7 @@ Good:
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tfspark.graph import op_types as kinds
 from tfspark.lint.analysis import flow
@@ -61,9 +63,24 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
         if _is_dot_product(op, ctx) and _is_added_to_predictions(op.outputs[0], ctx):
             yield _problem(op, "to one score that every record then shares", ctx)
     yield from filter(None, (_summed_by_einsum(op, ctx) for op in ctx.of_type(["Einsum"])))
+    for op in ctx.of_type(["Mul"]):
+        if pooling := _weighted_late(op, ctx):
+            late = _problem(pooling, f"before the mask or the weights {place(op)} apply", ctx)
+            yield replace(late, help="reduce last; give a Keras loss reduction=None")
     terms = data_terms(ctx)
     if len(terms) == 1 and (pooling := _hinge_of_totals(terms[0].op, ctx)):
         yield _problem(pooling, "before the hinge, so records offset each other", ctx)
+
+
+def _weighted_late(product: OpResult, ctx: RuleContext) -> OpResult | None:
+    """Finds the mean in ``sum(mean(losses) * mask)``, unless Keras itself applies the mask."""
+    pair = ctx.origins.prediction_and_label(product.inputs)
+    if not pair or pair[0].shape != () or not ctx.batch_axes(pair[1]):
+        return None
+    is_own = not any("weighted" in frame.name for frame in product.node.frames)
+    uses = ctx.uses(product.outputs[0], flow.is_rearrangement)
+    is_summed = all(op.type in kinds.AVERAGES for op, _ in uses)
+    return ctx.origins[pair[0]].pooled_by if is_own and is_summed else None
 
 
 def _summed_by_einsum(op: OpResult, ctx: RuleContext) -> Problem | None:

@@ -20,7 +20,6 @@ from itertools import combinations
 
 from tfspark.graph import op_types as kinds
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import sliced_axes
 from tfspark.lint.analysis.formatting import named, shape
 from tfspark.lint.analysis.pairwise import Pairwise, find_pairwise, is_pairwise
 from tfspark.lint.analysis.rule_context import RuleContext
@@ -64,7 +63,7 @@ def check_refused(ctx: RuleContext) -> Iterator[Problem]:
 def _broadcast(
     op: OpResult, pair: tuple[Value, Value], signs_of_intent: bool, ctx: RuleContext
 ) -> Iterator[Problem]:
-    expanded = any(_is_expanded(value, ctx) for value in pair)
+    expanded = any(flow.is_expanded(value, ctx) for value in pair)
     if (expanded and signs_of_intent) or _only_averaged(op, ctx):
         return
     name, code, index = _lined_up(pair, ctx)
@@ -143,22 +142,10 @@ def _plainly_meant(pair: tuple[Value, Value], ctx: RuleContext) -> bool:
         return True
     if set(flow.producers(pair[0], ctx)) == set(flow.producers(pair[1], ctx)):
         return True
-    expanded = [_is_expanded(value, ctx) for value in pair]
+    expanded = [flow.is_expanded(value, ctx) for value in pair]
     if all(expanded) and len(pair[0].dims) == len(pair[1].dims):
         return True
     return any(expanded) and not ctx.origins.prediction_and_label(pair)
-
-
-def _is_expanded(value: Value, ctx: RuleContext) -> bool:
-    """Returns whether the user added an axis to this operand on purpose."""
-    for op in flow.with_same_shape(value):
-        if op.type == "StridedSlice" and None in sliced_axes(op):
-            return True
-        if op.type in ("ExpandDims", "Reshape", "Transpose") and ctx.batch_axes(op.inputs[0]):
-            before, after = op.inputs[0].dims, op.outputs[0].dims
-            if after.count(1) > before.count(1) or (op.type == "Transpose" and 1 in after):
-                return True
-    return False
 
 
 def _only_averaged(op: OpResult, ctx: RuleContext) -> bool:

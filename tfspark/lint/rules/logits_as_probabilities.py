@@ -1,7 +1,8 @@
 """Raw scores are used as if they were probabilities: under a logarithm, or as soft labels.
 
 Keras's losses and `tf.losses.log_loss` expect probabilities by default. Keras clips scores into
-(0, 1), which leaves most of them no gradient; a bare `tf.log` gives NaN.
+(0, 1), which leaves most of them no gradient; a bare `tf.log` gives NaN. A binary
+accuracy cuts at 0.5, but logits part at 0.
 
 Bad:
     tf.keras.losses.SparseCategoricalCrossentropy()(y, scores)
@@ -22,7 +23,7 @@ from tfspark.lint.analysis.probabilities import (
     probability_producers,
 )
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, upstream
+from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import KerasProblem, Problem
 
@@ -49,6 +50,15 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
                 cause=producers[0].node,
             )
     for loss in ctx.cross_entropies:
+        for op in ctx.run.ops if loss.kind == "sigmoid" else ():
+            if _cuts_at_one_half(op, loss.logits, ctx):
+                yield Problem(
+                    op,
+                    "a metric cuts logits at 0.5, as if they were probabilities",
+                    "the classes part at 0: give the metric a threshold of 0, or apply a sigmoid",
+                    {"logits": loss.given_logits},
+                    cause=(CODE, loss.op.node),
+                )
         # With labels in the logits' place too, the arguments are swapped.
         if loss.kind != "sparse" and all(
             ctx.origins[v].is_prediction for v in loss.operands.values()
@@ -76,6 +86,14 @@ def check_keras(loss: KerasLoss) -> Iterator[KerasProblem]:
             f"{loss.name} expects probabilities, but the last layer gives raw scores",
             f"pass from_logits=True to the loss, or give the last layer a {squash}",
         )
+
+
+def _cuts_at_one_half(op: OpResult, logits: Value, ctx: RuleContext) -> bool:
+    if op.type not in ("Greater", "GreaterEqual", "Round"):
+        return False
+    scores, *limits = (flow.producers(value, ctx) for value in op.inputs)
+    is_half = all(source.outputs[0].scalar == 0.5 for limit in limits for source in limit)
+    return is_half and scores == flow.producers(logits, ctx) and all(map(is_layer_output, scores))
 
 
 def _is_clipped_below_one(log: OpResult) -> bool:

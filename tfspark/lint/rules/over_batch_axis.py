@@ -21,6 +21,7 @@ from tfspark.lint.analysis.axes import reduced_axes
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.probabilities import (
     Softmax,
+    as_norm,
     as_softmax,
     log_share_axes,
     share_axes,
@@ -145,14 +146,9 @@ def _is_correlated(scaling: OpResult, ctx: RuleContext) -> bool:
 def _norms_of_the_batch(ctx: RuleContext) -> Iterator[Problem]:
     """Reports each record's value divided by a ``tf.norm`` that was given no axis."""
     for op in ctx.of_type(["Sqrt"]):
-        total = op.inputs[0].op
-        if total.type in kinds.ADDITIONS | {"Maximum"}:  # an epsilon keeps the gradient finite
-            total = total.inputs[0].op
-        squares = total.inputs[0].op if total.type == "Sum" else total
-        is_squared = squares.type in ("Mul", "Square") and len(set(squares.inputs)) == 1
-        if total.type != "Sum" or not is_squared or not ctx.origins[op.inputs[0]].is_prediction:
+        if not (found := as_norm(op)) or not ctx.origins[op.inputs[0]].is_prediction:
             continue
-        vectors, axes = squares.inputs[0], reduced_axes(total) or set()
+        vectors, axes = found
         if _class_axis(vectors, ctx) not in axes or not _crosses_records(vectors, axes, ctx):
             continue
         uses = ctx.uses(op.outputs[0], lambda user: element_count(user.outputs[0].shape) == 1)

@@ -2,7 +2,7 @@
 
 Broadcasting stretches the axis of size 1. Every output then learns the same number, or the one
 output learns the targets' mean. The rule allows outputs that are then weighted or searched, as in a
-quantile loss or a mixture.
+quantile loss or a mixture, and a grid for which both sides were given a new axis.
 
 Bad:
     loss = tf.reduce_mean(tf.square(dense(x, units=4) - y))  # y [N, 1]
@@ -48,19 +48,25 @@ def _stretched(ops: list[OpResult], ctx: RuleContext) -> Iterator[Problem]:
         pair, result = ctx.origins.prediction_and_label(op.inputs), op.outputs[0]
         if pair is None or len(ctx.batch_axes(result)) != 1 or not _is_plain_target(*pair, ctx):
             continue
-        for axis, size in enumerate(result.dims):
-            sizes = [_size_at(value, axis - len(result.dims)) for value in pair]
-            if size in (1, None) or 1 not in sizes or axis in ctx.batch_axes(result):
-                continue
-            if _is_only_averaged(result, axis, ctx):
-                many, one = ("outputs", "target") if sizes[1] == 1 else ("targets", "output")
-                yield Problem(
-                    op,
-                    f"broadcasting compares {size_text(size, ctx)} {many} with one {one}",
-                    "give the predictions and the targets one shape: check the last layer's units, "
-                    "whether it returns every time step, and where axes were added",
-                    dict(zip(("predictions", "targets"), pair, strict=True)),
-                )
+        rank = len(result.dims)
+        stretched = {  # for each axis, whether it is the target that has size 1
+            axis: _size_at(pair[1], axis - rank) == 1
+            for axis, size in enumerate(result.dims)
+            if size not in (1, None) and axis not in ctx.batch_axes(result)
+            if any(_size_at(value, axis - rank) == 1 for value in pair)
+        }
+        plain = [axis for axis in stretched if _is_only_averaged(result, axis, ctx)]
+        is_asked_for = len(plain) < len(stretched) or all(flow.is_expanded(v, ctx) for v in pair)
+        if plain and not (is_asked_for and len(set(stretched.values())) == 2):
+            many, one = ("outputs", "target") if stretched[plain[0]] else ("targets", "output")
+            size = size_text(result.dims[plain[0]], ctx)
+            yield Problem(
+                op,
+                f"broadcasting compares {size} {many} with one {one}",
+                "give the predictions and the targets one shape: check the last layer's units, "
+                "whether it returns every time step, and where axes were added",
+                dict(zip(("predictions", "targets"), pair, strict=True)),
+            )
 
 
 def _size_at(value: Value, from_end: int) -> int | None:
