@@ -104,7 +104,7 @@ def test_bad_arguments(shape_lint, arguments, complaint):
         (["hangs.py", "--timeout", "1"], "it reached no new step in 1 s"),
         (["broken.py"], "SyntaxError at broken.py:2"),
         (["raises.py"], "ValueError at raises.py:1: cannot reshape array"),
-        (["exits.py"], "it exited with status 2 before training\n  usage: exits.py"),
+        (["exits.py"], "it exited with status 2 before training\nshape-lint: exits.py: its last"),
         (["killed.py"], "its process ended with status 9"),
         (["broken.ipynb"], "not a notebook of format 4"),
     ],
@@ -197,9 +197,7 @@ def test_a_notebook(real_shape_lint):
 def test_submit_arguments_lose_the_cluster_and_keep_the_rest():
     given = "--master=yarn --deploy-mode cluster --conf spark.task.cpus=8 "
     given += "--conf 'a=b c' --jars x.jar pyspark-shell"
-    assert submit_arguments(given, "local") == (
-        "--master local --deploy-mode client --conf 'a=b c' --jars x.jar pyspark-shell"
-    )
+    assert submit_arguments(given) == "--conf 'a=b c' --jars x.jar pyspark-shell"
 
 
 def test_github_annotations():

@@ -1,7 +1,5 @@
 """The checker's entry points. They import TensorFlow when called, not before."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import numbers
@@ -42,13 +40,6 @@ def check_shapes(
         >>> x, ids = np.ones((8, 4)), np.arange(8) % 3
         >>> [finding.code for finding in check_shapes(model, sample=(x, ids))]
         ['label-encoding']
-
-        >>> import tensorflow.compat.v1 as tf
-        >>> with tf.Graph().as_default():
-        ...     x, y = tf.placeholder(tf.float32, [None, 4]), tf.placeholder(tf.float32, [None])
-        ...     loss = tf.reduce_mean(tf.square(x @ tf.get_variable("w", [4, 1]) - y))
-        >>> [finding.code for finding in check_shapes(loss)]
-        ['cross-record-broadcast']
     """
     from tfspark.lint.checker import check_unfed
     from tfspark.lint.keras.checking import check_sample, package_of
@@ -64,19 +55,12 @@ def check_shapes(
 
 
 def preflight(
-    loss: Any,
-    *,
-    inputs: Sequence[Any],
-    constants: Mapping[Any, Any],
-    batch_sizes: Iterable[int],
-    ignore: Iterable[str] = (),
+    loss: Any, *, batch_sizes: Iterable[int], ignore: Iterable[str] = (), **feeds: Any
 ) -> None:
-    """Raises ShapeError for the errors in a graph about to be trained, and issues its warnings."""
+    """Raises the errors of ``training_findings`` as a ShapeError, and issues its warnings."""
     ignored, sizes = checked_codes(ignore), checked_sizes(batch_sizes)
     try:
-        findings = training_findings(
-            loss, inputs=inputs, constants=constants, batch_sizes=sizes, ignore=ignored
-        )
+        findings = training_findings(loss, batch_sizes=sizes, ignore=ignored, **feeds)
     except Exception as error:  # a defect in the checker must not keep a sound graph from training
         warn(f"the graph's shapes were not checked, because the checker failed: {error!r}")
         return

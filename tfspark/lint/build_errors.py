@@ -1,7 +1,5 @@
 """Turns a shape error that TensorFlow or Keras raised into a finding."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import traceback
@@ -10,9 +8,9 @@ from itertools import pairwise
 
 from tfspark.errors import ShapeError
 from tfspark.lint.findings import Finding, finding_at, first_sentence
-from tfspark.lint.rules.build_error import CODE
 from tfspark.tracebacks import SourceLine, user_line
 
+CODE = "build-error"
 _BUILDERS = ("keras", "tensorflow", "tf_keras", "tf_slim")
 _ABOUT_SHAPES = re.compile(
     r"shape|dimension|\brank\b|\bndim\b|\baxis\b|broadcast"

@@ -1,7 +1,5 @@
 """Runs the rules over a graph, and reports one finding for each cause."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -119,11 +117,8 @@ def _has_own_rows(sweep: BatchSweep, fixed: Feeds) -> bool:
     largest = max(fixed.inputs, key=lambda node: record_size(fixed.inputs[node]))
     if fixed.batch_axis(largest) is not None or largest in fixed.assumed:
         return True
-    return not sweep.runs(fixed.fixed_rows or 0) and not _is_flattened_wrongly(sweep)
-
-
-def _is_flattened_wrongly(sweep: BatchSweep) -> bool:
-    return any(cause.code == "flatten-size" for cause in _failing(sweep))
+    causes = (cause.code for cause in _failing(sweep))
+    return not sweep.runs(fixed.fixed_rows or 0) and "flatten-size" not in causes
 
 
 def _causes(sweep: BatchSweep) -> list[_Cause]:

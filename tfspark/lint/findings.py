@@ -1,7 +1,5 @@
 """Defines a finding, and its text."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Wraps methods of TensorFlow, Keras and other libraries."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect

@@ -1,7 +1,5 @@
 """Applies a rule's suggested code to the checker's copy of a graph, so that it can be checked."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

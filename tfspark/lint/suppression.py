@@ -1,7 +1,5 @@
 """Reads ``# shape-lint: ignore[code]`` comments."""
 
-from __future__ import annotations
-
 import linecache
 import re
 

@@ -1,7 +1,5 @@
 """Maps the axes of an op's inputs to the axes of its output."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Finds which axes of each tensor run over the batch's records, and in what order."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from fractions import Fraction
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Follows a tensor's elements back through the ops that move them but hardly change them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tfspark.graph import op_types as kinds
@@ -16,16 +14,13 @@ Further = Callable[[OpResult], Sequence[Value]]
 _PICKS = {"Gather", "GatherNd", "GatherV2", "ReverseV2", "Slice", "SplitV", "StridedSlice", "Tile"}
 _PICKS |= {"ResourceGather", "TensorListGetItem", "TensorListStack", "Unpack"}
 _KEEP_PLACES = kinds.ELEMENTWISE | kinds.REARRANGEMENTS | {"StridedSlice"}
+_UNCHANGED = kinds.REARRANGEMENTS | {"ReadVariableOp"}
 _JOINS = {"ConcatV2", "Merge", "Pack"}
 
 
 def root(value: Value) -> Value:
     """Returns the value as it was before any reshape, cast or transpose."""
-    while (
-        value.op.type in kinds.REARRANGEMENTS or value.op.type == "ReadVariableOp"
-    ) and value.op.inputs:
-        value = value.op.inputs[0]
-    return value
+    return value.behind(_UNCHANGED)
 
 
 def with_same_rows(value: Value) -> Iterator[OpResult]:

@@ -1,12 +1,9 @@
 """Formats shapes and their origins for a finding, with the batch size shown as N."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tfspark.graph import op_types as kinds
 from tfspark.lint.analysis.batch_sweep import NEAR, BatchSweep
-from tfspark.lint.analysis.origins import data_inputs
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value
 
@@ -76,8 +73,7 @@ def _scales(general: Value, best: RuleContext, value: Value, ctx: RuleContext) -
 
 
 def _source(value: Value, ctx: RuleContext) -> str:
-    while value.op.type in kinds.IDENTITIES | {"ReadVariableOp"} and data_inputs(value.op):
-        value = value.op.inputs[0]
+    value = value.behind(kinds.IDENTITIES | {"ReadVariableOp"})
     op, origin = value.op, ctx.origins[value]
     inputs = ctx.origins.inputs(origin.inputs)
     if op.node in ctx.feeds.inputs and op.node.type == "Const":

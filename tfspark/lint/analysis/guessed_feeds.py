@@ -4,8 +4,6 @@ They are the placeholders and the outputs of dataset iterators. A graph with nei
 constants.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Mapping

@@ -4,8 +4,6 @@ The graph cannot show all of this: Keras refuses some shapes before it makes any
 cross-entropies reach behind a softmax or a sigmoid for the logits.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

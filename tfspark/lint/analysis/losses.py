@@ -1,7 +1,5 @@
 """Finds the cross-entropies in a graph, and the tensors that the user passed to each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

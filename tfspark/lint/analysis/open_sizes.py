@@ -4,8 +4,6 @@ Such a size is the user's to choose, so an op is at fault only if two tensors th
 it never fit together.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product

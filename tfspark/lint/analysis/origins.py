@@ -4,8 +4,6 @@ Sets of inputs and of weights are bit masks: a deep net has hundreds of weights 
 thousands of tensors.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

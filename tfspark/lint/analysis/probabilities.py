@@ -1,8 +1,6 @@
 """Tells probabilities from raw scores, and finds hand-written cross-entropies."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 from tfspark.graph import op_types as kinds
@@ -14,6 +12,7 @@ from tfspark.lint.infer.values import OpResult, Value
 _EPSILON = 0.01  # a constant up to this size only keeps a logarithm finite
 _SIGNED = {"BiasAdd", "Elu", "FusedBatchNormV3", "LeakyRelu", "LogSoftmax", "Selu", "Tanh"}
 _LAYERS = kinds.MATMULS | {"Conv2D", "Conv2DBackpropInput", "Conv3D", "Einsum"}
+CLIPS = {"ClipByValue", "Maximum", "Minimum"}
 _SCORING = kinds.PRODUCTS | kinds.CROSS_ENTROPIES | {"GatherNd", "GatherV2"}
 
 
@@ -97,10 +96,10 @@ def as_norm(root: OpResult) -> tuple[Value, set[int]] | None:
     return (squares.inputs[0], reduced_axes(total) or set()) if is_norm else None
 
 
-def share_axes(op: OpResult) -> set[int] | None:
-    """Returns the axes of an ``x / sum(x)``, or None for another op."""
-    total = flow.root(op.inputs[1]).op if op.type in kinds.DIVISIONS else None
-    if total is None or total.type != "Sum" or total.inputs[0] is not op.inputs[0]:
+def share_axes(op: OpResult, by: Set[str] = kinds.DIVISIONS, of: str = "Sum") -> set[int] | None:
+    """Returns the axes of an ``x / sum(x)``, or of the like with other ops; else None."""
+    total = flow.root(op.inputs[1]).op if op.type in by else None
+    if total is None or total.type != of or total.inputs[0] is not op.inputs[0]:
         return None
     return reduced_axes(total)
 
@@ -144,7 +143,7 @@ def probability_producers(value: Value, ctx: RuleContext) -> list[OpResult]:
         value = flow.varying_operand(op, ctx)
         if value is None:
             return ()
-        if op.type in ("ClipByValue", "Maximum", "Minimum"):
+        if op.type in CLIPS:
             return [value]
         if op.type in kinds.ADDITIONS or op.type == "Sub":
             constant = flow.other_operand(op, value).scalar

@@ -1,7 +1,5 @@
 """Finds the values that a tensor of ids or labels takes."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

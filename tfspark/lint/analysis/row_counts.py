@@ -4,8 +4,6 @@ A graph does not say. The checker first takes them for one batch. If an op then 
 show that one of them is meant to have its own row count.
 """
 
-from __future__ import annotations
-
 from tfspark.graph import op_types as kinds
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.batch_sweep import Failure

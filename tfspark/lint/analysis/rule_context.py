@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -19,23 +19,21 @@ if TYPE_CHECKING:  # the rules import this module, and --explain needs no Tensor
     from tfspark.lint.analysis.feeds import Feeds
 
 
+@dataclass(eq=False, repr=False)
 class RuleContext:
     """One symbolic run. ``distinct`` says that the batch size equals no other size in the graph.
 
     If open sizes were given values, ``unfilled`` is the context in which they are still open.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        feeds: Feeds,
-        run: SymbolicRun,
-        distinct: bool,
-        unfilled: RuleContext | None,
-    ) -> None:
-        self.unfilled = unfilled or self
-        self.graph, self.feeds, self.run, self.distinct = graph, feeds, run, distinct
-        self.rows = run.rows
+    graph: Graph
+    feeds: Feeds
+    run: SymbolicRun
+    distinct: bool
+    _unfilled: RuleContext | None
+
+    def __post_init__(self) -> None:
+        self.rows, self.unfilled = self.run.rows, self._unfilled or self
 
     @cached_property
     def ops(self) -> list[OpResult]:
@@ -51,7 +49,7 @@ class RuleContext:
     def of_metrics(self) -> RuleContext:
         """Returns the context of the same run, with the metrics in the place of the loss."""
         run = replace(self.run, results=self.run.metrics)
-        return RuleContext(self.graph, self.feeds, run, self.distinct, self.unfilled)
+        return replace(self, run=run, _unfilled=self.unfilled)
 
     @cached_property
     def origins(self) -> Origins:

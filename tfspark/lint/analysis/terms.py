@@ -1,7 +1,5 @@
 """Splits a loss into the terms that it adds up."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tfspark.graph import op_types as kinds

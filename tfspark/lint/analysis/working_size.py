@@ -1,7 +1,5 @@
 """Finds a batch size at which a failing op would pass, and where that size came from."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure

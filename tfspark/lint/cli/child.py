@@ -6,6 +6,7 @@ user's code does, which may first set the environment.
 
 import contextlib
 import inspect
+import json
 import os
 import pickle
 import signal
@@ -13,7 +14,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,12 +23,11 @@ from wrapt import register_post_import_hook
 from tfspark import lint
 from tfspark.errors import ShapeError
 from tfspark.lint import api
-from tfspark.lint.build_errors import as_finding, gist, raised_at
+from tfspark.lint.build_errors import CODE, as_finding, gist, raised_at
 from tfspark.lint.cli import local_spark, notebook, sandbox
 from tfspark.lint.cli.targets import CheckResult, Target
 from tfspark.lint.findings import errors_first
 from tfspark.lint.graph.frames import calling_line
-from tfspark.lint.rules.build_error import CODE
 from tfspark.lint.scripts import hooks
 from tfspark.lint.scripts.script_run import CannotCheck, ScriptRun
 from tfspark.lint.scripts.sources import Sources
@@ -53,6 +53,7 @@ class TargetRunner:
         target: Target = pickle.loads((self._folder / "target.pickle").read_bytes())
         self._target, self._result = target, os.open(self._folder / "result.json", os.O_WRONLY)
         self._run = ScriptRun(target.batch_sizes, target.ignore, target.timeout, self._end)
+        self._late = CannotCheck(f"it reached no new step in {target.timeout} s (see --timeout)")
 
     def start(self) -> NoReturn:
         try:
@@ -79,18 +80,18 @@ class TargetRunner:
         local_spark.enforce()
         hooks.install(self._run)
         self._run.transformers += [StandIns(self._run)] if target.has_stand_ins else []
-        late = CannotCheck(f"it reached no new step in {target.timeout} s (--timeout allows more)")
-        signal.signal(signal.SIGALRM, lambda *_: self._end(late))
+        signal.signal(signal.SIGALRM, lambda *_: self._end(self._late))
         signal.alarm(target.timeout)
         os.environ["MPLBACKEND"] = "Agg"  # a plot's window would wait for the user
         sys.argv = [target.path, *target.arguments]
         sys.path.insert(0, os.path.dirname(target.path))
         sources = Sources(target.edited)
-        sources.install()
         if target.kind == "script":
             sources.run(target.path, "__main__")
         elif target.kind == "notebook":
-            notebook.run(target.path, target.edited.get(target.path))
+            os.chdir(os.path.dirname(target.path))  # as Jupyter does
+            cells = notebook.read_cells(target.path, target.edited.get(target.path))
+            sources.run(target.path, "__main__", cells)
         else:
             self._call(sources.run(target.path, "__shape_lint__"), str(target.function))
 
@@ -100,12 +101,9 @@ class TargetRunner:
         function = names.get(name)
         if not callable(function):
             raise CannotCheck(f"the file has no function {name!r}")
-        try:
-            inspect.signature(function).bind()
-        except TypeError:
-            raise CannotCheck(
-                f"{name} must take no arguments; let it make its own placeholders"
-            ) from None
+        spec = inspect.getfullargspec(function)
+        if len(spec.args) > len(spec.defaults or ()):
+            raise CannotCheck(f"{name} must take no arguments; let it make its own placeholders")
         tf.disable_eager_execution()
         loss = function()
         if self._run.checks:
@@ -141,7 +139,7 @@ class TargetRunner:
                 result = CheckResult(notes=self._notes(reason), lacks_data=is_missing_data(cause))
             else:
                 result = self._target.unchecked(reason or _NOTHING)
-                is_final = isinstance(cause, CannotCheck | SyntaxError) or not result.skipped
+                is_final = cause is self._late or not result.skipped
                 result = replace(result, lacks_data=bool(reason) and not is_final)
             result = replace(result, findings=errors_first(run.findings))
             self._exit(result, int(bool(reason) and isinstance(cause, SystemExit)))
@@ -150,7 +148,7 @@ class TargetRunner:
         os._exit(1)
 
     def _exit(self, result: CheckResult, status: int = 0) -> NoReturn:
-        os.write(self._result, result.dumps().encode())
+        os.ftruncate(self._result, os.pwrite(self._result, json.dumps(asdict(result)).encode(), 0))
         for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
             with contextlib.suppress(ValueError):  # the script has closed it
                 stream.flush()
@@ -182,19 +180,16 @@ class TargetRunner:
             where, said = raised_at(error), gist(str(error))
         fix = "make the shapes agree on this line; what comes after it was not checked"
         found = error.findings if isinstance(error, ShapeError) else [as_finding(error, fix)]
-        if all(found) and self._run.has_errors and self._is_known(error, where):
-            return None
+        places = {(finding.filename, finding.line) for finding in self._run.findings}
+        new = isinstance(error, ValueError) and (where and (where.path, where.line)) not in places
+        if all(found) and self._run.has_errors and not new:
+            return None  # it comes from running a model whose mistake has been reported
         is_off = CODE in {*self._target.ignore, *self._run.unchecked} or is_silenced(CODE, where)
         if all(found) and not is_off:
             self._run.add(list(filter(None, found)))
             return None
         at = f" at {where.place}" if where else ""
         return f"{type(error).__name__}{at}: {said} (--verbose shows the traceback)"
-
-    def _is_known(self, error: Exception, where: SourceLine | None) -> bool:
-        """Returns whether an error comes from running a model whose mistake has been reported."""
-        places = {(finding.filename, finding.line) for finding in self._run.findings}
-        return not isinstance(error, ValueError) or (where and (where.path, where.line)) in places
 
 
 if __name__ == "__main__":

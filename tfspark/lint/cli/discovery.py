@@ -1,7 +1,6 @@
 """Finds the targets that the command line names. It reads source, and executes none."""
 
 import ast
-import fnmatch
 import os
 import re
 import subprocess
@@ -20,8 +19,9 @@ from tfspark.lint.scripts.script_run import CannotCheck
 
 _KINDS: dict[str, Kind] = {".py": "script", ".ipynb": "notebook"}
 _KINDS |= dict.fromkeys((".meta", ".pb", ".pbtxt"), "stored")
-_LEFT_OUT = (".?*", "venv", "site-packages", "node_modules", "_build", "build", "dist")
-_LEFT_OUT += ("test_*.py", "*_test.py", "conftest.py", "setup.py")
+_LEFT_OUT = re.compile(
+    r"\..*|venv|site-packages|node_modules|_?build|dist|(test_.*|.*_test|conftest|setup)\.py"
+)
 _FRAMEWORK = re.compile(r"tensorflow|keras|^tf_|^tflearn|^tfspark|^sonnet|\.TF[A-Z]")
 _STEP = re.compile(r"fit|evaluate|\w+_on_batch|\w*Session|GradientTape|TFOptimizer|KerasEstimator")
 
@@ -35,12 +35,8 @@ def expand(name: str) -> list[str]:
         command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
         listed = os.fsdecode(subprocess.run(command, cwd=name, capture_output=True).stdout)
     files = listed.split("\0") if listed else (p.relative_to(name) for p in Path(name).rglob("*"))
-    paths = (
-        Path(name, file)
-        for file in map(Path, files)
-        if file.suffix in (".py", ".ipynb")
-        and not any(fnmatch.filter(file.parts, pattern) for pattern in _LEFT_OUT)
-    )
+    kept = (file for file in map(Path, files) if not any(map(_LEFT_OUT.fullmatch, file.parts)))
+    paths = (Path(name, file) for file in kept if file.suffix in (".py", ".ipynb"))
     return sorted(str(path) for path in paths if _is_training_script(os.path.abspath(path)))
 
 
@@ -82,8 +78,7 @@ def _reached(script: str) -> Iterator[ast.Module | None]:
     for file in files:
         yield (tree := _tree(str(file)))
         for name in _imports(tree) if tree else ():
-            parts = name.lstrip(".").split(".")
-            # The script may add any of these to sys.path.
+            parts = name.split(".")
             folders = [*file.parents[:3], Path(script).parent, Path.cwd(), Path.cwd() / "src"]
             with suppress(ImportError, ValueError):  # an editable install, or PYTHONPATH
                 origin = getattr(find_spec(parts[0]), "origin", None)
@@ -96,9 +91,10 @@ def _reached(script: str) -> Iterator[ast.Module | None]:
 def _imports(tree: ast.Module) -> Iterator[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            yield from (
-                f"{getattr(node, 'module', None) or ''}.{a.name}".lstrip(".") for a in node.names
-            )
+            package = getattr(node, "module", None)
+            yield from (f"{package}.{a.name}" if package else a.name for a in node.names)
+        elif isinstance(node, ast.Attribute) and ast.unparse(node) == "sys.path":
+            yield "tensorflow"  # its modules may be anywhere
         elif isinstance(node, ast.Call) and last_name(node.func) in ("import_module", "__import__"):
             yield from (str(getattr(arg, "value", "tensorflow")) for arg in node.args[:1])
 
@@ -106,8 +102,7 @@ def _imports(tree: ast.Module) -> Iterator[str]:
 @cache
 def _tree(path: str) -> ast.Module | None:
     with suppress(CannotCheck, OSError, SyntaxError, ValueError):
-        content = Path(path).read_bytes()
-        if not path.lower().endswith(".ipynb"):
-            return ast.parse(content)
-        return ast.parse("".join(notebook.as_python(c) for _, c in notebook.read_cells(content)))
+        if path.lower().endswith(".ipynb"):
+            return ast.parse("".join(notebook.read_cells(path).values()))
+        return ast.parse(Path(path).read_bytes())
     return None

@@ -1,15 +1,13 @@
 """Tries the edits that errors come with, and keeps those with which the program then passes."""
 
-from __future__ import annotations
-
 import difflib
 import io
 import json
 import re
 import tokenize
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from tfspark.lint.cli.notebook import as_python
 from tfspark.lint.cli.targets import CheckResult
@@ -21,27 +19,23 @@ from tfspark.tracebacks import SourceLine, short_path
 _JSON_STRING = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"')
 
 
-class Fixed(NamedTuple):
-    edited: dict[str, str]  # the new text of each file, by its path
-    result: CheckResult  # what is left
-    fixes: int = 0
-
-
 def fixed(
-    state: Fixed, check: Callable[[dict[str, str]], CheckResult], leave: Collection[object] = ()
-) -> Fixed:
+    result: CheckResult,
+    check: Callable[[dict[str, str]], CheckResult],
+    leave: Iterable[object] = (),
+) -> CheckResult:
     """Fixes one error at a time, except those whose keys are in ``leave``. It writes no file."""
     tried = set(leave)
-    while finding := next((f for f in _fixable(state.result) if f._key not in tried), None):
+    while finding := next((f for f in result.findings if f._edits and f._key not in tried), None):
         tried.add(finding._key)
-        if (edited := _applied(finding._edits, state.edited)) is None:
+        if finding.severity != "error" or not (edited := _applied(finding._edits, result.edited)):
             continue
-        known = {other._key for other in state.result.findings}
+        known = {other._key for other in result.findings}
         # A mistake may have hidden another, which must then be fixed too.
-        after = fixed(Fixed(edited, check(edited), state.fixes + 1), check, known | tried)
-        if _is_better(after.result, state.result, finding):
-            state = after
-    return state
+        trial = replace(check(edited), edited=edited, fixes=result.fixes + 1)
+        if _is_better(after := fixed(trial, check, known | tried), result, finding):
+            result = after
+    return result
 
 
 def write(edited: Mapping[str, str]) -> None:
@@ -58,10 +52,6 @@ def diff(edited: Mapping[str, str]) -> Iterator[str]:
         name = short_path(path)
         for line in difflib.unified_diff(_lines(_read(path)), _lines(text), name, name):
             yield line if line.endswith(("\n", "\r")) else f"{line}\n\\ No newline at end of file\n"
-
-
-def _fixable(result: CheckResult) -> list[Finding]:
-    return [f for f in result.findings if f.severity == "error" and f._edits]
 
 
 def _is_better(after: CheckResult, before: CheckResult, finding: Finding) -> bool:

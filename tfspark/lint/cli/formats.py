@@ -1,7 +1,5 @@
 """Formats findings as text, as JSON, or as GitHub Actions annotations."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -10,20 +8,12 @@ from tfspark.lint.findings import Finding
 from tfspark.tracebacks import short_path
 
 
-def _text(findings: Sequence[Finding]) -> str:
-    return "\n\n".join(map(str, findings))
-
-
 def _json(findings: Sequence[Finding]) -> str:
     public = [
         {name: value for name, value in asdict(finding).items() if not name.startswith("_")}
         for finding in findings
     ]
     return json.dumps(public, indent=2)
-
-
-def _github(findings: Sequence[Finding]) -> str:
-    return "\n".join(map(_annotation, findings))
 
 
 def _annotation(finding: Finding) -> str:
@@ -47,7 +37,7 @@ def _escaped(text: str, also: str = "") -> str:
 
 
 FORMATS: dict[str, Callable[[Sequence[Finding]], str]] = {
-    "text": _text,
+    "text": lambda findings: "\n\n".join(map(str, findings)),
     "json": _json,
-    "github": _github,
+    "github": lambda findings: "\n".join(map(_annotation, findings)),
 }

@@ -1,7 +1,5 @@
 """The command line. Each target is checked in a process of its own."""
 
-from __future__ import annotations
-
 import argparse
 import inspect
 import io
@@ -53,32 +51,35 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("give something to check, or --explain CODE")
     try:
         if options.explain:
-            return _explain(options.explain)
+            (code,) = checked_codes([options.explain])
+            print(f"{code}: {inspect.getdoc(RULES[code])}")
+            return 0
         check_selectors([*options.select, *options.ignore])
         names = list(dict.fromkeys(found for name in options.targets for found in expand(name)))
         # Two scripts may share the module that a fix edits.
         with ThreadPoolExecutor(1 if options.fix else options.jobs) as pool:
-            states = pool.map(lambda name: _check(name, own[at + 1 :], options), names)
-            return _report(list(zip(names, states, strict=True)), options)
+            results = pool.map(lambda name: _check(name, own[at + 1 :], options), names)
+            return _report(list(zip(names, results, strict=True)), options)
     except ValueError as error:
         parser.exit(2, f"shape-lint: {error}\n")
     except KeyboardInterrupt:
         return 130
 
 
-def _report(checked: list[tuple[str, fixing.Fixed]], options: argparse.Namespace) -> int:
-    for name, (_, result, fixes) in checked:
+def _report(checked: list[tuple[str, CheckResult]], options: argparse.Namespace) -> int:
+    for name, result in checked:
+        fixes = result.fixes
         done = f"{'would fix' if options.diff else 'fixed'} {fixes} error{'s' * (fixes > 1)}"
         skipped = result.skipped and f"skipped: {result.skipped}"
         for said in filter(None, (result.error, skipped, *result.notes, fixes and done)):
             print(f"shape-lint: {name}: {said}", file=sys.stderr)
-    skips = sum(bool(state.result.skipped) for _, state in checked)
-    unchecked = any(state.result.error for _, state in checked) or (skips and options.strict)
+    skips = sum(bool(result.skipped) for _, result in checked)
+    unchecked = any(result.error for _, result in checked) or (skips and options.strict)
     if options.diff:
-        edited = {path: text for _, state in checked for path, text in state.edited.items()}
+        edited = {path: text for _, result in checked for path, text in result.edited.items()}
         sys.stdout.writelines(fixing.diff(edited))
         return 2 if unchecked else int(bool(edited))
-    findings = list(dict.fromkeys(f for _, state in checked for f in state.result.findings))
+    findings = list(dict.fromkeys(f for _, result in checked for f in result.findings))
     if text := FORMATS[options.format](findings):
         print(text)
     if options.format == "text" and not (findings or unchecked):
@@ -134,22 +135,16 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _explain(code: str) -> int:
-    checked_codes([code])
-    print(f"{code}: {inspect.getdoc(RULES[code])}")
-    return 0
-
-
-def _check(name: str, arguments: list[str], options: argparse.Namespace) -> fixing.Fixed:
+def _check(name: str, arguments: list[str], options: argparse.Namespace) -> CheckResult:
     try:
         kind, path, function = locate(name)
     except CannotCheck as error:
-        return fixing.Fixed({}, CheckResult(error=str(error)))
+        return CheckResult(error=str(error))
     settings = settings_for(path)
     if settings.excludes(path):
-        return fixing.Fixed({}, CheckResult())
+        return CheckResult()
     if kind in ("script", "notebook") and not uses_tensorflow(path):
-        return fixing.Fixed({}, CheckResult(skipped="it imports no TensorFlow or Keras"))
+        return CheckResult(skipped="it imports no TensorFlow or Keras")
     ignore = settings.ignored(options.select, options.ignore)
     given = (arguments, options.loss, options.batch_size, ignore, options.timeout)
     target = Target(kind, path, function, *given, kind != "stored" and not options.no_sandbox)
@@ -157,9 +152,9 @@ def _check(name: str, arguments: list[str], options: argparse.Namespace) -> fixi
     def check(edited: dict[str, str]) -> CheckResult:
         return check_in_child(replace(target, edited=edited), options.verbose)
 
-    state = fixing.Fixed({}, check({}))
+    result = check({})
     if options.fix or options.diff:
-        state = fixing.fixed(state, check)
+        result = fixing.fixed(result, check)
     if not options.diff:
-        fixing.write(state.edited)
-    return state
+        fixing.write(result.edited)
+    return result

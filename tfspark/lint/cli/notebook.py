@@ -1,18 +1,12 @@
-"""Runs a Jupyter notebook's Python, without Jupyter. Shell commands and most magics are skipped."""
-
-from __future__ import annotations
+"""Reads a Jupyter notebook as Python. Shell commands and most magics are skipped."""
 
 import ast
 import json
 import os
 import re
-import sys
 from pathlib import Path
-from types import ModuleType
 
-from tfspark.lint.scripts import loops
 from tfspark.lint.scripts.script_run import CannotCheck
-from tfspark.lint.scripts.sources import remembered
 from tfspark.tracebacks import cell_filename
 
 _WRAPPING = "time|timeit|capture|prun|pyspark|spark"  # these magics take Python code
@@ -24,28 +18,15 @@ _CAPTURED = re.compile(r"(\s*[\w\s,.]+=\s*)[%!].*")
 _SKIPPED = re.compile(r"(\s*)([%!?].*|[\w.]+\?\??\s*)")
 
 
-def run(path: str, text: str | None) -> None:
-    """Executes the notebook at ``path``, or ``text`` in its place."""
-    cells = read_cells(Path(path).read_bytes() if text is None else text)
-    sources = {cell_filename(path, number): as_python(source) for number, source in cells}
-    for filename, source in sources.items():
-        remembered(source, filename)
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main)["display"] = print
-    os.chdir(os.path.dirname(path))  # as Jupyter does
-    for filename, source in sources.items():
-        exec(loops.compiled(source, filename), vars(main))
-
-
-def read_cells(content: str | bytes) -> list[tuple[int, str]]:
-    """Returns the code cells, each with its position among all the cells, counted from 1."""
+def read_cells(path: str, text: str | None = None) -> dict[str, str]:
+    """Returns the code cells' Python, by names that count all the cells from 1."""
     try:
-        cells = json.loads(content)["cells"]
-        return [
-            (number, "".join(cell["source"]))
+        cells = json.loads(text or Path(path).read_bytes())["cells"]
+        return {
+            cell_filename(path, number): as_python("".join(cell["source"]))
             for number, cell in enumerate(cells, 1)
             if cell["cell_type"] == "code"
-        ]
+        }
     except (ValueError, KeyError, TypeError):
         raise CannotCheck("not a notebook of format 4; open and save it in Jupyter") from None
 

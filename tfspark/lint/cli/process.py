@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,19 +32,15 @@ def _check(target: Target, verbose: bool) -> CheckResult:
             result = CheckResult.loads(text)
         else:
             result = target.unchecked(f"its process ended with status {status}")
-        if verbose or not status or not (reason := result.skipped or result.error):
-            return result
-        # A script that gives up by itself, as argparse does, has printed why.
-        lines = log.read_text("utf-8", "replace").splitlines()[-10:]
-        told = target.unchecked("\n  ".join([reason, *lines]))
-        return replace(result, error=told.error, skipped=told.skipped)
+        if status and not verbose:  # a script that gives up, as argparse does, has printed why
+            lines = log.read_text("utf-8", "replace").splitlines()[-10:]
+            result.notes.extend(["\n  ".join(["its last output:", *lines])] if lines else [])
+        return result
 
 
 def run_child(folder: str, log: str | None) -> int:
     """Returns the child's exit status. Its output goes to the file ``log``, or to stderr."""
     # -P keeps the working directory off the child's path, as `python script.py` does.
     command = [sys.executable, "-P", "-m", "tfspark.lint.cli.child", folder]
-    if log is None:
-        return subprocess.call(command, stdin=subprocess.DEVNULL, stdout=sys.stderr)
-    with open(log, "wb") as file:
-        return subprocess.call(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+    with open(log, "wb") if log else nullcontext(sys.stderr) as output:
+        return subprocess.call(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)

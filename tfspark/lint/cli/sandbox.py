@@ -69,7 +69,8 @@ def _unshare() -> None:
         _libc("prctl", _PARENT_DEATH_SIGNAL, signal.SIGKILL)
         _libc("unshare", _NAMESPACES)
         return os.kill(os.getpid(), signal.SIGSTOP)
-    if os.waitid(os.P_PID, child, os.WSTOPPED | os.WEXITED | os.WNOWAIT).si_code == os.CLD_STOPPED:
+    state = os.waitid(os.P_PID, child, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+    if state and state.si_code == os.CLD_STOPPED:
         Path(f"/proc/{child}/setgroups").write_text("deny")
         for name, own in (("uid_map", os.getuid()), ("gid_map", os.getgid())):
             every = re.sub(r"(\d+) +\d+ +", r"\1 \1 ", Path("/proc/self", name).read_text())

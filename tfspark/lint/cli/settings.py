@@ -1,7 +1,5 @@
 """Reads ``[tool.shape-lint]`` from ``pyproject.toml``: ``select``, ``ignore`` and ``exclude``."""
 
-from __future__ import annotations
-
 import fnmatch
 import os
 import tomllib
@@ -27,9 +25,9 @@ class Settings:
 
         As in ruff, the more specific selector wins, and ``--select`` replaces the file's choice.
         """
-        if select:
-            return [code for code in RULES if not _wins(code, select, ignore)]
-        return [c for c in RULES if _match(c, ignore) or not _wins(c, self.select, self.ignore)]
+        wanted, unwanted = (select, ignore) if select else (self.select, self.ignore)
+        dropped = () if select else ignore
+        return [c for c in RULES if _match(c, dropped) or _match(c, wanted) <= _match(c, unwanted)]
 
     def excludes(self, path: str) -> bool:
         """Returns whether a pattern names the file or a folder above it, by name or by path."""
@@ -69,10 +67,6 @@ def _table(file: Path) -> dict[str, list[str]] | None:
             raise ValueError(f"{key} in [tool.shape-lint] must be a list of strings, not {value!r}")
         check_selectors(value if key != "exclude" else ())
     return table
-
-
-def _wins(code: str, select: Sequence[str], ignore: Sequence[str]) -> bool:
-    return _match(code, select) > _match(code, ignore)
 
 
 def _match(code: str, selectors: Iterable[str]) -> int:

@@ -1,7 +1,5 @@
 """Checks a SavedModel, a MetaGraph or a GraphDef. It reads no weights and executes nothing."""
 
-from __future__ import annotations
-
 import difflib
 from pathlib import Path
 from typing import Any

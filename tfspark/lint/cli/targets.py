@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from tfspark.lint.edits import Edit
@@ -38,9 +38,8 @@ class CheckResult:
     skipped: str | None = None  # why a script could not be checked
     notes: list[str] = field(default_factory=list)  # what the check of a script left out
     lacks_data: bool = False  # stand-ins may get the script further
-
-    def dumps(self) -> str:
-        return json.dumps(asdict(self))
+    edited: dict[str, str] = field(default_factory=dict)  # the fixed text of each file, by path
+    fixes: int = 0
 
     @classmethod
     def loads(cls, text: str) -> Self:

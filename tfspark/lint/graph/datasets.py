@@ -1,7 +1,5 @@
 """Turns the outputs of dataset iterators and input queues into placeholders."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import tensorflow.compat.v1 as tf

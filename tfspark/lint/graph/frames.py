@@ -1,7 +1,5 @@
 """Captures the Python stack cheaply, since hooks do so for every layer and every eager op."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

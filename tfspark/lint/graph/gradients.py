@@ -1,7 +1,5 @@
 """Tells a training step's gradient from any other, and stands in for it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import tensorflow as tf

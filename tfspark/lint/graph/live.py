@@ -1,7 +1,5 @@
 """Reads the ops behind some tensors of a ``tf.Graph``."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any
@@ -41,7 +39,9 @@ def read_live(
                 nodes[other] = _node(other, relocate)
                 pending.append(other)
             elif other not in nodes:
-                nodes[other] = _fed_node(other)
+                name, attrs = other.name.removesuffix(":0"), tensor_attrs(other.dtype, other.shape)
+                nodes[other] = Node(name, "Placeholder", attrs, fed=other)
+                nodes[other].frames = frames_of(other.op)
         nodes[op].inputs = [(nodes[source], index) for source, index in sources]
         nodes[op].controls = [nodes[control] for control in controls]
 
@@ -127,13 +127,6 @@ def registered_function(graph: Any, name: str) -> tuple[Any, Any]:
                 return function.cached_definition, getattr(function, "_cached_graph", None)
         graph = getattr(graph, "outer_graph", None)
     return None, None
-
-
-def _fed_node(tensor: Any) -> Node:
-    name = tensor.name.removesuffix(":0")
-    node = Node(name, "Placeholder", tensor_attrs(tensor.dtype, tensor.shape), fed=tensor)
-    node.frames = frames_of(tensor.op)
-    return node
 
 
 def _node(op: Any, relocate: Relocate | None) -> Node:

@@ -1,11 +1,11 @@
 """Records the ops under a ``GradientTape``, eager or traced, and reads them as a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow.compat.v1 as tf
+from tensorflow.python.framework import op_callbacks
+from tensorflow.python.framework.op_def_library import value_to_attr_value
 
 from tfspark.lint.graph.frames import StackFrame, frames_below_user, python_frames
 from tfspark.lint.graph.live import function_reader, read_live, tensor_attrs
@@ -40,13 +40,9 @@ class Recording:
         self._graph = None if tf.executing_eagerly() else tf.get_default_graph()
 
     def start(self) -> None:
-        from tensorflow.python.framework import op_callbacks
-
         op_callbacks.add_op_callback(self._record)
 
     def stop(self) -> None:
-        from tensorflow.python.framework import op_callbacks
-
         op_callbacks.remove_op_callback(self._record)
 
     def shapes(self) -> frozenset[str]:
@@ -161,22 +157,8 @@ def _shapes(tensors: Sequence[Any]) -> Any:
     return _attr("list(shape)", [tensor.shape for tensor in tensors])
 
 
-# For each type of attribute: its field in an AttrValue, and the conversion of a Python value.
-_FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "bool": ("b", bool),
-    "float": ("f", float),
-    "int": ("i", int),
-    "shape": ("shape", lambda shape: tf.TensorShape(shape).as_proto()),
-    "string": ("s", lambda text: tf.compat.as_bytes(text)),
-    "type": ("type", lambda dtype: tf.as_dtype(dtype).as_datatype_enum),
-}
-
-
 def _attr(kind: str, value: Any) -> Any:
-    element = kind.removeprefix("list(").removesuffix(")")
-    if element not in _FIELDS:  # a function or a tensor, which leaves the op unknown
-        return tf.AttrValue()
-    name, convert = _FIELDS[element]
-    if element == kind:
-        return tf.AttrValue(**{name: convert(value)})
-    return tf.AttrValue(list=tf.AttrValue.ListValue(**{name: [convert(item) for item in value]}))
+    """Private API: ``value_to_attr_value``, with which TensorFlow makes an op's attributes."""
+    is_opaque = "func" in kind or "tensor" in kind  # which leaves the op unknown
+    value = bool(value) if kind == "bool" else value  # an eager op takes any number
+    return tf.AttrValue() if is_opaque else value_to_attr_value(value, kind, "")

@@ -1,7 +1,5 @@
 """Reads GraphDef and FunctionDef protos. Their ops need not be registered in this process."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import takewhile
@@ -84,15 +82,11 @@ def _first_index(node: Node, output: str) -> int:
 
 def _output_widths(node: Node) -> dict[str, int]:
     return {
-        name: len(node.attrs[types_attr].list.type) if types_attr else node.attr(number_attr, 1)
-        for name, number_attr, types_attr in _outputs_of(node.type)
+        arg.name: len(node.attrs[arg.type_list_attr].list.type)
+        if arg.type_list_attr
+        else node.attr(arg.number_attr, 1)
+        for arg in getattr(op_definition(node.type), "output_arg", ())
     }
-
-
-@cache
-def _outputs_of(op_type: str) -> list[tuple[str, str, str]]:
-    outputs = getattr(op_definition(op_type), "output_arg", ())
-    return [(arg.name, arg.number_attr, arg.type_list_attr) for arg in outputs]
 
 
 @cache

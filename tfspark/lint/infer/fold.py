@@ -3,8 +3,6 @@
 Arrays here hold Python objects, with None for an unknown element.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Sequence

@@ -1,8 +1,7 @@
 """Walks a graph as TensorFlow would run it, with shapes in place of data."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 
 from tfspark.graph.op_types import PLACEHOLDERS
 from tfspark.lint.graph.nodes import Function, Graph, Node
@@ -24,13 +23,11 @@ class Interpreter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.evaluate_op = OpEvaluator()
-        self._schedules: dict[Function | None, list[Node | WhileFrame]] = {
-            None: schedule(graph.nodes)
-        }
+        self._outermost, self.schedule = schedule(graph.nodes), cache(_schedule_of)
 
     def run(self, rows: int, feeds: Mapping[Node, Spec]) -> SymbolicRun:
         walk, frame = Walk(self, feeds), Frame()
-        walk.evaluate_all(self._schedules[None], frame)
+        walk.evaluate_all(self._outermost, frame)
         results, metrics = (
             [value for edge in edges if (value := walk.read(edge, frame))]
             for edges in (self.graph.results, self.graph.metrics)
@@ -48,11 +45,9 @@ class Interpreter:
             rows, walk.ops, results, metrics, certain, possible, frame.outputs, walk.conditions
         )
 
-    def schedule(self, function: Function) -> list[Node | WhileFrame]:
-        if function not in self._schedules:
-            roots = [node for node, _ in function.results] + list(function.effects)
-            self._schedules[function] = schedule(needed_by(roots))
-        return self._schedules[function]
+
+def _schedule_of(function: Function) -> list[Node | WhileFrame]:
+    return schedule(needed_by([*(node for node, _ in function.results), *function.effects]))
 
 
 class Walk(Recorder):
@@ -134,7 +129,7 @@ class Walk(Recorder):
         open_ended = condition.scalar is None and condition.op.type != "LoopCond"
         outputs: list[Value | None] = [None, None]
         for side in (0, 1) if condition.scalar is None else (int(condition.scalar),):
-            guard = (_undisguised(condition), side) if open_ended else None
+            guard = (condition.behind({"Identity"}), side) if open_ended else None
             op = self.add(node, "Identity", [data], [data.spec], frame, after, guard)
             outputs[side] = op.outputs[0]
         frame.outputs[node], frame.done[node] = outputs, op
@@ -171,12 +166,6 @@ class Walk(Recorder):
         if len(taken) == 1:
             return taken[0]
         return [self.merge(node, values, frame) for values in zip(*taken, strict=True)]
-
-
-def _undisguised(condition: Value) -> Value:
-    while condition.op.type == "Identity":
-        condition = condition.op.inputs[0]
-    return condition
 
 
 def _with_declared_shape(value: Value) -> Spec:

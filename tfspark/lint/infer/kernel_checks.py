@@ -1,7 +1,5 @@
 """Makes the checks that kernels make at run time and that their shape functions omit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from tfspark.lint.graph.nodes import Node, Shape
@@ -109,14 +107,6 @@ def _stack(container: Spec, hint_is_open: bool) -> None:
         raise ShapeFailure("a list with no elements, and no shape for them, cannot be stacked")
 
 
-def _stack_list(node: Node, container: Spec, hint: Spec) -> None:
-    _stack(container, -1 in (hint.const or ()))
-
-
-def _stack_array(node: Node, handle: Spec, indices: Spec, flow: Spec) -> None:
-    _stack(flow, known(node.attr("element_shape")) is None)
-
-
 _CHECKS: dict[str, Callable[..., None]] = {
     "Assert": _assert,
     "BroadcastTo": _broadcast_to,
@@ -126,8 +116,8 @@ _CHECKS: dict[str, Callable[..., None]] = {
     "ResourceGather": _gather,
     "Slice": _slice,
     "SparseSoftmaxCrossEntropyWithLogits": _sparse_cross_entropy,
-    "TensorArrayGatherV3": _stack_array,
-    "TensorListStack": _stack_list,
+    "TensorArrayGatherV3": lambda node, *a: _stack(a[2], known(node.attr("element_shape")) is None),
+    "TensorListStack": lambda node, items, hint: _stack(items, -1 in (hint.const or ())),
     **dict.fromkeys(("Assign", "AssignAdd", "AssignSub"), _update),
     **dict.fromkeys(("AssignAddVariableOp", "AssignSubVariableOp"), _update),
     **{f"Segment{kind}": _segments for kind in ("Max", "Mean", "Min", "Prod", "Sum")},

@@ -3,8 +3,6 @@
 A list, or a TensorArray's flow, gets the shape that its elements would have if stacked.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import tensorflow.compat.v1 as tf

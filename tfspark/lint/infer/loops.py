@@ -4,8 +4,6 @@ A loop is unrolled while its condition is known and a budget lasts. After that, 
 from turn to turn becomes unknown, until nothing changes any more.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -19,7 +17,8 @@ _OPS_PER_RUN = 6_000
 
 # A turn takes the loop variables, its number and the ops that it waits for. It returns the
 # condition and, unless that is false, the next loop variables.
-Turn = Callable[[list[Value], int, Sequence[OpResult]], tuple[Value | None, list[Value] | None]]
+Outcome = tuple[Value | None, list[Value] | None]
+Turn = Callable[[list[Value], int, Sequence[OpResult]], Outcome]
 Call = Callable[..., list[Value] | None]  # inlines a function
 
 
@@ -28,9 +27,7 @@ def run_while(
 ) -> list[Value] | None:
     """Runs a TF 2 loop. Returns its results, then a value that stands for its effects."""
 
-    def turn(
-        state: list[Value], number: int, gates: Sequence[OpResult]
-    ) -> tuple[Value | None, list[Value] | None]:
+    def turn(state: list[Value], number: int, gates: Sequence[OpResult]) -> Outcome:
         gates = [*gates, state[-1].op]
         tested = call(node, node.attr("cond"), state[:-1], frame, gates, number)
         walk.conditions.setdefault(node, []).extend((tested or [])[:1])
@@ -56,9 +53,7 @@ def run_frame(
     if condition is None or len(start) < len(edges):
         return
 
-    def turn(
-        state: list[Value], number: int, gates: Sequence[OpResult]
-    ) -> tuple[Value | None, list[Value] | None]:
+    def turn(state: list[Value], number: int, gates: Sequence[OpResult]) -> Outcome:
         inner = replace(
             frame, scope=(*frame.scope, loop, number), waits_for=(*frame.waits_for, *gates)
         )
@@ -93,7 +88,8 @@ def _iterate(
         # A first turn counts as certain even under an unknown condition: loops are made to run.
         sure = condition.scalar is True or number == 0
         if not sure:
-            _make_conditional(walk.ops[before:], condition)
+            for op in walk.ops[before:]:
+                op.guards |= {(condition, 1)}
         elif not failed_before and any(value.op.failures for value in following):
             return following
         number += 1
@@ -115,8 +111,3 @@ def _iterate(
         if [value.spec for value in merged] == [value.spec for value in state]:
             return merged
         state, number = merged, number + 1
-
-
-def _make_conditional(ops: Sequence[OpResult], condition: Value) -> None:
-    for op in ops:
-        op.guards |= {(condition, 1)}

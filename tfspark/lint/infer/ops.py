@@ -1,7 +1,5 @@
 """Infers one op's outputs, by TensorFlow's shape function and the checks that it lacks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any

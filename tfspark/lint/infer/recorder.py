@@ -1,7 +1,5 @@
 """Records the ops of one symbolic run, with the failures and conditions that each depends on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce

@@ -1,7 +1,5 @@
 """Finds the rows of a sum over each row of a sparse tensor, which TensorFlow leaves unknown."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from tfspark.graph.op_types import IDENTITIES
@@ -20,10 +18,10 @@ def with_segment_count(node: Node, inputs: Sequence[Value], outputs: list[Spec])
     """After ``fill_empty_rows``, as in Keras's ``Dense``, there is a segment for every row."""
     if node.type not in SEGMENT_IDS or not outputs or not outputs[0].shape:
         return outputs
-    op = _source(inputs[SEGMENT_IDS[node.type]]).op
+    op = inputs[SEGMENT_IDS[node.type]].behind(IDENTITIES | {"Cast"}).op
     if column_taken(op) != 0:
         return outputs
-    indices = _source(op.inputs[0])
+    indices = op.inputs[0].behind(IDENTITIES | {"Cast"})
     if indices.op.type != "SparseFillEmptyRows" or indices.index:
         return outputs
     rows = (indices.op.inputs[2].spec.const or [None])[0]
@@ -38,9 +36,3 @@ def column_taken(op: OpResult) -> int | None:
     if index is None or len(index) != 2 or index[0] != slice(None, None, 1):
         return None
     return index[1] if isinstance(index[1], int) else None
-
-
-def _source(value: Value) -> Value:
-    while value.op.type in (*IDENTITIES, "Cast") and value.op.inputs:
-        value = value.op.inputs[0]
-    return value

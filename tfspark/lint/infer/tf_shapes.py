@@ -1,7 +1,5 @@
 """Asks TensorFlow's own shape functions, by building single ops in a scratch graph."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any

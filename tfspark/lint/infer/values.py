@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -54,6 +54,12 @@ class Value:
         """The value of a constant with one element, else None."""
         const = self.spec.const
         return const[0] if const is not None and len(const) == 1 else None
+
+    def behind(self, types: Container[str]) -> Value:
+        """Returns the value as it was before any ops of these types."""
+        while self.op.type in types and self.op.inputs:
+            self = self.op.inputs[0]
+        return self
 
     def __repr__(self) -> str:
         return f"<{self.op.node.name}:{self.index} {self.shape}>"

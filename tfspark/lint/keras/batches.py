@@ -1,7 +1,5 @@
 """Turns the batches that Keras would train on into one sample of NumPy arrays."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Iterable
@@ -19,10 +17,6 @@ class Sample(NamedTuple):
     batch: Any  # the batches that were read, joined
     sizes: list[int]  # the numbers of rows that they had
 
-    @property
-    def shapes(self) -> tuple[Any, ...]:
-        return _record_shapes(self.batch)
-
     def first_rows(self, count: int) -> Any:
         def cut(leaf: Any) -> Any:
             return tf.constant(leaf[:count]) if is_rows(leaf) else leaf
@@ -36,7 +30,7 @@ def sample_of(batches: Iterable[Any]) -> Sample | None:
     read: list[Any] = []
     for batch in itertools.islice(map(as_arrays, batches), _MOST_BATCHES):
         deadline = deadline or time.monotonic() + _MOST_SECONDS
-        if not read or _record_shapes(batch) == _record_shapes(read[0]):
+        if not read or record_shapes(batch) == record_shapes(read[0]):
             read.append(batch)
         size += sum(getattr(leaf, "nbytes", 0) for leaf in tf.nest.flatten(batch))
         if not is_uniform(batch) or size > _MOST_BYTES or time.monotonic() > deadline:
@@ -76,7 +70,7 @@ def _as_array(leaf: Any) -> Any:
     return array.astype("float32") if array.dtype == "float64" else array
 
 
-def _record_shapes(batch: Any) -> tuple[Any, ...]:
+def record_shapes(batch: Any) -> tuple[Any, ...]:
     leaves = tf.nest.flatten(batch)
     return tuple((leaf.dtype, leaf.shape[1:]) if is_rows(leaf) else None for leaf in leaves)
 

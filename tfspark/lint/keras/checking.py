@@ -1,7 +1,5 @@
 """Prepares a batch as ``fit`` does, and checks a model's step at the batch sizes that matter."""
 
-from __future__ import annotations
-
 import itertools
 import sys
 from collections.abc import Collection, Sequence

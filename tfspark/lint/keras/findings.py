@@ -1,7 +1,5 @@
 """Runs the rules over a traced Keras step, and points each finding at the user's own code."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -4,10 +4,7 @@ Keras keeps no record of them. Under ``shape-lint``, hooks note each line as the
 ``check_shapes`` the objects exist already, so the callers' source is searched.
 """
 
-from __future__ import annotations
-
 import ast
-import contextlib
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
@@ -99,13 +96,9 @@ def _agrees(call: ast.Call, made: Any) -> bool:
     given = dict(zip(_POSITIONAL.get(type(made).__name__, ()), call.args, strict=False))
     given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
     for name, node in given.items():
-        with contextlib.suppress(AttributeError):
-            own = getattr(made, name)
-            own = getattr(own, "__name__", own)  # an activation is a function
-            if (
-                isinstance(node, ast.Constant)
-                and isinstance(own, str | int)
-                and node.value not in (own, None)
-            ):
-                return False
+        own = getattr(made, name, None)
+        own = getattr(own, "__name__", own)  # an activation is a function
+        is_literal = isinstance(node, ast.Constant) and isinstance(own, str | int)
+        if is_literal and ast.literal_eval(node) not in (own, None):
+            return False
     return True

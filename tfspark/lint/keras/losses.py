@@ -1,7 +1,5 @@
 """Describes a call of one of Keras's own losses, and asks the rules about it."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -21,6 +19,13 @@ class LossCall(NamedTuple):
     loss: Any
     labels: Any
     outputs: Any
+
+    @property
+    def is_on_batches(self) -> bool:
+        """Whether the loss gets rows of outputs, and as many rows of labels."""
+        if not all(isinstance(tensor, tf.Tensor) and tensor.shape.rank for tensor in self[1:]):
+            return False
+        return self.outputs.shape.rank > 1 and self.labels.shape[0] == self.outputs.shape[0]
 
     def described(
         self, loss_line: SourceLine, layer_line: SourceLine, activation: Activation | None

@@ -4,8 +4,6 @@ That is the loss that it differentiates, the calls of Keras's losses, and the la
 Nothing is executed, no gradient is built, and the optimizer is left as it is.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,6 +1,6 @@
 """The rules, one in each file. To add one, write its module here and list it in ``_IN_ORDER``.
 
-A rule has a ``CODE``, a docstring that ``--explain`` prints, and some of these functions:
+A rule is named after its code. It has a docstring that ``--explain`` prints, and some of these:
 
 - ``explain(failure, sweep)`` returns the cause of an op that fails, or None. The first answer wins.
 - ``check(ctx)`` yields the mistakes in a loss that runs.
@@ -9,52 +9,47 @@ A rule has a ``CODE``, a docstring that ``--explain`` prints, and some of these 
 - ``check_keras(loss)`` yields those in the pairing of a Keras loss with the last layer.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from importlib import import_module
-from types import ModuleType
 
 # Causes come before their symptoms.
 _IN_ORDER = (
-    "bare_squeeze",
-    "single_class",
-    "over_batch_axis",
-    "batch_reduced_early",
-    "label_encoding",
-    "flatten_size",
-    "logits_labels_rank",
-    "batch_axis_misaligned",
-    "fixed_batch_size",
-    "logits_labels_classes",
-    "length_mismatch",
-    "logits_labels_rows",
-    "id_out_of_range",
-    "shape_mismatch",
-    "cross_record_broadcast",
-    "batch_scrambled",
-    "reshape_as_transpose",
-    "reduced_axis_misaligned",
-    "softmax_axis",
-    "norm_axis",
-    "target_broadcast",
-    "flat_index",
-    "masked_rows",
-    "batch_as_sequence",
-    "swapped_arguments",
-    "squashed_logits",
-    "logits_as_probabilities",
-    "activation_mismatch",
-    "no_gradient",
-    "loss_not_scalar",
-    "unfed_placeholder",
-    "py_func",
-    "unsigned_wrap",
-    "build_error",
+    "bare-squeeze",
+    "single-class",
+    "over-batch-axis",
+    "batch-reduced-early",
+    "label-encoding",
+    "flatten-size",
+    "logits-labels-rank",
+    "batch-axis-misaligned",
+    "fixed-batch-size",
+    "logits-labels-classes",
+    "length-mismatch",
+    "logits-labels-rows",
+    "id-out-of-range",
+    "shape-mismatch",
+    "cross-record-broadcast",
+    "batch-scrambled",
+    "reshape-as-transpose",
+    "reduced-axis-misaligned",
+    "softmax-axis",
+    "norm-axis",
+    "target-broadcast",
+    "flat-index",
+    "masked-rows",
+    "batch-as-sequence",
+    "swapped-arguments",
+    "squashed-logits",
+    "logits-as-probabilities",
+    "activation-mismatch",
+    "no-gradient",
+    "loss-not-scalar",
+    "unfed-placeholder",
+    "py-func",
+    "unsigned-wrap",
+    "build-error",
 )
-_MODULES = [import_module(f"{__name__}.{name}") for name in _IN_ORDER]
-RULES: dict[str, ModuleType] = {rule.CODE: rule for rule in _MODULES}
-
+RULES = {code: import_module(f"{__name__}.{code.replace('-', '_')}") for code in _IN_ORDER}
 
 # Only training on Spark needs a scalar loss and a graph that can be serialized.
 ABOUT_SPARK = frozenset({"loss-not-scalar", "py-func"})

@@ -10,8 +10,6 @@ Good:
     loss = -tf.reduce_mean(tf.reduce_sum(onehot * tf.nn.log_softmax(scores), axis=1))
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -26,8 +24,6 @@ from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.analysis.terms import data_terms
 from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules.problem import KerasProblem, Problem
-
-CODE = "activation-mismatch"
 
 _ADVICE = "pair a softmax with a categorical loss, or sigmoids with a binary one"
 

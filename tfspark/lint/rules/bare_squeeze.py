@@ -10,16 +10,10 @@ Good:
     labels = tf.squeeze(y, axis=1)
 """
 
-from __future__ import annotations
-
-from dataclasses import replace
-
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
-
-CODE = "bare-squeeze"
 
 
 def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
@@ -43,17 +37,13 @@ def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
 
 def _problem(op: OpResult, axes: list[int]) -> Problem:
     name, source = fixes.squeezed_name(op, "input"), op.inputs[0]
-    problem = Problem(
+    rewrite = Rewrite(fixes.squeeze(name, axes), {name: source}, op.outputs[0])
+    advice = "remove the squeeze: the batch axis is the only one that it can take"
+    return Problem(
         op,
         "tf.squeeze also removes the batch axis when a batch has one record",
-        "remove the squeeze: the batch axis is the only one that it can take",
+        "name the axes that are to go" if axes else advice,
         {"input": source, "result": op.outputs[0]},
-    )
-    if not axes:
-        return problem
-    return replace(
-        problem,
-        help="name the axes that are to go",
-        rewrites=[Rewrite(fixes.squeeze(name, axes), {name: source}, op.outputs[0])],
-        edits=fixes.add_argument(op, "squeeze", f"axis={fixes.listed(axes)}"),
+        rewrites=[rewrite] if axes else [],
+        edits=fixes.add_argument(op, "squeeze", f"axis={fixes.listed(axes)}") if axes else [],
     )

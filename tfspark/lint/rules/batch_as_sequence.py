@@ -11,8 +11,6 @@ Good:
     outputs, _ = tf.nn.dynamic_rnn(cell, x, dtype=tf.float32)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -21,8 +19,6 @@ from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.graph.nodes import Node
 from tfspark.lint.infer.values import OpResult, Value, element_count
 from tfspark.lint.rules.problem import Problem
-
-CODE = "batch-as-sequence"
 
 _READS = {"TensorListGetItem": 0, "TensorArrayReadV3": 2}  # the index of the input that is the list
 _CELLS = kinds.MATMULS | {"Sigmoid", "Tanh"}

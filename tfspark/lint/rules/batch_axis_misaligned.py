@@ -10,8 +10,6 @@ Good:
     centred = x - tf.reduce_mean(x, axis=1, keepdims=True)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -25,8 +23,6 @@ from tfspark.lint.analysis.working_size import working_size
 from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
-
-CODE = "batch-axis-misaligned"
 
 _LINE_UP = "put the batch on the same axis of both tensors"
 

@@ -11,8 +11,6 @@ Good:
     loss = tf.reduce_mean(tf.square(tf.reduce_sum(user * item, axis=1) - rating))
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -27,8 +25,6 @@ from tfspark.lint.analysis.terms import data_terms
 from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
-
-CODE = "batch-reduced-early"
 
 _HINGES = {"Maximum", "Relu", "Sigmoid", "Softplus"}
 _SCORING = kinds.DIFFERENCES | kinds.PRODUCTS | kinds.CROSS_ENTROPIES
@@ -211,9 +207,7 @@ def _problem(pooling: OpResult, when: str, ctx: RuleContext) -> Problem:
         code = f"input[:, {(pooling.inputs[1].spec.const or (0,))[0]}]"
     elif pooling.type not in kinds.REDUCTIONS:
         advice = "multiply the two tensors elementwise, and sum over every axis but the batch"
-        operands = named([flow.root(value) for value in pooling.inputs]) | {
-            "result": pooling.outputs[0]
-        }
+        operands = {**named(list(map(flow.root, pooling.inputs))), "result": pooling.outputs[0]}
     else:
         others = [axis for axis in range(len(source.dims)) if axis not in batch]
         wanted = sorted((reduced_axes(pooling) or set()) - batch.keys()) or others[:1]

@@ -11,8 +11,6 @@ Good:
     time_major = tf.transpose(x, [1, 0, 2])
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import combinations
 
@@ -25,8 +23,6 @@ from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value, element_count, upstream
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
-
-CODE = "batch-scrambled"
 
 _PAIRING = kinds.BROADCASTS | kinds.CROSS_ENTROPIES | {"AddN", "ConcatV2", "Select"}
 
@@ -65,7 +61,7 @@ def _shuffled_apart(ctx: RuleContext) -> Iterator[Problem]:
                 f"the records are reordered here, so they meet other records' labels {place(op)}",
                 "make one permutation of the rows, and gather features and labels with it",
                 {"predictions": predicted, "labels": wanted},
-                cause=(CODE, ctx.origins[wanted].inputs),
+                cause=(__name__, ctx.origins[wanted].inputs),
             )
 
 

@@ -9,5 +9,3 @@ Bad:
 Good:
     tf.matmul(x, tf.get_variable("w", [x.shape[-1], 3]))
 """
-
-CODE = "build-error"

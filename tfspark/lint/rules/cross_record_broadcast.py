@@ -12,8 +12,6 @@ Good:
     loss = tf.reduce_mean(tf.square(tf.squeeze(prediction, axis=1) - target))
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations
@@ -26,8 +24,6 @@ from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
-
-CODE = "cross-record-broadcast"
 
 _LINEAR = kinds.ADDITIONS | kinds.IDENTITIES | {"Neg", "Sub"}
 
@@ -74,7 +70,7 @@ def _broadcast(
         "put the batch on the same axis of both tensors",
         named(pair),
         "error" if certain else "warning",
-        cause=(CODE, frozenset(ctx.origins[value].inputs for value in pair)),
+        cause=(__name__, frozenset(ctx.origins[value].inputs for value in pair)),
         rewrites=[fixes.of_operand(code, name, named(pair), op)],
         edits=fixes.subscript_operand(op, named(pair)[name], index) if certain and index else [],
     )

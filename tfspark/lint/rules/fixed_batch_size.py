@@ -11,8 +11,6 @@ Good:
     state = cell.zero_state(tf.shape(x)[0], tf.float32)
 """
 
-from __future__ import annotations
-
 from tfspark.graph import op_types as kinds
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.formatting import named, place
@@ -21,8 +19,6 @@ from tfspark.lint.edits import Edit, assigned_name, find_call, first_parameter, 
 from tfspark.lint.infer.values import OpResult
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
-
-CODE = "fixed-batch-size"
 
 
 def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
@@ -52,7 +48,7 @@ def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
         fix,
         failure.loss.operands if failure.loss else named(failure.tensors),
         notes=[] if same_line else [f"the op that fails is made {place(failure.op)}"],
-        cause=(CODE, size),
+        cause=(__name__, size),
         rewrites=rewrites,
         edits=edits,
     )

@@ -1,17 +1,14 @@
 """Builds the code that rules suggest, and the edits that ``--fix`` tries."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence
 
-from tfspark.graph import op_types as kinds
 from tfspark.lint import edits
 from tfspark.lint.analysis.keras_losses import NAMES, KerasLoss, Kind
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.edits import Edit
-from tfspark.lint.infer.values import OpResult, Value, upstream
+from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules.problem import Rewrite
 
 
@@ -29,11 +26,10 @@ def squeeze(name: str, axes: Sequence[int]) -> str:
 
 def softmax_over(op: OpResult, axis: int | None) -> str:
     """Returns the code for a softmax or its logarithm over an axis, or for a sigmoid over none."""
-    if op.type == "LogSoftmax":
-        return (
-            "tf.math.log_sigmoid(scores)" if axis is None else f"tf.nn.log_softmax(scores, {axis=})"
-        )
-    return "tf.sigmoid(scores)" if axis is None else f"tf.nn.softmax(scores, {axis=})"
+    is_log = op.type == "LogSoftmax"
+    if axis is None:
+        return "tf.math.log_sigmoid(scores)" if is_log else "tf.sigmoid(scores)"
+    return f"tf.nn.{'log_' * is_log}softmax(scores, {axis=})"
 
 
 def moved_axis(value: Value, source: int, destination: int) -> list[int]:
@@ -55,12 +51,6 @@ def permutation(before: Sequence[int | None], after: Sequence[int | None]) -> li
 
 def is_bare_squeeze(op: OpResult) -> bool:
     return op.type == "Squeeze" and not op.node.attr("squeeze_dims")
-
-
-def bare_squeeze_behind(value: Value) -> OpResult | None:
-    """Returns the ``tf.squeeze`` with no axis that gave a value its shape, if one did."""
-    same_shape = upstream([value.op], lambda s: s.inputs[:1] if s.type in kinds.POINTWISE else ())
-    return next(filter(is_bare_squeeze, same_shape), None)
 
 
 def squeezed_name(op: OpResult, default: str) -> str:

@@ -10,8 +10,6 @@ Good:
     chosen = tf.gather(q_values, action, batch_dims=1)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -20,8 +18,6 @@ from tfspark.lint.analysis.ranges import integer_range
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules.problem import Problem
-
-CODE = "flat-index"
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:

@@ -10,8 +10,6 @@ Good:
     flat = tf.reshape(maps, [-1, 7 * 7 * 64])
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,8 +21,6 @@ from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, element_count, known
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
-
-CODE = "flatten-size"
 
 
 def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:

@@ -10,8 +10,6 @@ Good:
     model.fit(x, labels - 1)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -22,9 +20,9 @@ from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules.problem import Problem
 
-CODE = "id-out-of-range"
-
 _LOOKUPS = ("GatherV2", "ResourceGather")
+_TABLE = ("rows in the table", "give the table a row for each id, counting from 0")
+_CLASSES = ("classes", "number the classes from 0, and give the last layer a unit for each")
 
 
 def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
@@ -35,10 +33,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
     for loss in ctx.cross_entropies:
         if loss.kind == "sparse" and loss.logits.dims:
             layer = flow.producers(loss.given_logits, ctx)[0]
-            advice = "number the classes from 0, and give the last layer a unit for each"
-            yield from _outside(
-                loss.op, layer, loss.labels, loss.logits.dims[-1], "classes", advice, ctx
-            )
+            yield from _outside(loss.op, layer, loss.labels, loss.logits.dims[-1], ctx)
         if loss.kind == "sparse" and _has_fractions(loss.labels, ctx):
             yield Problem(
                 loss.op,
@@ -80,33 +75,22 @@ def _lookup(op: OpResult, ctx: RuleContext) -> Iterator[Problem]:
     table, ids = op.inputs[:2]
     on_rows = op.type == "ResourceGather" or op.inputs[2].scalar == 0
     if on_rows and table.dims and flow.root(table).op.type in kinds.VARIABLES:
-        advice = "give the table a row for each id, counting from 0"
-        yield from _outside(op, op, ids, table.dims[0], "rows in the table", advice, ctx)
+        yield from _outside(op, op, ids, table.dims[0], ctx)
 
 
 def _outside(
-    op: OpResult,
-    shown: OpResult,
-    ids: Value,
-    count: int | None,
-    what: str,
-    advice: str,
-    ctx: RuleContext,
+    op: OpResult, shown: OpResult, ids: Value, count: int | None, ctx: RuleContext
 ) -> Iterator[Problem]:
     """Reports ids that ``op`` will refuse, at the line of ``shown``, which set their count."""
     span = integer_range(ids, ctx)
-    if (
-        span is None
-        or count is None
-        or (span.high < count and not (span.is_observed and span.low < 0))
-    ):
-        return
-    go = "go" if span.is_observed else "may go"
-    yield Problem(
-        shown,
-        f"the ids {go} from {span.low} to {span.high}, but there are {count} {what}",
-        advice,
-        {"ids": ids},
-        "error" if span.is_observed and not op.guards else "warning",
-        cause=op.node,
-    )
+    if span and count is not None and (span.high >= count or (span.is_observed and span.low < 0)):
+        what, advice = _TABLE if op.type in _LOOKUPS else _CLASSES
+        go = "go" if span.is_observed else "may go"
+        yield Problem(
+            shown,
+            f"the ids {go} from {span.low} to {span.high}, but there are {count} {what}",
+            advice,
+            {"ids": ids},
+            "error" if span.is_observed and not op.guards else "warning",
+            cause=op.node,
+        )

@@ -10,8 +10,6 @@ Good:
     tf.nn.sparse_softmax_cross_entropy_with_logits(labels=ids[:, 0], logits=logits)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -24,8 +22,6 @@ from tfspark.lint.findings import Severity
 from tfspark.lint.infer.values import OpResult, Value, element_count, known
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import KerasProblem, Problem, Rewrite
-
-CODE = "label-encoding"
 
 _WANTS_IDS = "sparse cross-entropy wants class ids but gets one-hot rows"
 _WANTS_ROWS = "the loss wants a one-hot row for each record but gets one number"
@@ -68,24 +64,21 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
 
 
 def check_keras(loss: KerasLoss) -> Iterator[KerasProblem]:
-    if loss.units == 1:
-        return
+    edits = []
     if loss.kind == "sparse" and loss.labels == loss.outputs:
+        message, advice = _WANTS_IDS, "compile with categorical_crossentropy"
         edits = fixes.switch_keras_loss(loss, "dense")
-        yield KerasProblem(
-            loss.loss_line, _WANTS_IDS, "compile with categorical_crossentropy", "error", edits
-        )
     elif loss.kind == "dense" and loss.has_one_label:
         advice = "compile with sparse_categorical_crossentropy, or make the labels one-hot"
-        yield KerasProblem(
-            loss.loss_line, _WANTS_ROWS, advice, "error", fixes.switch_keras_loss(loss, "sparse")
-        )
+        message, edits = _WANTS_ROWS, fixes.switch_keras_loss(loss, "sparse")
     elif loss.kind == "sigmoid" and loss.has_one_label:
         message = f"binary cross-entropy gets one label for {loss.units} outputs"
         advice = "for two classes give the last layer one unit and a sigmoid; for more, compile "
-        yield KerasProblem(
-            loss.loss_line, message, advice + "with sparse_categorical_crossentropy", "error"
-        )
+        advice += "with sparse_categorical_crossentropy"
+    else:
+        return
+    if loss.units > 1:
+        yield KerasProblem(loss.loss_line, message, advice, "error", edits)
 
 
 def _handwritten(ctx: RuleContext) -> Iterator[Problem]:

@@ -10,8 +10,6 @@ Good:
     loss = sequence_loss(logits=model(tokens[:, :-1]), labels=tokens[:, 1:])
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -23,14 +21,12 @@ from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem
 
-CODE = "length-mismatch"
-
 
 def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
     loss, ctx = failure.loss, failure.ctx
     if len(failure.operands) != 2 or not (loss or failure.op.type in kinds.BROADCASTS):
         return None
-    operands = loss.operands if loss else named(failure.operands)
+    operands = given = loss.operands if loss else named(failure.operands)
     if all(value.dims[:1] != (ctx.rows,) for value in operands.values()):
         operands = {name: _unflattened(value) for name, value in operands.items()}
     (first_name, first), (second_name, second) = operands.items()
@@ -55,7 +51,6 @@ def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
     else:
         name, advice = longer, f"drop the extra time steps of {longer}, at its start or at its end"
         code = f"{longer}[{':, ' * axis}{abs(a - b)}:]"
-    given = loss.operands if loss else named(failure.operands)
     reader = op if operands[name] is given[name] else given[name].op
     return Problem(
         op,

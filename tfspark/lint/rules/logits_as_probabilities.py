@@ -11,8 +11,6 @@ Good:
     tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)(y, scores)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.lint.analysis import flow
@@ -26,8 +24,6 @@ from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import KerasProblem, Problem
-
-CODE = "logits-as-probabilities"
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
@@ -57,7 +53,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
                     "a metric cuts logits at 0.5, as if they were probabilities",
                     "the classes part at 0: give the metric a threshold of 0, or apply a sigmoid",
                     {"logits": loss.given_logits},
-                    cause=(CODE, loss.op.node),
+                    cause=(__name__, loss.op.node),
                 )
         # With labels in the logits' place too, the arguments are swapped.
         if loss.kind != "sparse" and all(

@@ -7,8 +7,6 @@ Good:
     tf.losses.softmax_cross_entropy(tf.one_hot(y, 10), slim.fully_connected(h, 10, None))
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.lint.analysis import flow
@@ -18,8 +16,6 @@ from tfspark.lint.analysis.formatting import sizes
 from tfspark.lint.analysis.keras_losses import KerasLoss
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules.problem import KerasProblem, Problem
-
-CODE = "logits-labels-classes"
 
 
 def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:

@@ -11,18 +11,15 @@ Good:
     tf.losses.sparse_softmax_cross_entropy(tf.squeeze(y, 1), tf.squeeze(logits, [1, 2]))
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
+from tfspark.graph.op_types import POINTWISE
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.keras_losses import KerasLoss
 from tfspark.lint.analysis.losses import CrossEntropy
 from tfspark.lint.edits import Edit, find_call
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import KerasProblem, Problem, Rewrite
-
-CODE = "logits-labels-rank"
 
 _WANTS = {
     "sparse": "sparse cross-entropy wants logits [N, C] and labels [N]",
@@ -94,8 +91,8 @@ def _fix(loss: CrossEntropy) -> tuple[str, list[Rewrite], list[Edit]]:
             )
             if argument := call and call.argument(position, name):
                 edits += argument.subscripted(fixes.dropping(axes))
-    bare = fixes.bare_squeeze_behind(labels)
-    if bare and (axes := [axis for axis in fixes.unit_axes(bare.inputs[0]) if axis]):
+    bare = labels.behind(POINTWISE).op
+    if fixes.is_bare_squeeze(bare) and (axes := [a for a in fixes.unit_axes(bare.inputs[0]) if a]):
         name = fixes.squeezed_name(bare, "labels")
         rewrites.append(Rewrite(fixes.squeeze(name, axes), {name: bare.inputs[0]}, bare.outputs[0]))
         edits += fixes.add_argument(bare, "squeeze", f"axis={fixes.listed(axes)}")

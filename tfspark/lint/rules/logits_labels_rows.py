@@ -10,8 +10,6 @@ Good:
     logits = head(tf.concat([left, right], axis=1))
 """
 
-from __future__ import annotations
-
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.formatting import place, sizes
@@ -19,8 +17,6 @@ from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem
-
-CODE = "logits-labels-rows"
 
 
 def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:

@@ -11,15 +11,11 @@ Good:
     loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels=y, logits=logits))
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import Value, element_count
 from tfspark.lint.rules.problem import Problem, Rewrite
-
-CODE = "loss-not-scalar"
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
@@ -32,7 +28,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
         "average the records' losses",
         {"loss": loss},
         "warning" if ctx.feeds.guessed or element_count(loss.shape) == 1 else "error",
-        cause=CODE,
+        cause=__name__,
         rewrites=[Rewrite("tf.reduce_mean(loss)", {"loss": loss}, loss)],
     )
 

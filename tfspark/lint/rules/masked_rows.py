@@ -9,8 +9,6 @@ Good:
     loss = tf.reduce_mean(tf.square(tf.boolean_mask(prediction - y, keep)))
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import permutations
 
@@ -21,8 +19,6 @@ from tfspark.lint.analysis.formatting import place
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules.problem import Problem
-
-CODE = "masked-rows"
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:

@@ -11,8 +11,6 @@ Good:
     loss = tf.reduce_mean(tf.square(tf.sigmoid(score) - flag))
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -23,8 +21,6 @@ from tfspark.lint.analysis.terms import data_terms
 from tfspark.lint.findings import Severity
 from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules.problem import Problem
-
-CODE = "no-gradient"
 
 _DELIBERATE = {"PreventGradient", "StopGradient"}
 _LOSSES = kinds.CROSS_ENTROPIES | {"Abs", "Log", "LogSoftmax", "Square", "SquaredDifference"}
@@ -56,8 +52,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
 
 
 def _nothing_trains(loss: Value, ctx: RuleContext) -> Problem:
-    cuts = [value for op in ctx.ops for value in op.outputs if _is_cut(value, ctx)]
-    if cuts:
+    if cuts := _cuts(ctx.ops, ctx):
         return _problem(cuts[-1], "no record can change any weight", "error", ctx)
     return Problem(
         loss.op,
@@ -81,12 +76,7 @@ def _running_metric(ctx: RuleContext) -> Iterator[Problem]:
 
 
 def _untrained_weights(fitted: int, ctx: RuleContext) -> Iterator[Problem]:
-    cuts = [
-        (value, lost)
-        for op in ctx.ops
-        for value in op.outputs
-        if _is_cut(value, ctx) and (lost := ctx.origins[value].weights & ~fitted)
-    ]
+    cuts = [(v, lost) for v in _cuts(ctx.ops, ctx) if (lost := ctx.origins[v].weights & ~fitted)]
     excused = 0
     for cut, lost in cuts:
         if cut.op.type in _DELIBERATE or _is_teacher(cut, ctx):
@@ -97,25 +87,26 @@ def _untrained_weights(fitted: int, ctx: RuleContext) -> Iterator[Problem]:
             yield _problem(cut, f"variable {name!r} never trains", "warning", ctx)
 
 
+def _cuts(ops: list[OpResult], ctx: RuleContext) -> list[Value]:
+    return [value for op in ops for value in op.outputs if _is_cut(value, ctx)]
+
+
 def _is_cut(value: Value, ctx: RuleContext) -> bool:
     origin = ctx.origins[value]
     had_gradient = any(ctx.origins[source].gradient for source in data_inputs(value.op))
-    return bool(had_gradient and origin.inputs and not origin.gradient and _is_used(value, ctx))
-
-
-def _is_used(value: Value, ctx: RuleContext) -> bool:
-    return bool(ctx.consumers(value)) or value in ctx.run.results
+    is_used = ctx.consumers(value) or value in ctx.run.results
+    return bool(had_gradient and origin.inputs and not origin.gradient and is_used)
 
 
 def _cuts_behind(term: Value, ctx: RuleContext) -> list[Value]:
-    flat = upstream(
-        [term.op], lambda op: (v for v in data_inputs(op) if not ctx.origins[v].gradient)
-    )
-    ops = list(flat)
+    def flat(op: OpResult) -> list[Value]:
+        return [value for value in data_inputs(op) if not ctx.origins[value].gradient]
+
+    ops = list(upstream([term.op], flat))
     if any(op.type in _DELIBERATE and ctx.origins[op.outputs[0]].weights for op in ops):
         ops = [op for op in ops if op.type in _DELIBERATE]
         return [s.outputs[0] for s in ops if ctx.origins[s.outputs[0]].weights]
-    return [value for op in ops for value in op.outputs if _is_cut(value, ctx)]
+    return _cuts(ops, ctx)
 
 
 def _is_scored(value: Value, ctx: RuleContext) -> bool:

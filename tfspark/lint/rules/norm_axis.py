@@ -17,8 +17,6 @@ from tfspark.lint.analysis.probabilities import as_norm
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules.problem import Problem
 
-CODE = "norm-axis"
-
 _PASSING = kinds.REARRANGEMENTS | {"Select", "SelectV2"}  # tf.norm selects 0 for a sum of 0
 _MOST_CHANNELS = 4  # a shorter axis may hold a field of unit vectors, with the channels first
 

@@ -10,8 +10,6 @@ Good:
     probabilities = tf.nn.softmax(logits, axis=-1)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -20,6 +18,7 @@ from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.axes import reduced_axes
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.probabilities import (
+    CLIPS,
     Softmax,
     as_norm,
     as_softmax,
@@ -33,16 +32,8 @@ from tfspark.lint.infer.values import OpResult, Value, element_count
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
 
-CODE = "over-batch-axis"
-
-_TOWARDS_LOG_LOSS = kinds.ADDITIONS | {
-    "ClipByValue",
-    "Identity",
-    "Log",
-    "Maximum",
-    "Minimum",
-    "Neg",
-}
+_SOFTMAX = "softmax normalises across the records of the batch, not across classes"
+_TOWARDS_LOG_LOSS = kinds.ADDITIONS | CLIPS | {"Identity", "Log", "Neg"}
 
 
 def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
@@ -69,9 +60,9 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
                 scores = scores.op.inputs[0]  # softmax moves its axis to the end
             axis = _class_axis(scores, ctx)
             fix = fixes.softmax_over(softmax.op, axis)
-            advised = _softmax_problem(softmax.op, scores, "normalise each record by itself")
             rewrite = fixes.of_result(fix, {"scores": scores}, softmax.op, ctx)
-            yield replace(advised, rewrites=[rewrite])
+            advice = "normalise each record by itself"
+            yield Problem(softmax.op, _SOFTMAX, advice, {"scores": scores}, rewrites=[rewrite])
     for loss in ctx.cross_entropies:
         if problem := _argmax_behind(loss.labels, ctx):
             yield problem
@@ -86,7 +77,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
                 if axis is None
                 else f"the classes are on axis {axis}"
             )
-            yield _softmax_problem(loss.op, loss.given_logits, fix)
+            yield Problem(loss.op, _SOFTMAX, fix, {"scores": loss.given_logits})
 
 
 def check_metric(ctx: RuleContext) -> Iterator[Problem]:
@@ -154,7 +145,9 @@ def _norms_of_the_batch(ctx: RuleContext) -> Iterator[Problem]:
         uses = ctx.uses(op.outputs[0], lambda user: element_count(user.outputs[0].shape) == 1)
         if any(user.type in kinds.DIVISIONS and user.inputs[1] is norm for user, norm in uses):
             message = "the norm runs across the records of the batch, not within each"
-            yield Problem(op, message, "name the axis", {"input": vectors}, cause=(CODE, "norm"))
+            yield Problem(
+                op, message, "name the axis", {"input": vectors}, cause=(__name__, "norm")
+            )
 
 
 def _shares_by_hand(ctx: RuleContext) -> Iterator[Problem]:
@@ -172,15 +165,6 @@ def _shares_by_hand(ctx: RuleContext) -> Iterator[Problem]:
             message = "the scores are normalised across the records of the batch, not within each"
             advice = "reduce over the class axis, with keepdims=True"
             yield Problem(op, message, advice, {"scores": scores})
-
-
-def _softmax_problem(op: OpResult, scores: Value, fix: str) -> Problem:
-    return Problem(
-        op,
-        "softmax normalises across the records of the batch, not across classes",
-        fix,
-        {"scores": scores},
-    )
 
 
 def _argmax_behind(value: Value, ctx: RuleContext, least_rank: int = 2) -> Problem | None:

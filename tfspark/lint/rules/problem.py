@@ -1,7 +1,5 @@
 """Defines what a rule returns. The checker adds the code, the user's line and the shapes."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 

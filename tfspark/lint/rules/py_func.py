@@ -10,15 +10,11 @@ Good:
     x = tf.math.log1p(x)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph.op_types import PYTHON_CALLS
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules.problem import Problem
-
-CODE = "py-func"
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:

@@ -10,8 +10,6 @@ Good:
     weights = scores / tf.reduce_sum(scores, axis=1, keepdims=True)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -21,8 +19,6 @@ from tfspark.lint.analysis.formatting import named, place
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules.problem import Problem
-
-CODE = "reduced-axis-misaligned"
 
 _NORMALISING = kinds.DIVISIONS | {"Sub"}
 

@@ -10,20 +10,16 @@ Good:
     images = tf.transpose(planes, [0, 2, 3, 1])
 """
 
-from __future__ import annotations
-
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import accumulate
 
 from tfspark.graph import op_types as kinds
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, Value, known, upstream
+from tfspark.lint.infer.values import Value, known
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
-
-CODE = "reshape-as-transpose"
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
@@ -35,15 +31,17 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
         keeps_rows = source.dims[:1] == result.dims[:1]
         if not (_moves_an_axis if keeps_rows else _takes_rows_across)(before, after):
             continue
-        if _undoes_a_reshape(op) or _is_reshaped_again(result, ctx):
+        # Axes that came from a reshape mean nothing yet.
+        if source.behind(kinds.POINTWISE).op.type == "Reshape" or _is_reshaped_again(result, ctx):
             continue
-        operands = {"input": source, "result": result}
+        operands, order = {"input": source, "result": result}, fixes.permutation(before, after)
+        code = f"tf.transpose(input, {[0, *(1 + axis for axis in order or ())]})"
         yield Problem(
             op,
             "a reshape cannot move an axis, so it mixes the elements within each record",
             "move axes with a transpose, and reshape only to split or merge neighbouring axes",
             operands,
-            rewrites=_transposed(source, result, before, after),
+            rewrites=[Rewrite(code, operands, result)] if order else [],
         )
 
 
@@ -71,27 +69,9 @@ def _takes_rows_across(before: list[int], after: list[int]) -> bool:
     return bool(sizes[-1] % width) and width not in accumulate(sizes[::-1], operator.mul)
 
 
-def _undoes_a_reshape(reshape: OpResult) -> bool:
-    """Returns whether the input's axes came from a reshape too, and so mean nothing yet."""
-    return any(op.type == "Reshape" for op in upstream([reshape.inputs[0].op], _pointwise_source))
-
-
-def _pointwise_source(op: OpResult) -> Sequence[Value]:
-    return op.inputs[:1] if op.type in kinds.POINTWISE else ()
-
-
 def _is_reshaped_again(result: Value, ctx: RuleContext) -> bool:
     uses = ctx.uses(result, lambda op: op.type in kinds.POINTWISE | kinds.ADDITIONS)
     # A dense layer on three axes also begins with a reshape, but that keeps the last axis.
     return all(
         op.type == "Reshape" and op.outputs[0].dims[-1:] != result.dims[-1:] for op, _ in uses
     )
-
-
-def _transposed(source: Value, result: Value, before: list[int], after: list[int]) -> list[Rewrite]:
-    order = fixes.permutation(before, after)
-    if order is None:
-        return []
-    return [
-        Rewrite(f"tf.transpose(input, {[0, *(1 + a for a in order)]})", {"input": source}, result)
-    ]

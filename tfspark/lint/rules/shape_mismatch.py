@@ -10,8 +10,6 @@ Good:
     tf.concat([left, right], 0) + tf.tile(left, [2, 1])
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 
@@ -19,8 +17,6 @@ from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.formatting import named
 from tfspark.lint.analysis.keras_losses import KerasLoss
 from tfspark.lint.rules.problem import KerasProblem, Problem
-
-CODE = "shape-mismatch"
 
 
 def explain(failure: Failure, sweep: BatchSweep) -> Problem:

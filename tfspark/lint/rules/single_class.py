@@ -10,8 +10,6 @@ Good:
     tf.nn.sigmoid_cross_entropy_with_logits(labels=flag, logits=score)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -30,8 +28,6 @@ from tfspark.lint.edits import find_word
 from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import KerasProblem, Problem
-
-CODE = "single-class"
 
 _CONSTANT = "softmax over an axis of size 1 gives 1 whatever the scores"
 _ONE_UNIT = "for two classes take a sigmoid; otherwise give the layer a unit for each class"
@@ -119,10 +115,7 @@ def check_keras(loss: KerasLoss) -> Iterator[KerasProblem]:
 
 def _centred(op: OpResult) -> set[int] | None:
     """Returns the last axis, if an op subtracts a tensor's own mean over it."""
-    mean = flow.root(op.inputs[1]).op if op.type in kinds.DIFFERENCES else None
-    if mean is None or mean.type != "Mean" or mean.inputs[0] is not op.inputs[0]:
-        return None
-    axes = reduced_axes(mean)
+    axes = share_axes(op, kinds.DIFFERENCES, "Mean")
     return axes if len(op.inputs[0].dims) > 1 and axes == {len(op.inputs[0].dims) - 1} else None
 
 

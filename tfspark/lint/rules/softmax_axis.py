@@ -10,8 +10,6 @@ Good:
     log_p = tf.nn.log_softmax(scores, axis=2)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from tfspark.graph import op_types as kinds
@@ -29,8 +27,6 @@ from tfspark.lint.analysis.probabilities import (
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules.problem import KerasProblem, Problem
-
-CODE = "softmax-axis"
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:

@@ -10,8 +10,6 @@ Good:
     tf.losses.sparse_softmax_cross_entropy(y, scores)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from tfspark.graph import op_types as kinds
@@ -30,8 +28,6 @@ from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules.problem import KerasProblem, Problem
 
-CODE = "squashed-logits"
-
 _BOUNDED = {"Softsign", "Tanh"}
 _NAMES = {"ClipByValue": "clip", "Maximum": "clip", "Mul": "l2_normalize", "RealDiv": "sigmoid"}
 _RECTIFIED = {"Relu", "Relu6"}
@@ -40,30 +36,41 @@ _MOST_GAIN = 2.5  # dropout scales by up to this; more is a deliberate temperatu
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
+    for op, logits, producer, what in _squashed(ctx):
+        if ctx.origins[logits].is_prediction:
+            name = "softmax" if as_softmax(producer) else _NAMES.get(producer.type, producer.type)
+            yield Problem(
+                op,
+                f"the loss wants raw logits but gets {what}",
+                f"pass the scores from before the {name.lower()} {place(producer)}; "
+                "for a layer, set its activation to None",
+                {"logits": logits},
+                cause=producer.node,
+            )
+
+
+def _squashed(ctx: RuleContext) -> Iterator[tuple[OpResult, Value, OpResult, str]]:
+    """Yields each loss op whose logits are limited, those, the op that limits them, and how."""
     for op, logits in _logits(ctx):
         producers = _producers(logits, ctx, mixing=True)
         if all(map(is_probability, producers)):
-            yield from _problem(op, logits, producers[0], "probabilities", ctx)
+            yield op, logits, producers[0], "probabilities"
         elif all(map(_is_bounded, producers)):
-            yield from _problem(op, logits, producers[0], "values between -1 and 1", ctx)
+            yield op, logits, producers[0], "values between -1 and 1"
         # A ReLU under global pooling is how SqueezeNet ends, so only a bare one counts.
         elif all(producer.type in _RECTIFIED for producer in _producers(logits, ctx, mixing=False)):
-            yield from _problem(op, logits, producers[0], "values that are never negative", ctx)
+            yield op, logits, producers[0], "values that are never negative"
     for loss in ctx.cross_entropies:
         producer = flow.root(loss.logits).op
         if loss.kind != "sigmoid":
             continue  # a softmax does not mind where the logits start from
         if _is_log_probability(producer, ctx):
-            yield from _problem(
-                loss.op, loss.logits, producer, "values that are never positive", ctx
-            )
+            yield loss.op, loss.logits, producer, "values that are never positive"
         elif producer.type in ("Abs", "Exp", "Softplus"):
-            yield from _problem(
-                loss.op, loss.logits, producer, "values that are never negative", ctx
-            )
+            yield loss.op, loss.logits, producer, "values that are never negative"
     for op, scores in _hinges(ctx):
         if all(map(is_probability, producers := flow.producers(scores, ctx))):
-            yield from _problem(op, scores, producers[0], "probabilities", ctx)
+            yield op, scores, producers[0], "probabilities"
 
 
 def check_keras(loss: KerasLoss) -> Iterator[KerasProblem]:
@@ -72,23 +79,6 @@ def check_keras(loss: KerasLoss) -> Iterator[KerasProblem]:
             loss.loss_line,
             f"the loss has from_logits=True, but the last layer ends in a {loss.activation}",
             "pass from_logits=False, or take the activation off the last layer",
-        )
-
-
-def _problem(
-    op: OpResult, logits: Value, producer: OpResult, what: str, ctx: RuleContext
-) -> Iterator[Problem]:
-    if ctx.origins[logits].is_prediction:
-        name = (
-            "softmax" if as_softmax(producer) else _NAMES.get(producer.type, producer.type.lower())
-        )
-        yield Problem(
-            op,
-            f"the loss wants raw logits but gets {what}",
-            f"pass the scores from before the {name} {place(producer)}; "
-            "for a layer, set its activation to None",
-            {"logits": logits},
-            cause=producer.node,
         )
 
 

@@ -10,8 +10,6 @@ Good:
     tf.losses.softmax_cross_entropy(onehot_labels=onehot, logits=logits)
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -25,8 +23,6 @@ from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.analysis.terms import data_terms
 from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules.problem import Problem
-
-CODE = "swapped-arguments"
 
 _CLIPS = ("ClipByValue", "Maximum")
 

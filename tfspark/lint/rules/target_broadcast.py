@@ -11,8 +11,6 @@ Good:
     loss = tf.reduce_mean(tf.square(dense(x, units=1) - y))
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -23,8 +21,6 @@ from tfspark.lint.analysis.probabilities import log_likelihoods
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules.problem import Problem
-
-CODE = "target-broadcast"
 
 _NOISE = {"RandomStandardNormal", "StatelessRandomNormalV2"}
 

@@ -11,14 +11,10 @@ Good:
     TFOptimizer.from_loss(loss, Adam(), tensor_with_value={keep: (0.5, 1.0)})
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules.problem import Problem
-
-CODE = "unfed-placeholder"
 
 _BY_SESSION = "add it to the feed_dict"
 _BY_DATASET = (

@@ -9,8 +9,6 @@ Good:
     x = tf.cast(image, tf.float32) - 128
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
@@ -20,9 +18,8 @@ from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules.problem import Problem
 
-CODE = "unsigned-wrap"
-
 _ARITHMETIC = kinds.ADDITIONS | kinds.DIFFERENCES | {"Mul", "Neg", "Square", "Sum"}
+_BOUNDING = {"BitwiseAnd", "FloorDiv", "FloorMod", "Minimum", "OneHot", "RightShift"}
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
@@ -35,7 +32,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
                 f"{op.type} on {dtype} values wraps around {way}",
                 "cast first, as in tf.cast(x, tf.float32), and do the arithmetic after",
                 named(operands),
-                cause=(CODE, ctx.origins[op.outputs[0]].inputs),
+                cause=(__name__, ctx.origins[op.outputs[0]].inputs),
             )
 
 
@@ -61,14 +58,7 @@ def _wraps(op: OpResult, dtype: str, ctx: RuleContext) -> str | None:
 def _spans_its_type(value: Value, ctx: RuleContext) -> bool:
     """Returns whether a value may span its type: it is no constant, condition or clipped value."""
     source = flow.root(value)
-    bounded = source.op.type in (
-        "BitwiseAnd",
-        "FloorDiv",
-        "FloorMod",
-        "Minimum",
-        "OneHot",
-        "RightShift",
-    )
+    bounded = source.op.type in _BOUNDING
     return bool(ctx.origins[value].inputs) and source.spec.dtype != "bool" and not bounded
 
 

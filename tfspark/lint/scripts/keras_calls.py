@@ -3,13 +3,12 @@
 Keras's own method runs until it asks for the first step, so that it prepares the data as always.
 """
 
-from __future__ import annotations
-
+import contextlib
 import functools
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -19,13 +18,11 @@ from tfspark.lint.checker import check_unfed
 from tfspark.lint.findings import Finding
 from tfspark.lint.graph.live import read_live
 from tfspark.lint.keras import locations
-from tfspark.lint.keras.batches import Sample, sample_of
+from tfspark.lint.keras.batches import Sample, record_shapes, sample_of
 from tfspark.lint.keras.checking import StepCheck
-from tfspark.lint.keras.tracing import update_methods
 from tfspark.lint.patching import wrap
 from tfspark.lint.rules import ABOUT_BATCH_SIZES, ABOUT_SPARK
 from tfspark.lint.scripts.script_run import CannotCheck, ScriptRun
-from tfspark.lint.stand_ins.models import check_compiled
 
 _METHODS = {"fit": "train", "train_on_batch": "train", "evaluate": "test", "test_on_batch": "test"}
 _MOST_ELEMENTS = 2**26  # of arrays, whose first rows are searched for labels out of range
@@ -36,31 +33,17 @@ class _Probed(BaseException):
 
 
 class KerasCalls:
-    """The hooks in one Keras package."""
+    """Installs the hooks in one Keras package."""
 
     def __init__(self, run: ScriptRun, keras: ModuleType) -> None:
         self._run, self._keras = run, keras
         self._logs: dict[Any, list[str]] = {}  # by model
         self._originals = {name: getattr(keras.Model, name) for name in _METHODS}
-
-    def install(self) -> None:
-        locations.note_lines(self._keras)
-        self._run.last_checks.append(self._check_idle_models)
+        locations.note_lines(keras)
         for name in _METHODS:
-            wrap(self._keras.Model, name, functools.partial(self._call, name))
-            if self._keras.__name__ == "tf_keras":
+            wrap(keras.Model, name, functools.partial(self._call, name))
+            if keras.__name__ == "tf_keras":
                 wrap(_graph_mode_model(), name, functools.partial(self._call, name))
-        for optimizer, name in update_methods(self._keras):
-            wrap(optimizer, name, self._update)
-
-    def _check_idle_models(self) -> None:
-        for model in list(locations.compiled_at):
-            if model not in self._logs:
-                check_compiled(model, self._run)
-
-    def _update(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-        is_step = tf.compat.v1.executing_eagerly_outside_functions() and self._run.owns_call()
-        return None if is_step else original(*args, **kwargs)
 
     def _call(self, name: str, original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not self._run.owns_call():
@@ -77,6 +60,7 @@ class KerasCalls:
         else:
             self._probe(name, model, given, _array_rows(given["x"]) if name == "evaluate" else None)
         self._run.skip_step()
+        self._run.given_data.add(model)
         return self._result(name, model, given)
 
     def _fit(self, model: Any, given: dict[str, Any]) -> None:
@@ -116,7 +100,10 @@ class KerasCalls:
                 self._run.end(CannotCheck(f"there is no record to check: {name} got empty data"))
             raise _Probed
 
-        _with_step(model, _METHODS[name], check, lambda: self._originals[name](model, **given))
+        with contextlib.suppress(_Probed), contextlib.ExitStack() as after:
+            setattr(model, f"{_METHODS[name]}_function", check)
+            after.callback(setattr, model, f"{_METHODS[name]}_function", None)
+            self._originals[name](model, **given)
 
     def _check(self, model: Any, method: str, sample: Sample, sizes: list[int]) -> None:
         def find() -> list[Finding]:
@@ -132,7 +119,7 @@ class KerasCalls:
                 self._logs[model] = step.logs or self._logs.get(model, [])
 
         untraceable: list[str] = []
-        self._run.check((model, model.optimizer, method, sample.shapes, *sizes), find)
+        self._run.check((model, model.optimizer, method, record_shapes(sample.batch), *sizes), find)
         if untraceable:  # the hooks on the tape check the step as it runs
             getattr(model, method)(sample.first_rows(max(sizes)))
 
@@ -158,17 +145,6 @@ class KerasCalls:
         history.epoch = list(range(given["initial_epoch"], given["epochs"]))
         history.history = {log: [0.0] * len(history.epoch) for log in names}
         return history
-
-
-def _with_step(model: Any, kind: str, step: Callable[..., None], call: Callable[[], Any]) -> None:
-    """Makes a call while ``step`` is the model's ``train_function`` or ``test_function``."""
-    setattr(model, f"{kind}_function", step)
-    try:
-        call()
-    except _Probed:
-        pass
-    finally:
-        setattr(model, f"{kind}_function", None)
 
 
 def _parts(x: Any) -> list[Any]:

@@ -40,6 +40,7 @@ class ScriptRun:
         self.stand_ins: list[str] = []  # where and why each was needed
         self.unchecked: set[str] = set()  # the rules that need what a stand-in replaced
         self.doubted: list[Finding] = []  # the errors that a stand-in may have caused
+        self.given_data: set[object] = set()  # the Keras models that got data
         self.last_checks: list[Callable[[], None]] = []  # for the models that got no data
         self._checked_at = time.monotonic()
         self._seen: set[Hashable] = set()
@@ -58,10 +59,6 @@ class ScriptRun:
     def idle_seconds(self) -> float:
         """The time since the last step that was new."""
         return time.monotonic() - self._checked_at
-
-    def stand_in(self, reason: str) -> None:
-        self.stand_ins.append(reason)
-        self.unchecked |= ABOUT_BATCH_SIZES
 
     def guess(self) -> None:
         """Notes that a size, a branch or a loop has been decided without the data."""

@@ -1,13 +1,12 @@
 """Intercepts ``Session.run``. What a run would compute is checked, and its train ops left out."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow.compat.v1 as tf
+from tensorflow.python.ops import gradients_util
 
 from tfspark.graph import op_types as kinds
 from tfspark.graph.traversal import ancestors, descendants
@@ -43,11 +42,11 @@ class Sessions:
         self._plans: dict[Any, _Plan] = {}
 
     def install(self) -> None:
-        wrap(*graph_gradient_function(), self._differentiate)
+        # Private API: every optimizer calls this, and a graph links no gradient to its loss.
+        wrap(gradients_util, "_GradientsHelper", self._differentiate)
         for method in ("apply_gradients", "minimize"):
             wrap(tf.train.Optimizer, method, self._apply)
-        for session in (tf.Session, tf.InteractiveSession):
-            wrap(session, "run", self._session_run)
+        wrap(tf.Session.__base__, "_do_run", self._session_run)
         self._run.last_checks.append(self._check_idle_losses)
 
     def _check_idle_losses(self) -> None:
@@ -83,52 +82,41 @@ class Sessions:
                     self._run.explain(partial(self._check_unfed, losses[0]))
             raise
 
-    def _session_run(
-        self,
-        original: Any,
-        session: Any,
-        fetches: Any,
-        feed_dict: Any = None,
-        *rest: Any,
-        **named: Any,
-    ) -> Any:
-        if not self._run.owns_call():
-            return original(session, fetches, feed_dict, *rest, **named)
-        original(session, [], feed_dict)  # this raises if a value does not fit its placeholder
-        fed = dict(_fed_arrays(session.graph, feed_dict))
-        flat: list[Any] = []
-        _map_fetches(flat.append, fetches)
-        elements = [_elements(session.graph, fetch) for fetch in flat]
-        plan = self._plan([element for listed in elements for element in listed], fed)
-        if plan.batches and (plan.losses or plan.metrics):
-            fed |= dict(zip(plan.batches, original(session, plan.batches, fed), strict=True))
+    def _session_run(self, original: Any, session: Any, handle: Any, *call: Any) -> Any:
+        """Private API: ``_do_run``, which gets flat fetches, and feeds that fit their tensors."""
+        if handle is not None or not self._run.owns_call():
+            return original(session, handle, *call)
+        targets, fetches, feeds, *options = call
+        fed = {key.deref(): value for key, value in feeds.items()}
+
+        def compute(elements: list[Any], *options: Any) -> dict[Any, Any]:
+            ops = [e for e in elements if isinstance(e, tf.Operation)]
+            tensors = [e for e in elements if not isinstance(e, tf.Operation) and e not in fed]
+            given = {tensor.ref(): value for tensor, value in fed.items()}
+            values = (
+                original(session, None, ops, tensors, given, *options) if ops or tensors else ()
+            )
+            return fed | dict(zip(tensors, values or (), strict=True))
+
+        wanted = [*fetches, *targets]
+        key: Hashable = (frozenset(wanted), frozenset(fed))
+        plan = self._plans[key] = self._plans.get(key) or self._plan(wanted, fed)
         if plan.losses or plan.metrics:
+            fed = compute(plan.batches, None, None)
             shapes = frozenset((tensor, np.shape(value)) for tensor, value in fed.items())
             key = (*plan.losses, *plan.metrics, shapes)
             self._run.check(key, lambda: self._check(plan, fed, session))
-        elif any(isinstance(element, tf.Tensor) for listed in elements for element in listed):
+        elif fetches:
             self._run.check(session.graph, list)  # nothing is fed, so the run itself is the check
         # After an error even the forward pass would raise.
         is_flagged = self._run.has_errors or self._run.has_grid
-        if not plan.training and not (plan.metrics and is_flagged):
-            return original(session, fetches, fed, *rest, **named)
-        self._run.skip_step()
-        kept = {
-            at: flat[at]
-            for at, listed in enumerate(elements)
-            if not is_flagged and plan.training.isdisjoint(map(_op, listed))
-        }
-        values = original(session, kept, fed)
-        results = (values[at] if at in kept else _zeros(e[0]) for at, e in enumerate(elements))
-        return _map_fetches(lambda fetch: next(results), fetches)
+        if plan.training or (plan.metrics and is_flagged):
+            self._run.skip_step()
+            wanted = [e for e in wanted if not is_flagged and _op(e) not in plan.training]
+        values = compute(wanted, *options)
+        return [values[tensor] if tensor in values else _zeros(tensor) for tensor in fetches]
 
     def _plan(self, elements: list[Any], fed: dict[Any, Any]) -> _Plan:
-        key = (frozenset(elements), frozenset(fed))
-        if key not in self._plans:
-            self._plans[key] = self._new_plan(elements, fed)
-        return self._plans[key]
-
-    def _new_plan(self, elements: list[Any], fed: dict[Any, Any]) -> _Plan:
         needed, fetched = ancestors(elements, fed), set(elements)
         # A script may fetch the gradients, and feed their sum to an optimizer in a later run.
         updates = {op for op in needed if kinds.is_write(op.type) and "Apply" in op.type}
@@ -162,55 +150,12 @@ class Sessions:
         return errors_first(findings)
 
 
-def graph_gradient_function() -> tuple[Any, str]:
-    """Returns the module and the name of the function that differentiates a graph.
-
-    Private API: ``tf.gradients`` and every optimizer call it under names of their own, and the
-    graph keeps no link from a gradient to its loss.
-    """
-    from tensorflow.python.ops import gradients_util
-
-    return gradients_util, "_GradientsHelper"
-
-
 def _is_variable(source: Any) -> bool:
     """Returns whether a tensor is a variable's handle or value, which is what optimizers pass."""
     op = getattr(source, "op", None)
     while op is not None and op.type in ("Identity", "ReadVariableOp"):
         op = op.inputs[0].op
     return op is not None and op.type in kinds.VARIABLES
-
-
-def _fed_arrays(graph: Any, feed_dict: Any) -> Iterator[tuple[Any, np.ndarray]]:
-    """Yields each tensor and its value. A key may be a name, a tuple or a sparse tensor."""
-    for key, value in (feed_dict or {}).items():
-        if isinstance(key, tuple):
-            for part, own in zip(key, value, strict=True):
-                yield from _fed_arrays(graph, {part: own})
-        elif isinstance(key, tf.SparseTensor):
-            parts = (key.indices, key.values, key.dense_shape)
-            fed = {p: own for p, own in zip(parts, value, strict=True) if graph.is_feedable(p)}
-            yield from _fed_arrays(graph, fed)
-        else:
-            tensor = graph.as_graph_element(key)
-            yield tensor, np.asarray(value, tensor.dtype.as_numpy_dtype)
-
-
-def _map_fetches(function: Callable[[Any], Any], fetches: Any) -> Any:
-    """Maps over nested fetches. ``tf.nest`` would sort the keys, which for hooks have no order."""
-    if isinstance(fetches, Mapping):
-        return {key: _map_fetches(function, part) for key, part in fetches.items()}
-    if not isinstance(fetches, list | tuple):
-        return function(fetches)
-    parts = [_map_fetches(function, part) for part in fetches]
-    return getattr(fetches, "_make", type(fetches))(parts)
-
-
-def _elements(graph: Any, fetch: Any) -> list[Any]:
-    """Returns the tensors or the op that one fetch stands for."""
-    is_composite = isinstance(fetch, tf.SparseTensor | tf.RaggedTensor | tf.IndexedSlices)
-    parts = tf.nest.flatten(fetch, expand_composites=is_composite)
-    return [graph.as_graph_element(part) for part in parts if part is not None or not is_composite]
 
 
 def _op(element: Any) -> Any:
@@ -222,8 +167,6 @@ def _values(element: Any) -> list[Any]:
 
 
 def _zeros(element: Any) -> Any:
-    if isinstance(element, tf.Operation):
-        return None
     shape = [size or 1 for size in element.shape] if element.shape.rank else []
     value = b"" if element.dtype == tf.string else 0
     return np.full(shape, value, element.dtype.as_numpy_dtype)[()]

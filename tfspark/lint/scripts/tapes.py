@@ -1,8 +1,7 @@
 """Intercepts each gradient that a ``GradientTape`` takes for variables, eager or traced."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -11,6 +10,7 @@ from weakref import WeakKeyDictionary, WeakSet
 import numpy as np
 import tensorflow as tf
 
+from tfspark.graph import op_types as kinds
 from tfspark.lint.build_errors import as_finding
 from tfspark.lint.checker import check_refused, check_unfed
 from tfspark.lint.findings import Finding, errors_first
@@ -18,31 +18,36 @@ from tfspark.lint.graph.frames import calling_line
 from tfspark.lint.graph.gradients import variables_among, zero_gradients
 from tfspark.lint.graph.nodes import Graph
 from tfspark.lint.graph.recording import Recording
-from tfspark.lint.keras.locations import running_layer_line
-from tfspark.lint.keras.losses import LossCall
+from tfspark.lint.keras.locations import Locator, running_layer_line
+from tfspark.lint.keras.losses import SQUASHES, LossCall, first_finding
+from tfspark.lint.keras.tracing import update_methods
 from tfspark.lint.patching import wrap
 from tfspark.lint.rules import ABOUT_BATCH_SIZES, ABOUT_SPARK
 from tfspark.lint.scripts.script_run import ScriptRun
 from tfspark.lint.scripts.sessions import Sessions
-from tfspark.lint.scripts.tape_losses import check_loss_call, is_on_batches
+from tfspark.lint.suppression import is_silenced
+from tfspark.tracebacks import SourceLine
 
 
 class Tapes:
-    def __init__(self, run: ScriptRun, sessions: Sessions) -> None:
-        self._run, self.sessions = run, sessions
+    def __init__(self, run: ScriptRun) -> None:
+        self._run, self._sessions = run, Sessions(run)
         self._recordings: WeakKeyDictionary[Any, Recording] = WeakKeyDictionary()  # by tape
         self._open: list[Any] = []  # the tapes whose blocks are running, outermost first
         self._stepping: WeakSet[Any] = WeakSet()  # the tf.functions that take a step
         self._is_in_function = False
 
     def install(self) -> None:
+        self._sessions.install()
         wrap(tf.GradientTape, "__enter__", self._enter)
         wrap(tf.GradientTape, "__exit__", self._exit)
         wrap(tf.GradientTape, "gradient", self._gradient)
         wrap(tf.compat.v1.train.Optimizer, "apply_gradients", self._apply)
         wrap(type(tf.function(lambda: None)), "__call__", self._function)
 
-    def watch_losses(self, keras: ModuleType) -> None:
+    def watch(self, keras: ModuleType) -> None:
+        for optimizer, name in update_methods(keras):
+            wrap(optimizer, name, self._apply)
         wrap(keras.losses.Loss, "__call__", self._loss)
 
     def _loss(
@@ -50,10 +55,10 @@ class Tapes:
     ) -> Any:
         labels = tf.constant(y_true) if self._open and isinstance(y_true, np.ndarray) else y_true
         call = LossCall(loss, labels, y_pred)
-        if not (self._open and self._is_on() and is_on_batches(call) and (line := calling_line())):
+        if not (self._open and self._is_on() and call.is_on_batches and (line := calling_line())):
             return original(loss, y_true, y_pred, *args, **kwargs)
         recording = self._recordings[self._open[0]]
-        find = partial(check_loss_call, call, line, recording, self._run.ignore)
+        find = partial(self._check_loss, call, line, recording)
         try:
             value = original(loss, y_true, y_pred, *args, **kwargs)
         except Exception as error:
@@ -64,6 +69,20 @@ class Tapes:
         key = (line, type(loss).__name__, str(labels.shape[1:]), str(y_pred.shape[1:]))
         self._run.check(key, partial(find, refused=False))
         return value
+
+    def _check_loss(
+        self, call: LossCall, line: SourceLine, recording: Recording, refused: bool
+    ) -> list[Finding]:
+        """Pairs a Keras loss with the last layer. The ops do not, as the loss reaches behind it."""
+        ((node, _),) = recording.graph(call.outputs, []).results
+        while node.type in kinds.IDENTITIES | {"Cast"}:
+            node = node.inputs[0][0]
+        squash = SQUASHES.get(node.type)
+        loss = call.described(Locator().of_object(call.loss) or line, node.line or line, squash)
+        found = loss and (squash or refused) and first_finding(replace(loss, is_refused=refused))
+        if not found or found[0].code in self._run.ignore or is_silenced(found[0].code, found[1]):
+            return []
+        return [found[0]]
 
     def _is_on(self) -> bool:
         return tf.compat.v1.executing_eagerly_outside_functions() and self._run.owns_call()
@@ -99,7 +118,7 @@ class Tapes:
         if not variables or recording is None:
             gradients = original(tape, target, sources, *args, **kwargs)
             if not tf.compat.v1.executing_eagerly_outside_functions():
-                self.sessions.note_gradient(target, sources, gradients)
+                self._sessions.note_gradient(target, sources, gradients)
             return gradients
         losses = [loss for loss in tf.nest.flatten(target) if isinstance(loss, tf.Tensor)]
         key = (calling_line(), recording.shapes(), *map(id, variables))

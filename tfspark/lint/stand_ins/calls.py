@@ -7,16 +7,18 @@ Layers and models are built all the same.
 import ast
 import builtins
 import contextlib
-import inspect
 import linecache
 import re
 import subprocess
 from collections.abc import Iterator
 from functools import partial
+from inspect import isclass, signature
 from typing import Any
 
 from tfspark.lint.build_errors import gist
 from tfspark.lint.graph.frames import calling_line, is_own_file
+from tfspark.lint.keras.locations import compiled_at
+from tfspark.lint.rules import ABOUT_BATCH_SIZES
 from tfspark.lint.scripts.script_run import ScriptRun
 from tfspark.lint.stand_ins.unknown import SIZE, Unknown, holds_unknown
 
@@ -46,6 +48,13 @@ class StandIns(ast.NodeTransformer):
         self._run, self._unknown = run, Unknown(run.guess)
         self._is_handled = False  # the script has its own remedy for a failure of this code
         vars(builtins)["_stand_ins"] = self
+        run.last_checks.append(self._check_idle_models)
+
+    def _check_idle_models(self) -> None:
+        for model in [model for model in compiled_at if model not in self._run.given_data]:
+            from tfspark.lint.stand_ins.models import check_compiled
+
+            check_compiled(model, self._run)
 
     def visit_Try(self, node: ast.Try) -> ast.AST:
         handlers = "".join(map(ast.unparse, node.handlers))
@@ -94,9 +103,7 @@ class StandIns(ast.NodeTransformer):
 
     def of(self, function: Any, is_handled: bool) -> Any:
         name = str(getattr(function, "__qualname__", ""))
-        code = getattr(
-            function.__init__ if inspect.isclass(function) else function, "__code__", None
-        )
+        code = getattr(function.__init__ if isclass(function) else function, "__code__", None)
         is_own = code and is_own_file(code.co_filename.partition("#cell")[0])
         if is_own or self._run.is_checking or _DIRECT.fullmatch(name):
             return function
@@ -121,24 +128,23 @@ class StandIns(ast.NodeTransformer):
 
     def _note(self, why: str) -> Unknown:
         line = calling_line()
-        self._run.stand_in(f"{line.place if line else 'a library'} ({why[:200]})")
+        self._run.stand_ins.append(f"{line.place if line else 'a library'} ({why[:200]})")
+        self._run.unchecked |= ABOUT_BATCH_SIZES
         return self._unknown
 
     def _without_data(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        module, owner = (
-            str(getattr(function, "__module__", "")),
-            getattr(function, "__self__", None),
-        )
+        module = str(getattr(function, "__module__", ""))
         if not re.match("keras|tf_keras|tensorflow", module):
             return self._unknown
         from tfspark.lint.keras.checking import package_of
         from tfspark.lint.stand_ins import datasets, models
 
         name, kinds = getattr(function, "__name__", ""), str(getattr(function, "__mro__", ""))
+        owner = getattr(function, "__self__", None)
         kwargs = {k: v for k, v in kwargs.items() if not (_OPTIONAL.match(k) and holds_unknown(v))}
         with contextlib.suppress(Exception):  # the value stays unknown
             if name == "load_data":
-                given = inspect.signature(function).bind(*args, **kwargs).arguments
+                given = signature(function).bind(*args, **kwargs).arguments
                 return datasets.load_data(module.rpartition(".")[2], given)
             if name == "adapt" and hasattr(owner, "set_vocabulary"):
                 function(self._sized("vocabulary", self._unknown, str(owner)))
@@ -170,7 +176,6 @@ class StandIns(ast.NodeTransformer):
         if not isinstance(value, Unknown):
             return type(value)(map(partial(self._sized, "", owner=owner), value))
         if key.endswith("shape") and (line := calling_line()):
-            return likely_record(
-                owner + "".join(linecache.getlines(line.filename)[line.line - 1 :])
-            )
+            following = linecache.getlines(line.filename)[line.line - 1 :]
+            return likely_record(" ".join([owner, *following]))
         return SIZE

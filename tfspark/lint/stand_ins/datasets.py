@@ -21,16 +21,17 @@ def load_data(name: str, arguments: dict[str, Any]) -> tuple[Any, ...]:
     """Returns what a dataset's ``load_data`` does, or raises KeyError."""
     *counts, record, classes = _DATASETS[name]
     classes = 20 if arguments.get("label_mode") == "coarse" else classes
-    rng, parts = np.random.default_rng(0), []
-    for rows in counts:
+    rng = np.random.default_rng(0)
+
+    def part(rows: int) -> tuple[Any, Any]:
         if not classes:
-            x, y = rng.random((rows, *record)), rng.random(rows)
-        elif record:
-            x = rng.integers(256, size=(rows, *record), dtype="uint8")
-            y = (np.arange(rows, dtype="uint8") % classes).reshape((rows, 1)[: len(record) - 1])
-        else:
-            words = rng.integers(1, arguments.get("num_words") or 30000, 300).tolist()
-            texts = (words[: 10 + row % 290][: arguments.get("maxlen")] for row in range(rows))
-            x, y = np.fromiter(texts, object), np.arange(rows) % classes
-        parts.append((x, y))
-    return tuple(parts)
+            return rng.random((rows, *record)), rng.random(rows)
+        ids = np.arange(rows) % classes
+        if record:
+            images = rng.integers(256, size=(rows, *record), dtype="uint8")
+            return images, (ids[:, None] if "cifar" in name else ids).astype("uint8")
+        words = rng.integers(1, arguments.get("num_words") or 30000, 300).tolist()
+        texts = (words[: 10 + row % 290][: arguments.get("maxlen")] for row in range(rows))
+        return np.fromiter(texts, object), ids
+
+    return tuple(map(part, counts))

@@ -62,9 +62,9 @@ def _batch(model: Any, number: int, run: ScriptRun) -> Any:
     """Makes the labels suit the loss. The later tries make them a column of ids, then a vector."""
     declared = (getattr(m, name, None) for m in (model, *model.layers[:1]) for name in _INPUTS)
     if (inputs := next((each for each in declared if each is not None), None)) is None:
-        names = " ".join(type(layer).__name__ for layer in model._flatten_layers())
-        dtype = "string" if "TextVectorization" in names else "float32"
-        inputs = tf.TensorSpec((None, *likely_record(names)), dtype)
+        kinds = " ".join(type(layer).__name__ for layer in model._flatten_layers())
+        dtype = "string" if "TextVectorization" in kinds else "float32"
+        inputs = tf.TensorSpec((None, *likely_record(kinds)), dtype)
     if _has_own_loss(model) or isinstance(inputs, tf.TensorSpec):
         run.guess()
     x = tf.nest.map_structure(_filled, inputs)
