@@ -19,7 +19,6 @@ from tfspark import (
     TFNet,
     TFOptimizer,
     TFPredictor,
-    TFSparkWarning,
 )
 from tfspark.spark.scoring import udf
 
@@ -183,8 +182,8 @@ def test_joins_that_are_ambiguous_or_impossible(spark):
     frame = spark.createDataFrame(
         [([1.0, 2.0], [3.0, 4.0], [1.0], "x"), ([1.0, 2.0], [3.0, 4.0], [], "y")], list("abcd")
     ).coalesce(1)
-    with pytest.warns(TFSparkWarning, match="fit both the first and the last axis"):
-        assert identity((2, 2)).predict(frame, ["a", "b"]).first().prediction == [[1, 3], [2, 4]]
+    with pytest.raises(ValueError, match="both as rows and as channels"):
+        identity((2, 2)).predict(frame, ["a", "b"])
     with pytest.raises(ValueError, match="'c' has no fixed length") as error:
         identity((None,)).predict(frame, ["a", "c"])
     assert_short(error)

@@ -208,7 +208,7 @@ def test_a_callback_that_reads_only_logs_gets_every_batch_without_pauses(caplog)
     assert "wait for the driver" not in caplog.text
 
 
-def test_keras_model_counts_epochs_as_fit_and_the_estimator_takes_callbacks(sc, tmp_path):
+def test_keras_model_counts_epochs_as_fit_and_the_estimator_takes_callbacks(sc):
     epochs, wrapped = [], KerasModel(make())
     note = stock.LambdaCallback(on_epoch_end=lambda epoch, logs: epochs.append(epoch))
     for first in (0, 5):
@@ -222,8 +222,6 @@ def test_keras_model_counts_epochs_as_fit_and_the_estimator_takes_callbacks(sc, 
     estimator = KerasEstimator(model, callbacks=[freeze], progress=False)
     np.testing.assert_equal(estimator.fit(frame).getWeights(), before)
     assert float(model.optimizer.learning_rate) == pytest.approx(0.05)
-    with pytest.warns(TFSparkWarning, match="callbacks are not saved"):
-        estimator.save(str(tmp_path / "stage"))
 
 
 def test_what_callbacks_cannot_do_is_refused(sc):

@@ -15,7 +15,7 @@ from tests.frontends.keras.twins import (
     twins,
 )
 from tests.harness import assert_short, classification, to_rdd
-from tfspark import KerasModel, TFDataset, TFPredictor
+from tfspark import SGD, KerasModel, TFDataset, TFOptimizer, TFPredictor
 
 pytestmark = [
     pytest.mark.usefixtures("sc"),
@@ -47,6 +47,21 @@ def test_validation_data_overrides_validation_split_and_may_alone_have_weights()
     held = (*classification(9, seed=1), np.linspace(0, 2, 9, dtype=np.float32))
     history = KerasModel(ours).fit(*DATA, BATCH, 1, held, True, validation_split=0.5, **QUIET)
     assert_same_history(history, locally(theirs, DATA, held, epochs=1, validation_split=0.5))
+
+
+def test_arrays_are_trained_on_spark_for_a_model_dir_or_an_optim_method(tmp_path):
+    (ours, _), (theirs, _) = (
+        twins(lambda: mlp("adam")),
+        twins(lambda: mlp(keras.optimizers.SGD(0.3))),
+    )
+    KerasModel(ours, tmp_path, SGD(0.3)).fit(*DATA, BATCH, **QUIET)
+    locally(theirs, DATA, epochs=1)
+    assert_same_variables(ours.weights, theirs.weights)
+    restored = mlp()
+    TFOptimizer.from_keras(
+        restored, TFDataset.from_ndarrays(DATA), optimizer=SGD()
+    ).load_checkpoint(tmp_path)
+    assert_same_variables(restored.weights, theirs.weights)
 
 
 @pytest.mark.parametrize(

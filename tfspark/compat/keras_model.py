@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tfspark.dataset import TFDataset
 from tfspark.frontends.keras.adapters import GraphModeAdapter, adapter_for
 from tfspark.frontends.keras.metric_names import by_reported_name
 from tfspark.train import keras_model
@@ -72,7 +71,7 @@ class KerasModel(keras_model.KerasModel):
         distributed: bool = False,
         **options: Any,
     ) -> Any:
-        if distributed or isinstance(x, TFDataset):
+        if not self._fits_locally(x, distributed):
             options = with_compiled_clipping(self.model, {"optimizer": self.optimizer, **options})
         return super().fit(x, y, batch_size, epochs, validation_data, distributed, **options)
 

@@ -62,8 +62,6 @@ class MetricState:
     fetch: tf.Tensor  # one batch's sums
     feed: tf.Tensor  # the sums over all batches, from which ``results`` are computed
     results: Mapping[str, tf.Tensor]
-    # In training: an epoch's sums after a step, from those before it and the whole batch's.
-    accumulate: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] = tf.add
 
 
 @dataclass(frozen=True, eq=False)

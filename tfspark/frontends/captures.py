@@ -40,6 +40,7 @@ class Owner(NamedTuple):
     variables: Sequence[Any]  # those that a trace may use without listing them
     trained: Sequence[Any]
     holders: Sequence[Any]  # the layers or modules whose attributes hold tables and generators
+    optimizers: Sequence[Any]  # Keras's
 
 
 class CaptureStore(GraphBuilder):
@@ -82,7 +83,7 @@ class CaptureStore(GraphBuilder):
     def copy_captures(
         self, trace: Trace, graph_def: tf.GraphDef, captures: Sequence[Capture]
     ) -> list[tf.Tensor]:
-        names, listed, weights, holders = self.owner()
+        names, listed, weights, holders, _ = self.owner()
         copies, uses = [], None
         # A trace does not list the variables whose handles went straight to a kernel.
         known = (

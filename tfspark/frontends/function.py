@@ -33,6 +33,7 @@ class _FunctionStore(CaptureStore):
     def __init__(self, variables: Any, optimizer: Any) -> None:
         super().__init__(EagerValues())
         self._variables, self._optimizer = variables, optimizer
+        self.idle: list[Any] = []  # the trained variables that get no gradient
 
     def trained(self) -> list[Any]:
         """Read anew each time, since a module may create its variables in its first call."""
@@ -51,12 +52,13 @@ class _FunctionStore(CaptureStore):
         listed = [v for part in given for v in (part.variables if _is_module(part) else [part])]
         # The graph numbers the unlisted ones in order of use, as stored checkpoints have them.
         names = {id(plain(variable).handle): _name(variable) for variable in listed}
-        state = optimizers.state_of(self._optimizer)
+        state = optimizers.state_of(self._optimizer, self.idle)
         for number, variable in enumerate(state):
             kind = type(self._optimizer).__name__
             names[id(plain(variable).handle)] = f"optimizer/{kind}/{number}"
         holders = list(filter(_is_module, _held(given)))
-        return Owner(names, [*listed, *self._unlisted(), *state], self.trained(), holders)
+        own = [] if self._optimizer is None else [self._optimizer]
+        return Owner(names, [*listed, *self._unlisted(), *state], self.trained(), holders, own)
 
     def _given(self) -> list[Any]:
         return tf.nest.flatten([self._variables])
@@ -95,28 +97,25 @@ class FunctionFrontend:
 
     def training(self, validates: bool) -> ModelSpec:
         store, inputs = self._new_graph(self._rows)
-        optimizer, variables = self._optimizer, list[Any]()
+        optimizer = self._optimizer
 
         def run(*tensors: tf.Tensor) -> list[Any]:
             with tf.GradientTape() as tape:
                 loss, metrics = self._loss_and_metrics(tensors, training=True)
                 target = optimizer.scale_loss(loss) if hasattr(optimizer, "scale_loss") else loss
-            trained = store.trained()
-            pairs = zip(trained, tape.gradient(target, list(map(plain, trained))), strict=True)
-            found = [(variable, gradient) for variable, gradient in pairs if gradient is not None]
-            variables[:] = (variable for variable, _ in found)
-            return [loss, metrics, [gradient for _, gradient in found]]
+            return [loss, metrics, tape.gradient(target, list(map(plain, store.trained())))]
 
         with shape_errors():
             trace = Trace.of(run, inputs)
-        if not variables:
+        if all(gradient is None for gradient in trace.results[2]):
             raise TrainingError(
                 "none of the variables gets a gradient from the loss, so there is nothing to "
                 "train; pass those that loss_fn uses, and look for stop_gradient or a cast to int"
             )
         inlined = store.inline(trace, inputs, "training")
         loss, metrics, found = inlined.results
-        gradients = dict(zip(map(store.name_of, map(plain, variables)), found, strict=True))
+        variables = store.trained()
+        gradients, store.idle = optimizers.by_name(store, variables, found)
         apply_ops = None
         if optimizer is not None:
             remedy = "pass a new optimizer"

@@ -23,7 +23,7 @@ def save(
     location = locate_prefix(filepath)
     if not (overwrite or location.is_local) and _exists(location):
         raise FileExistsError(f"{location} exists; pass overwrite=True, or choose another path")
-    with location.writing() as path:
+    with location.replacing() if overwrite else location.writing() as path:
         return method(path, overwrite, *more, **named)
 
 

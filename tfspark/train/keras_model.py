@@ -16,14 +16,14 @@ from tfspark.data.schema import Split
 from tfspark.dataset import TFDataset, distributed
 from tfspark.errors import filter_traceback
 from tfspark.frontends.keras.adapters import adapter_for
-from tfspark.log import warn
 from tfspark.predict.columns import Columns
-from tfspark.predict.predictor import TFPredictor, predictor_rows
+from tfspark.predict.predictor import TFPredictor, predictor_rows, stacked
 from tfspark.spark.cached_split import tail_holdout
+from tfspark.spark.sources.pandas_frames import ColumnList
 from tfspark.train import keras_files
 from tfspark.train.config import Methods
 from tfspark.train.optimizer import TFOptimizer, run_of
-from tfspark.train.pandas_inputs import by_column, for_keras
+from tfspark.train.pandas_inputs import by_column, for_keras, with_series_as_columns
 from tfspark.train.run import TrainingRun
 
 _DELEGATED = {
@@ -102,7 +102,8 @@ class KerasModel:
             batch_size: The records in one step, over all workers.
             epochs: How many epochs to add.
             validation_data: ``(x, y)`` or ``(x, y, sample_weight)``.
-            distributed: Whether arrays are trained on Spark.
+            distributed: Whether arrays are trained on Spark. With a ``model_dir`` or an
+                ``optimizer`` they always are.
             **options: Locally, arguments of ``model.fit``. On Spark, those of
                 ``TFOptimizer.from_keras``, and Keras's ``callbacks``, ``verbose``,
                 ``initial_epoch`` and ``validation_split``, which holds out the last records.
@@ -113,10 +114,7 @@ class KerasModel:
         """
         if isinstance(x, RDD | DataFrame):
             raise TypeError("x must be arrays or a TFDataset; see TFDataset.from_dataframe")
-        if not isinstance(x, TFDataset) and not distributed:
-            for name in ("optimizer", "model_dir"):
-                if getattr(self, name) is not None:
-                    warn(f"a local fit ignores KerasModel's {name}; pass distributed=True")
+        if self._fits_locally(x, distributed):
             if isinstance(validation_data, list | tuple) and len(validation_data) > 1:
                 val_x, val_y, *rest = validation_data
                 validation_data = (*for_keras(self.model, val_x, val_y), *rest)
@@ -212,7 +210,7 @@ class KerasModel:
             x, _ = for_keras(self.model, x, None)
             return self.model.predict(x, batch_size=batch_per_thread, verbose=0)
         rows = predictor_rows(predictor, _records(self.model, x), batch_per_thread)
-        return tf.nest.map_structure(lambda *each: np.stack(each), *rows) if rows else np.empty(0)
+        return tf.nest.map_structure(stacked, *rows) if rows else np.empty(0)
 
     def save_model(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Save the model with Keras's ``model.save``.
@@ -257,6 +255,11 @@ class KerasModel:
             What that method returns.
         """
         return keras_files.load_weights(self.model, filepath, *args, **options)
+
+    def _fits_locally(self, x: Any, distributed: bool) -> bool:
+        """Keras's own ``fit`` can neither write checkpoints nor run an optim method."""
+        needs_spark = self.model_dir is not None or self.optimizer is not None
+        return not (distributed or needs_spark or isinstance(x, TFDataset))
 
     def _evaluate_locally(self, x: Any, y: Any, rows: int | None, weights: Any) -> dict[str, float]:
         options = {"batch_size": rows, "sample_weight": weights, "verbose": 0}
@@ -308,7 +311,16 @@ def _records(model: Any, x: Any, y: Any = None, weights: Any = None) -> tuple[An
         raise TypeError(f"x must be arrays or a TFDataset, not a {type(x).__name__}")
     if y is None and weights is not None:
         raise ValueError("on Spark, sample_weight goes with labels; pass y, or leave it out")
-    return tuple(part for part in (*by_column(model, x, y), weights) if part is not None)
+    x, y, weights = with_series_as_columns((*by_column(model, x, y), weights))
+    if weights is not None and not tf.nest.is_nested(weights):
+        # Keras 3 repeats the weights for each label. In a list, they cannot be taken for a label.
+        is_repeated = adapter_for(model).package == "keras" and tf.nest.is_nested(y)
+        weights = (
+            tf.nest.map_structure(lambda _: weights, y)
+            if is_repeated and not isinstance(y, ColumnList)
+            else [weights]
+        )
+    return tuple(part for part in (x, y, weights) if part is not None)
 
 
 def _dataset(

@@ -1,6 +1,6 @@
 """Binds the columns of pandas DataFrames to a Keras model's inputs and outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,18 @@ def by_column(model: Any, x: Any, y: Any) -> tuple[Any, Any]:
         )
 
     return split(x, getattr(model, "inputs", None)), split(y, getattr(model, "outputs", None))
+
+
+def with_series_as_columns(part: Any) -> Any:
+    """Give each Series of single values the shape ``[rows, 1]``, as Keras does."""
+    if isinstance(part, pd.Series):
+        array = as_arrays(part)
+        return array if len(array) and np.ndim(array[0]) else array[:, None]
+    if isinstance(part, Mapping):
+        return {key: with_series_as_columns(each) for key, each in part.items()}
+    if type(part) in (list, tuple):
+        return type(part)(map(with_series_as_columns, part))
+    return part
 
 
 def for_keras(model: Any, x: Any, y: Any) -> tuple[Any, Any]:

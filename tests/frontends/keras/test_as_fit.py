@@ -40,6 +40,44 @@ def test_weights_metrics_and_optimizer_state(optimizer):
     assert_same_variables(ours.optimizer.variables, theirs.optimizer.variables)
 
 
+class WithSpareHead(keras.Model):
+    """The weights of ``spare`` get no gradient."""
+
+    def __init__(self):
+        super().__init__()
+        self.spare, self.head = layers.Dense(3, name="spare"), layers.Dense(3, "softmax")
+
+    def call(self, x):
+        self.spare(x)
+        return self.head(x)
+
+    @classmethod
+    def make(cls, optimizer):
+        model = cls()
+        model(DATA[0])
+        model.compile(optimizer, "sparse_categorical_crossentropy")
+        return model
+
+
+@pytest.mark.filterwarnings("ignore:Gradients do not exist")
+def test_moving_averages_with_a_weight_that_gets_no_gradient():
+    ours, theirs = assert_trains_as_fit(
+        lambda: WithSpareHead.make(optimizers.Adam(0.05, use_ema=True, ema_momentum=0.5)), DATA
+    )
+    assert_same_variables(ours.optimizer.variables, theirs.optimizer.variables)
+
+
+@pytest.mark.skipif(not hasattr(optimizers, "MultiOptimizer"), reason="this Keras has none")
+def test_a_multi_optimizer_with_moving_averages():
+    def make():
+        bias = optimizers.Adam(0.05, use_ema=True, ema_momentum=0.5)
+        by_path = optimizers.OptimizerMap(optimizers.SGD(0.1, 0.5), {".*bias": bias})
+        return mlp(optimizers.MultiOptimizer(by_path))
+
+    ours, theirs = assert_trains_as_fit(make, DATA, HELD)
+    assert_same_variables(ours.optimizer.variables, theirs.optimizer.variables)
+
+
 def test_two_inputs_and_two_outputs():
     def make():
         left, right = keras.Input((4,), name="left"), keras.Input((2,), name="right")
@@ -55,7 +93,7 @@ def test_two_inputs_and_two_outputs():
         right = features[:, :2] ** 2
         return {"right": right, "left": features}, {"size": right[:, :1], "kind": labels}
 
-    # In whole batches, since Keras averages an output's loss over batches whatever their sizes.
+    # In whole batches, since a traced step of Keras 3 counts a short one as one record.
     ours, theirs = twins(make)
     history = on_spark(ours, arrays(48), arrays(32), workers=3)
 
@@ -76,9 +114,7 @@ def test_sample_weights(reduction):
         return mlp("adam", loss=loss, metrics=["accuracy"], weighted_metrics=["accuracy"])
 
     weights = RANDOM.random(49).astype(np.float32) ** 3
-    # One batch of validation records, since Keras takes a mean of its batches' weighted means.
-    held = *(part[:16] for part in HELD), weights[:16]
-    assert_trains_as_fit(make, (*DATA, weights), held)
+    assert_trains_as_fit(make, (*DATA, weights), (*HELD, weights[:21]))
 
 
 def test_class_weights_and_metrics_that_are_no_means():
@@ -142,7 +178,7 @@ def test_a_masked_sequence_loss_with_sparse_gradients():
 
     tokens = RANDOM.integers(1, 9, (40, 6)) * (np.arange(6) < RANDOM.integers(1, 7, (40, 1)))
     data = tokens.astype(np.int32), np.roll(tokens, 1, 1)
-    ours, _ = assert_trains_as_fit(make, data, tuple(part[:16] for part in data))
+    ours, _ = assert_trains_as_fit(make, data, data)
     losses = [ours.evaluate(data[0], np.where(tokens, data[1], n), verbose=0) for n in (0, 5)]
     if IS_KERAS_3_8:  # which masks the loss, but not the metric
         losses = [loss for loss, _ in losses]

@@ -110,6 +110,10 @@ def test_the_model_is_built_again_only_when_it_has_changed(package):
     assert run_of(optimizer).trainer is trainer
     for change in (set_rate, freeze, set_momentum):
         change(model)
+        if package is tf_keras and change is freeze:
+            with pytest.raises(TrainingError, match=r"trainable flag of 'dense.*compile the model"):
+                optimizer.optimize(MaxEpoch(0))
+            model.compile(model.optimizer, model.loss)
         optimizer.optimize(MaxEpoch(0))
         assert run_of(optimizer).trainer is not trainer, change
         trainer = run_of(optimizer).trainer

@@ -155,13 +155,10 @@ class Plain(Classifier):
         return {"error": self.gradients(*data)[1]}
 
 
-def test_a_figure_for_one_batch_is_averaged_in_validation():
-    model, held = Plain.make(metrics=()), records("labelled", 23, 1)
-    with pytest.warns(TFSparkWarning, match="'error' for one batch.*mean over all records"):
-        optimizer = optimizer_for(model, LABELLED, held)
-    (epoch,) = optimizer.optimize().epochs
-    expected = keras.losses.SparseCategoricalCrossentropy()(held[1], model(held[0]))
-    assert epoch["val_error"] == pytest.approx(float(expected), abs=1e-5)
+@pytest.mark.parametrize("records_held", [23, 53])
+def test_a_figure_for_one_batch_is_the_last_batchs_in_validation(records_held):
+    held = records("labelled", records_held, 1)
+    assert_trains_as_fit(lambda: Plain.make(metrics=()), LABELLED, held, workers=3)
 
 
 def stepping(step, **options):
@@ -232,8 +229,9 @@ def test_a_step_that_trains_nothing_or_returns_no_dict():
         optimizer_for(stepping(lambda self, data: {"loss": ops.mean(data[0])}), LABELLED)
     with pytest.raises(TypeError, match="returned a NoneType; return a dict"):
         optimizer_for(stepping(lambda self, data: None), LABELLED)
-    with pytest.warns(TFSparkWarning, match="run_eagerly has no effect"):
+    with pytest.raises(TrainingError, match="compile with run_eagerly=False"):
         optimizer_for(stepping(keras.Model.train_step, run_eagerly=True), LABELLED)
+    optimizer_for(mlp(run_eagerly=True), LABELLED)  # Keras's own code keeps no state in Python
 
 
 def test_tracing_leaves_the_model_as_it_was():

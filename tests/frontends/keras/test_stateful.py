@@ -43,8 +43,8 @@ class RunningSum(layers.Layer):
         return x + self.total
 
 
-def running():
-    model = keras.Sequential([keras.Input((3, 1)), RunningSum(), layers.Flatten(), layers.Dense(1)])
+def running(layer=RunningSum):
+    model = keras.Sequential([keras.Input((3, 1)), layer(), layers.Flatten(), layers.Dense(1)])
     model.compile("sgd", "mse")
     return model
 
@@ -84,17 +84,67 @@ def test_the_spark_ml_stage_is_refused_before_it_trains(monkeypatch):
         KerasEstimator(recurrent(), batchSize=BATCH).fit(frame)
 
 
-def test_several_workers_and_a_short_last_batch_are_refused():
-    with pytest.raises(TrainingError, match=r"'memory' is stateful.*num_workers=1"):
-        optimizer_of(recurrent(), num_workers=2)
+def test_several_workers_give_the_same_and_a_short_last_batch_is_refused():
+    with pytest.warns(TFSparkWarning, match="one worker trains it"):
+        assert_trains_as_fit(lambda: recurrent(tf_keras), DATA, DATA, tf_keras, workers=2)
     with pytest.raises(DataError, match="the last training batch has 8"):
         optimizer_of(recurrent(), (X[:40], Y[:40])).optimize()
 
 
-def test_a_layer_of_ones_own_gets_a_warning_on_several_workers():
-    with pytest.warns(TFSparkWarning, match=r"running_sum/total.*num_workers=1") as caught:
-        optimizer_of(running(), num_workers=2)
-    assert caught[0].filename == __file__
+class Annealed(layers.Layer):
+    """Counts its calls in an integer."""
+
+    def build(self, shape):
+        self.calls = self.add_weight((), "zeros", "int32", trainable=False)
+
+    def call(self, x, training=False):
+        if training:
+            self.calls.assign_add(1)
+        return x / keras.ops.cast(1 + self.calls, x.dtype)
+
+
+class Peak(layers.Layer):
+    """Changes its state only outside training."""
+
+    def build(self, shape):
+        self.peak = self.add_weight((), "ones", trainable=False)
+
+    def call(self, x, training=False):
+        if not training:
+            self.peak.assign(0.5 * self.peak + keras.ops.max(x))
+        return x / self.peak
+
+
+class Masked(layers.Layer):
+    """Zeroes a part of its kernel in every call, as PixelCNN's convolutions do."""
+
+    decay = 1.0
+
+    def build(self, shape):
+        self.kernel = self.add_weight((3, 3), "random_normal")
+
+    def call(self, x):
+        self.kernel.assign(self.kernel * np.tri(3, dtype="f4") * self.decay)
+        return self.kernel @ x
+
+
+@pytest.mark.filterwarnings("error::tfspark.TFSparkWarning")
+@pytest.mark.parametrize("layer", [RunningSum, Annealed, Peak, Masked])
+def test_a_layer_of_ones_own_carries_its_state_on_several_workers(layer):
+    # The last batch of each split has one record, so two workers have none.
+    assert_trains_as_fit(lambda: running(layer), (X[:33], Y[:33]), (X[15:], Y[15:]), workers=3)
+
+
+@pytest.mark.filterwarnings("error::tfspark.TFSparkWarning")
+def test_a_write_that_is_the_same_for_every_batch_is_scored(monkeypatch):
+    model = running(Masked)
+    predictor = TFPredictor.from_keras(model)
+    found, figures = predictor.predict(X, batch_per_thread=5).collect(), predictor.evaluate(DATA)
+    np.testing.assert_allclose(found, model.predict(X, verbose=0), atol=1e-6)
+    assert figures["loss"] == pytest.approx(model.evaluate(X, Y, verbose=0), abs=1e-5)
+    monkeypatch.setattr(Masked, "decay", 0.9)
+    with pytest.raises(TrainingError, match="is stateful"):
+        predictor.predict(X)
 
 
 @pytest.mark.filterwarnings("error::tfspark.TFSparkWarning")
@@ -107,13 +157,3 @@ def test_batch_norm_and_dropout_are_not_taken_for_state(package):
     optimizer_of(model, num_workers=2)
     found = TFPredictor.from_keras(model).predict(X).collect()
     np.testing.assert_allclose(found, model(X), atol=1e-5)
-
-
-def test_a_graph_that_writes_a_variable_as_it_scores_gets_a_warning():
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        x, state = tf.compat.v1.placeholder(tf.float32, [None, 1]), tf.Variable(0.0, name="state")
-        with tf.control_dependencies([state.assign_add(tf.reduce_sum(x))]):
-            outputs = x + state
-        session.run(state.initializer)
-        with pytest.warns(TFSparkWarning, match="computing its outputs changes 'state'"):
-            TFPredictor(session, outputs, x).predict(Y)

@@ -14,7 +14,6 @@ from tfspark.frontends.captures import EagerValues, plain
 from tfspark.frontends.keras import optimizers
 from tfspark.frontends.keras.metric_names import by_reported_name
 from tfspark.graph.variable_store import SessionStore
-from tfspark.log import warn
 
 
 def adapter_for(model: Any) -> KerasAdapter:
@@ -45,6 +44,9 @@ class KerasAdapter(EagerValues):
     """Finds a Keras model's parts, and reads and writes its ``tf.Variable``s."""
 
     package: str
+    is_eager = True
+    #: Whether ``fit`` compares every output with the one label that it is given.
+    shares_label = False
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -72,15 +74,39 @@ class KerasAdapter(EagerValues):
     def metric_results(self) -> dict[str, tf.Tensor]:
         return self.model.get_metrics_result()
 
-    def loss_trackers(self) -> list[Any]:
-        """The metrics that average each output's loss over batches, whatever their sizes."""
+    def loss_tracker(self) -> Any:
+        """Keras's own metric for the step's loss, if it has one that weights batches by size."""
+        raise NotImplementedError
+
+    def output_loss_trackers(self) -> list[Any]:
+        """Keras 3's metrics for the loss of each output."""
         return []
+
+    def changed_flag(self) -> str | None:
+        """A layer whose ``trainable`` flag ``fit`` would ignore, as it changed after compile."""
+        return None
+
+    def overrider(self, *names: str, skipped: type | None = None) -> str | None:
+        """The name of a class of the user's that overrides one of the model's methods."""
+        for name in names:
+            classes = (kind for kind in type(self.model).__mro__ if name in vars(kind))
+            owner = next((kind for kind in classes if kind is not skipped), None)
+            if owner is not None and self.is_custom(owner):
+                return owner.__name__
+        return type(self.model).__name__ if vars(self.model).keys() & names else None
+
+    def is_custom(self, code: Any) -> bool:
+        """Whether a class, a function or an object is not Keras's own."""
+        return getattr(code, "__module__", self.package).partition(".")[0] != self.package
+
+    def has_custom_loss(self) -> bool:
+        return any(map(self.is_custom, tf.nest.flatten(getattr(self.model, "loss", None))))
 
     def rate(self) -> tf.Tensor | None:
         return optimizers.learning_rate(self.optimizer)
 
-    def optimizer_variables(self) -> list[Any]:
-        return optimizers.state_of(self.optimizer)
+    def optimizer_variables(self, idle: Sequence[Any] = ()) -> list[Any]:
+        return optimizers.state_of(self.optimizer, idle)
 
     def other_optimizers(self) -> list[tuple[str, Any]]:
         """The optimizers that layers keep for an overridden step, with their attributes' names."""
@@ -112,14 +138,18 @@ class KerasAdapter(EagerValues):
 
 
 class Keras3Adapter(KerasAdapter):
+    """Uses private Keras APIs: no public one tells the loss trackers from the user's metrics."""
+
     package = "keras"
 
     @property
     def is_compiled(self) -> bool:
         return self.model.compiled
 
-    def loss_trackers(self) -> list[Any]:
-        """Uses a private Keras API: no public one tells these from the user's ``Mean`` metrics."""
+    def loss_tracker(self) -> Any:
+        return self.model._loss_tracker
+
+    def output_loss_trackers(self) -> list[Any]:
         losses = self.model._compile_loss
         return [] if losses is None else losses.metrics
 
@@ -128,7 +158,19 @@ class Keras3Adapter(KerasAdapter):
 
 
 class TfKerasAdapter(KerasAdapter):
+    """Uses private tf-keras APIs for the loss tracker, the compiled flags and a backup's epoch."""
+
     package = "tf_keras"
+    shares_label = True
+
+    def loss_tracker(self) -> Any:
+        """Without labels, tf-keras does not know a batch's size."""
+        is_stock = self.model.loss and not self.overrider("compute_loss")
+        return self.model.compiled_loss._total_loss_mean if is_stock else None
+
+    def changed_flag(self) -> str | None:
+        compiled = self.model._compiled_trainable_state.items()
+        return next((layer.name for layer, flag in compiled if layer.trainable != flag), None)
 
     def restored_epoch(self, steps: int) -> int:
         state = getattr(self.model, "_training_state", None)
@@ -145,6 +187,8 @@ class GraphModeAdapter(TfKerasAdapter):
     made, which have the same meanings as in ``model.evaluate``.
     """
 
+    is_eager = shares_label = False
+
     def __init__(self, model: Any) -> None:
         from tf_keras.src import backend
         from tf_keras.src.engine import compile_utils
@@ -160,7 +204,10 @@ class GraphModeAdapter(TfKerasAdapter):
     def trainer(self) -> Any:
         return self._trainer
 
-    def optimizer_variables(self) -> list[Any]:
+    def loss_tracker(self) -> Any:
+        return self._losses and self._losses._total_loss_mean
+
+    def optimizer_variables(self, idle: Sequence[Any] = ()) -> list[Any]:
         wrapped = getattr(self.optimizer, "optimizer", None)  # one of ``tf.train``
         if wrapped is None:
             return super().optimizer_variables()
@@ -170,8 +217,6 @@ class GraphModeAdapter(TfKerasAdapter):
     def forward(self, x: Any, training: bool) -> Any:
         if not self.model.inputs:
             self._build(x)
-        if training:
-            self._warn_if_trainable_changed()
         with self._restoring_model():
             predicted = self.model(x, training=training)
             graph = tf.get_default_graph()
@@ -234,15 +279,6 @@ class GraphModeAdapter(TfKerasAdapter):
             )
             if self.is_compiled:
                 model._compile_from_inputs([], None, None, None)
-
-    def _warn_if_trainable_changed(self) -> None:
-        now = self.model.trainable_weights
-        compiled = getattr(self.model, "_collected_trainable_weights", now)
-        if set(map(id, compiled)) != set(map(id, now)):
-            warn(
-                "a layer's trainable flag changed after compile; tfspark follows the flags as they "
-                "are now, but model.fit would not; compile the model again to make them agree"
-            )
 
     @contextlib.contextmanager
     def _restoring_model(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.frontends.keras.tracing import KerasGraphBuilder
 from tfspark.graph.source_map import where
 from tfspark.graph.tracing import Trace
-from tfspark.log import warn
+from tfspark.graph.traversal import descendants
 
 _READ, _ASSIGN, _ADD = "ReadVariableOp", "AssignVariableOp", "AssignAddVariableOp"
 
@@ -22,7 +22,8 @@ _READ, _ASSIGN, _ADD = "ReadVariableOp", "AssignVariableOp", "AssignAddVariableO
 def _variables(adapter: KerasAdapter) -> list[tuple[Any, tf.Variable]]:
     """Each metric variable once, with the first metric that has it."""
     found: dict[int, tuple[Any, tf.Variable]] = {}
-    for metric in adapter.leaf_metrics():
+    tracker = adapter.loss_tracker()  # a model's own ``metrics`` may not list it
+    for metric in [*adapter.leaf_metrics(), *([] if tracker is None else [tracker])]:
         for variable in map(adapter.plain, metric.variables):
             found.setdefault(id(variable), (metric, variable))
     return list(found.values())
@@ -52,10 +53,10 @@ def without_metric_state(adapter: KerasAdapter, trace: Trace) -> tf.GraphDef:
     return graph_def
 
 
-def addends(adapter: KerasAdapter, trace: Trace, skips_loss: bool) -> list[list[tf.Tensor]]:
+def addends(adapter: KerasAdapter, trace: Trace, skipped: Any) -> list[list[tf.Tensor]]:
     """For each metric variable, the trace's tensors that add up to its change from zero."""
     handles = (
-        None if skips_loss and metric.name == "loss" else trace.handle_of(variable)
+        None if metric is skipped else trace.handle_of(variable)
         for metric, variable in _variables(adapter)
     )
     return [
@@ -64,28 +65,53 @@ def addends(adapter: KerasAdapter, trace: Trace, skips_loss: bool) -> list[list[
     ]
 
 
-def batch_sums(adapter: KerasAdapter, added: list[list[tf.Tensor]], rows: tf.Tensor) -> tf.Tensor:
-    """Concatenate what a batch adds to each metric variable, given the inlined ``addends``."""
+def batch_sums(
+    adapter: KerasAdapter, added: list[list[tf.Tensor]], rows: tf.Tensor, loss: tf.Tensor | None
+) -> tf.Tensor:
+    """Concatenate what a batch adds to each metric variable, given the inlined ``addends``.
+
+    A ``loss`` goes to the adapter's ``loss_tracker``, in ops that are provably sums over records.
+    """
     sums = {
         id(variable): sum(
             (tf.cast(part, tf.float64) for part in parts), tf.zeros(_shape(variable), tf.float64)
         )
         for (_, variable), parts in zip(_variables(adapter), added, strict=True)
     }
-    for tracker in adapter.loss_trackers():  # weight each batch by its number of rows
-        total, count = (id(adapter.plain(each)) for each in (tracker.total, tracker.count))
-        scale = tf.div_no_nan(tf.cast(rows, tf.float64), sums[count])
-        sums[total], sums[count] = sums[total] * scale, sums[count] * scale
+    rows = tf.cast(rows, tf.float64)
+    for tracker in adapter.output_loss_trackers():  # which count 1 for a batch of unknown size
+        total, count = _total_and_count(adapter, tracker)
+        if count in sums:
+            scale = tf.div_no_nan(rows, sums[count])
+            sums[total], sums[count] = sums[total] * scale, sums[count] * scale
+    if loss is not None:
+        total, count = _total_and_count(adapter, adapter.loss_tracker())
+        sums[total], sums[count] = tf.reduce_mean(tf.cast(loss, tf.float64)) * rows, rows
     flat = [tf.reshape(each, [-1]) for each in sums.values()]
     return tf.concat([tf.zeros([0], tf.float64), *flat], 0)
 
 
+def _total_and_count(adapter: KerasAdapter, mean: Any) -> tuple[int, int]:
+    return id(adapter.plain(mean.total)), id(adapter.plain(mean.count))
+
+
+def state_variables(adapter: KerasAdapter) -> list[tf.Variable]:
+    """The variables whose changes ``batch_sums`` concatenates."""
+    return [variable for _, variable in _variables(adapter)]
+
+
+def assign_sums(variables: Sequence[tf.Variable], sums: np.ndarray) -> None:
+    """Give the ``state_variables`` the values that a total of ``batch_sums`` stands for."""
+    parts = np.split(sums, np.cumsum([math.prod(_shape(each)) for each in variables], dtype=int))
+    for variable, part in zip(variables, parts, strict=False):
+        variable.assign(part.reshape(_shape(variable)).astype(variable.dtype.as_numpy_dtype))
+
+
 def results(graph_builder: KerasGraphBuilder) -> tuple[tf.Tensor, Mapping[str, tf.Tensor]]:
-    """Return a placeholder for the total of ``batch_sums``, and every metric but the loss."""
+    """Return a placeholder for the total of ``batch_sums``, and every metric's result."""
     adapter = graph_builder.adapter
-    trace = Trace.of(lambda: tf.nest.map_structure(tf.identity, adapter.metric_results()), [])
-    others = {name: result for name, result in trace.results.items() if name != "loss"}
-    return from_totals(graph_builder, Trace(trace.graph, others), [])
+    trace = Trace.of(lambda: flat_logs(adapter.metric_results()), [])
+    return from_totals(graph_builder, trace, [])
 
 
 def from_totals(
@@ -93,7 +119,7 @@ def from_totals(
 ) -> tuple[tf.Tensor, Mapping[str, tf.Tensor]]:
     """Inline a trace with a placeholder for the metrics' state. Return it, and the results."""
     adapter = graph_builder.adapter
-    variables = [variable for _, variable in _variables(adapter)]
+    variables = state_variables(adapter)
     sizes = [math.prod(_shape(variable)) for variable in variables]
     reads: dict[str, tf.Tensor] = {}
     with graph_builder.graph.as_default():
@@ -108,17 +134,36 @@ def from_totals(
         return feed, scalars(found)
 
 
-def state_reads(adapter: KerasAdapter, trace: Trace) -> set[tf.Operation]:
+def totals(
+    adapter: KerasAdapter, trace: Trace, logs: Mapping[str, tf.Tensor]
+) -> dict[str, tf.Tensor]:
+    """Those of a trace's logs that come from the metrics' state, and not from one batch."""
+    ops, captured = trace.graph.get_operations(), {inner.op for _, inner in trace.graph.captures}
     handles = (trace.handle_of(variable) for _, variable in _variables(adapter))
-    return {op for handle in handles if handle is not None for op in handle.consumers()}
+    of_state = descendants((handle.op for handle in handles if handle is not None), ops)
+    of_batch = descendants({tensor.op for tensor in trace.graph.inputs} - captured, ops)
+    found = {name: value for name, value in logs.items() if value.op in of_state}
+    if mixed := [name for name, value in found.items() if value.op in of_batch]:
+        raise TrainingError(
+            f"test_step computes {mixed[0]!r} from both a metric and one batch, so the workers' "
+            "values cannot be combined; give it a metric of its own"
+        )
+    return found
+
+
+def flat_logs(logs: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    flat: dict[str, tf.Tensor] = {}
+    for name, value in logs.items():
+        flat |= flat_logs(value) if isinstance(value, Mapping) else {name: tf.identity(value)}
+    return flat
 
 
 def scalars(results: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     """Give each element of a result, such as an F1 score for each class, a name of its own."""
     found = {}
     for name, value in results.items():
-        if not value.shape.is_fully_defined():
-            warn(f"the metric {name!r} is left out, because its result has no fixed shape")
+        if not value.shape.is_fully_defined():  # such as a loss for each record
+            found[name] = tf.reduce_mean(tf.cast(value, tf.float64))  # as in Keras's progress bar
         elif value.shape.num_elements() == 1:
             found[name] = tf.reshape(value, [])
         else:

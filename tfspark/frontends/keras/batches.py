@@ -1,7 +1,12 @@
-"""Turns a dataset's inputs into the batch that a Keras model's step takes."""
+"""Turns a dataset's inputs into the batch that a Keras model's step takes.
 
+Code of the user's gets the records as ``fit`` would hand them over. They are changed only if that
+fails, or if they are a table's columns, which ``fit`` has no counterpart of.
+"""
+
+import contextlib
+import itertools
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import tensorflow.compat.v1 as tf
@@ -9,110 +14,192 @@ import tensorflow.compat.v1 as tf
 from tfspark.arguments import check_float, check_int
 from tfspark.data.schema import Part, Schema
 from tfspark.frontends.keras import data_adapter, preprocessing
+from tfspark.frontends.keras.adapters import KerasAdapter
+from tfspark.frontends.keras.column_shapes import with_checked_shape
 from tfspark.graph.placeholders import Placeholders, sparse_batch, unpadded
 
 
 class Batch(NamedTuple):
-    """``targets`` gives the labels and sample weights, nested as a prediction is."""
+    """``targets`` gives the labels and sample weights for a prediction."""
 
     x: Any
     y: Any
     targets: Callable[[Any], tuple[Any, Any]]
 
 
-class KerasBatches:
-    """Each method takes the placeholders' tensors, and 'fit', 'evaluate' or 'predict'."""
+class Form(NamedTuple):
+    """One way to hand records to the step of 'fit', 'evaluate' or 'predict'."""
 
-    def __init__(self, model: Any, schema: Schema, sample_weight: str | None, method: str) -> None:
-        self._model, self._schema, self._sample_weight = model, schema, sample_weight
-        self._interface = preprocessing.interface(model, method)
-        #: The names of the inputs that the model takes without their padding.
-        self.ragged: set[str] = set()
-        #: The names of those that it takes as sparse tensors.
-        self.sparse: set[str] = set()
-        if data_adapter.declared_inputs(self._interface) is not None:
-            self.ragged = data_adapter.ragged_features(self._interface, self.roles.features)
-            self.sparse = data_adapter.sparse_features(self._interface, self.roles.features)
+    method: str
+    fits_features: bool  # to the model's inputs
+    fits_labels: bool  # to its outputs
+    narrows: bool  # doubles to float32
+
+
+class KerasBatches:
+    """``method`` says whether the records will be trained on ('fit') or scored ('predict')."""
+
+    def __init__(
+        self, adapter: KerasAdapter, schema: Schema, sample_weight: str | None, method: str
+    ) -> None:
+        self._adapter, self._model = adapter, adapter.model
+        self._schema, self._sample_weight = schema, sample_weight
+        self._interface = preprocessing.interface(adapter.model, method)
+        self._is_declared = data_adapter.declared_inputs(self._interface) is not None
+        self._has_own_loss = bool(adapter.overrider("compute_loss", "compute_metrics"))
+        self.encodings = data_adapter.Encodings()
+        if self._is_declared:
+            # An overridden step may take records that fit no input. Any other refuses them later.
+            with contextlib.suppress(ValueError):
+                features = self.roles("predict").features
+                self.encodings = data_adapter.encodings(self._interface, features)
 
     def add_placeholders(self, rows: int | None) -> dict[int, tf.Tensor]:
         """Add the placeholders to the default graph, and return them by ``Part.number``."""
         placeholders = Placeholders(self._schema.specs, rows)
-        if self.ragged:
+        if self.encodings.ragged or self.encodings.fixed:
             placeholders.add_shapes()
         for number, name in enumerate(self._schema.names):
-            if name in self.sparse:
+            if name in self.encodings.sparse:
                 placeholders.add_nonzeros(number)
         self._numbers = list(placeholders.numbered)
         return placeholders.numbered
 
     def rows(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
         """The number of records, read so that no sparse input is fed as a dense one."""
-        part = Part.PLACES if self._schema.names[0] in self.sparse else Part.DENSE
+        part = Part.PLACES if self._schema.names[0] in self.encodings.sparse else Part.DENSE
         return tf.shape(self._part(inputs, part, 0))[0]
 
-    @cached_property
-    def roles(self) -> data_adapter.Roles:
-        return data_adapter.unpack_x_y_sample_weight(
-            self._schema, self._interface, self._sample_weight
+    def roles(self, method: str) -> data_adapter.Roles:
+        takes_one = method != "predict" and (
+            self._adapter.shares_label or self._sees_labels(method)
         )
+        return data_adapter.unpack_x_y_sample_weight(
+            self._schema, self._interface, self._sample_weight, takes_one
+        )
+
+    def predicted_from(self) -> list[str]:
+        """The names of the inputs that a prediction reads."""
+        features = self.roles("predict").features
+        if not self._sees_features("predict"):
+            features = data_adapter.used_features(self._interface, features)
+        return data_adapter.names_in(features)
+
+    def forms(self, method: str) -> list[Form]:
+        """The forms to try in turn, with the least change first."""
+        sees_labels = self._sees_labels(method) or self._adapter.has_custom_loss()
+        features = [False, True] if self._sees_features(method) else [True]
+        labels = [False, True] if sees_labels and method != "predict" else [True]
+        narrows = (
+            [False, True] if any(s.dtype == "float64" for s in self._schema.specs) else [False]
+        )
+        if not (
+            self._adapter.is_eager or self._is_declared or "64" in str(self._model.compute_dtype)
+        ):
+            narrows = [True]  # or its layers would be built in doubles
+        return [Form(method, *each) for each in itertools.product(features, labels, narrows)]
 
     def batch(
         self,
+        form: Form,
         inputs: Sequence[tf.Tensor],
-        method: str,
         class_weight: Mapping[int, float] | None = None,
     ) -> Batch:
-        model, roles, tensors = self._model, self.roles, self._by_name(inputs)
-        parts = (roles.features, *(() if method == "predict" else (roles.labels, roles.weights)))
-        x, y, weights = [*(p and data_adapter.nested(p, tensors) for p in parts), None, None][:3]
-        is_raw = preprocessing.has_preprocessor(model, method)
+        model, roles, tensors = self._model, self.roles(form.method), self._by_name(form, inputs)
+        is_all_features = isinstance(self._schema.tree, dict) and not (
+            form.fits_features or form.fits_labels
+        )
+        if is_all_features and not (model.loss or self._sample_weight):  # as a dict is to ``fit``
+            roles = data_adapter.Roles(self._schema.tree)
+        y = weights = None
+        if form.method != "predict":
+            y = roles.labels and data_adapter.nested(roles.labels, tensors, form.fits_labels)
+            weights = roles.weights and data_adapter.nested(roles.weights, tensors)
+        is_raw = preprocessing.has_preprocessor(model, form.method)
         if is_raw:
+            x = self._nested(form, roles.features, tensors)
             x, y, weights = preprocessing.preprocess(model, x, y, weights)
         else:
-            x = data_adapter.features_for(model, roles.features, tensors)
+            x = self._features(form, roles.features, tensors)
+        fits, is_seen = form.fits_labels, self._sees_labels(form.method)
+        fits = fits or (roles.labels is not None and data_adapter.is_columns(roles.labels))
 
         def targets(predicted: Any) -> tuple[Any, Any]:
             labels, own = y, weights
-            if not is_raw and predicted is not None:
-                labels, own = (
-                    data_adapter.labels_for(model, part, predicted, tensors) for part in parts[1:]
-                )
+            if not (is_raw or predicted is None or y is None) and (fits or not is_seen):
+                if model.loss and not is_seen:
+                    data_adapter.check_label_count(self._adapter, roles.labels, predicted)
+                labels = data_adapter.labels_for(model, roles.labels, predicted, tensors, fits)
+                if not is_seen or tf.nest.is_nested(weights):
+                    own = data_adapter.labels_for(model, roles.weights, predicted, tensors, fits)
             return labels, _by_class(class_weight, labels, own) if class_weight else own
 
         return Batch(x, y, targets)
 
     def data(
         self,
+        form: Form,
         inputs: Sequence[tf.Tensor],
-        method: str,
         class_weight: Mapping[int, float] | None = None,
     ) -> Any:
-        """The argument of an overridden step.
-
-        A model that declares no inputs gets the records as they are nested, as from ``tf.data``.
-        """
+        """The argument of an overridden step: by default, the batch nested as the records are."""
         model, tree = self._model, self._schema.tree
-        is_declared = data_adapter.declares_layout(model) or self._sample_weight or class_weight
-        if not (is_declared or preprocessing.has_preprocessor(model, method)):
-            tensors = self._by_name(inputs)
-            if isinstance(tree, dict):
-                return data_adapter.nested(tree, tensors)
-            parts = tuple(data_adapter.nested(part, tensors) for part in tree)
-            return parts[0] if len(parts) == 1 else parts
-        batch = self.batch(inputs, method, class_weight)
-        return pack(batch.x, *batch.targets(data_adapter.declared_outputs(model)))
+        parts = [tree] if isinstance(tree, dict) else tree
+        is_changed = (
+            form.fits_features or form.fits_labels or any(map(data_adapter.is_columns, parts))
+        )
+        needs_roles = (
+            self._sample_weight
+            or class_weight
+            or preprocessing.has_preprocessor(model, form.method)
+        )
+        if needs_roles or (is_changed and data_adapter.declares_layout(model)):
+            batch = self.batch(form, inputs, class_weight)
+            return pack(batch.x, *batch.targets(data_adapter.declared_outputs(model)))
+        tensors = self._by_name(form, inputs)
+        given = tuple(data_adapter.nested(part, tensors, form.fits_features) for part in parts)
+        return given[0] if len(given) == 1 else given
 
-    def _by_name(self, inputs: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
-        """As ``fit`` does, this narrows doubles, unless the model computes in them."""
-        narrows, tensors = "64" not in str(self._model.compute_dtype), {}
+    def _sees_features(self, method: str) -> bool:
+        """Whether code of the user's gets the features before any ``Input`` does."""
+        is_overridden = self._adapter.overrider(preprocessing.STEPS[method], "call")
+        is_seen = is_overridden or (self._has_own_loss and method != "predict")
+        return self._adapter.is_eager and bool(is_seen or not self._is_declared)
+
+    def _sees_labels(self, method: str) -> bool:
+        """Whether code of the user's gets the labels before they are paired with the outputs."""
+        is_seen = self._has_own_loss or preprocessing.overrides_step(self._adapter, method)
+        return self._adapter.is_eager and bool(is_seen)
+
+    def _features(self, form: Form, specs: Any, tensors: Mapping[str, tf.Tensor]) -> Any:
+        model = self._model
+        if not data_adapter.declares_layout(model):
+            return self._nested(form, specs, tensors)
+        may_take = self._is_declared or data_adapter.takes_several(model)
+        if form.fits_features or data_adapter.is_columns(specs) or not may_take:
+            return data_adapter.features_for(model, specs, tensors)
+        return data_adapter.nested(specs, tensors, unwraps=False)
+
+    def _nested(self, form: Form, specs: Any, tensors: Mapping[str, tf.Tensor]) -> Any:
+        is_bare = form.fits_features and specs is self._schema.tree and len(specs) == 1
+        specs = [*specs.values()] if is_bare and isinstance(specs, dict) else specs
+        return data_adapter.nested(specs, tensors, form.fits_features)
+
+    def _by_name(self, form: Form, inputs: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+        encodings, tensors = self.encodings, {}
+        # An overridden step or ``call`` may crop or pad a feature itself.
+        may_crop = self._adapter.overrider(preprocessing.STEPS[form.method], "call")
         for number, spec in enumerate(self._schema.specs):
-            is_sparse = spec.name in self.sparse
+            is_sparse = spec.name in encodings.sparse
             own = self._part(inputs, Part.NONZEROS if is_sparse else Part.DENSE, number)
-            own = tf.cast(own, tf.float32) if narrows and own.dtype == tf.float64 else own
+            own = tf.cast(own, tf.float32) if form.narrows and own.dtype == tf.float64 else own
             if is_sparse:
                 own = sparse_batch(self._part(inputs, Part.PLACES, number), own, spec.size)
-            elif spec.name in self.ragged:
+            elif spec.name in encodings.ragged:
                 own = unpadded(spec, own, self._part(inputs, Part.SHAPES, number))
+            elif spec.name in encodings.fixed and not may_crop:
+                shapes = self._part(inputs, Part.SHAPES, number)
+                own = with_checked_shape(spec, own, shapes, encodings.fixed[spec.name])
             tensors[spec.name] = own
         return tensors
 

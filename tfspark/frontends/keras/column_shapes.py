@@ -13,7 +13,6 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.data.schema import STRING, FieldSpec, shape_text
-from tfspark.log import warn
 
 Shape: TypeAlias = Sequence[int | None]
 
@@ -31,20 +30,19 @@ def join_columns(
     """
     if len({spec.dtype == STRING for spec in specs}) > 1:
         raise _cannot_join(specs, "strings and numbers cannot share a tensor")
-    columns = [tf.cast(column, dtype or _common_type(columns)) for column in columns]
+    dtype = dtype or _common_type(columns)
+    columns = [_cast(spec, column, dtype) for spec, column in zip(specs, columns, strict=True)]
     if shape is not None and len(shape) > 1:
-        if (stacked := _stacked(specs, columns, shape)) is not None:
+        may_stack = None in shape or not any(spec.varies for spec in specs)
+        if may_stack and (stacked := _stacked(specs, columns, shape)) is not None:
             return stacked
-        if any(spec.shape for spec in specs) and sum(size != 1 for size in shape) > 1:
-            warn(
-                f"the columns {_names(specs)} are put end to end, and fill the model's shape "
-                f"{shape_text(shape)} row by row; for another layout, join them in a transform="
-            )
     for spec in specs:
         if len(spec.shape) > 1:
             raise _cannot_join(specs, f"{spec.name!r} is {spec}, which is no vector or channel")
         if spec.varies:
             raise _cannot_join(specs, f"{spec.name!r} has no fixed length")
+        if spec.shape and sum(size != 1 for size in shape or ()) > 1:
+            raise _cannot_join(specs, f"they are no rows or channels of {shape_text(shape or ())}")
     return tf.concat([each if each.shape.rank > 1 else each[:, None] for each in columns], 1)
 
 
@@ -81,14 +79,50 @@ def _stacked(
     )
     are_steps = shape[0] in (None, len(specs)) and all(fills(s.shape, shape[1:]) for s in specs)
     if are_channels and are_steps and not any(spec.varies for spec in specs):
-        warn(
-            f"the columns {_names(specs)} fit both the first and the last axis of the model's "
-            f"shape {shape_text(shape)}, and are taken as the last; to have them as the first, "
-            "join them with pyspark.sql.functions.array"
-        )
+        raise _cannot_join(specs, f"they fit {shape_text(shape)} both as rows and as channels")
     if are_channels:
         return tf.concat(parts, -1)
     return tf.stack([unflatten(each, shape[1:]) for each in columns], 1) if are_steps else None
+
+
+def with_checked_shape(
+    spec: FieldSpec, padded: tf.Tensor, shapes: tf.Tensor, shape: Shape
+) -> tf.Tensor:
+    """``padded``, which fails on a record that would need padding to fill a size of ``shape``."""
+    sizes = fixed_sizes(spec, shape)
+    misfits = tf.add_n([tf.abs(shapes[:, axis] - size) for axis, size in sizes.items()])
+    return _checked(
+        padded,
+        tf.equal(misfits, 0),
+        f"a record's {spec.name!r} does not have the model's input shape {shape_text(shape)}; "
+        "filter such records out, or pad them in a transform=",
+    )
+
+
+def fixed_sizes(spec: FieldSpec, shape: Shape) -> dict[int, int]:
+    """The size that ``shape`` demands of each axis along which the records may vary."""
+    is_flat = len(spec.shape) == 1 < len(shape) and None not in shape
+    pairs = enumerate(zip(spec.shape, [_size(shape)] if is_flat else shape, strict=False))
+    return {axis: size for axis, (found, size) in pairs if found is None and size is not None}
+
+
+def _cast(spec: FieldSpec, column: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    cast = tf.cast(column, dtype)
+    if not (column.dtype.is_integer and dtype.is_floating and column.dtype.size >= dtype.size):
+        return cast
+    return _checked(
+        cast,
+        tf.equal(tf.cast(cast, column.dtype), column),
+        f"joining the columns as {dtype.name} would round an integer in {spec.name!r}; give ids an "
+        "integer input of their own, or cast the column to float to accept the rounding",
+    )
+
+
+def _checked(tensor: tf.Tensor, is_sound: tf.Tensor, message: str) -> tf.Tensor:
+    """Unlike ``tf.Assert``, this reduces nothing over the batch, so a step stays averaged."""
+    check = tf.debugging.check_numerics(tf.where_v2(is_sound, 0.0, math.inf), message)
+    with tf.control_dependencies([check]):
+        return tf.identity(tensor)
 
 
 def _common_type(columns: Sequence[tf.Tensor]) -> tf.DType:
@@ -111,5 +145,5 @@ def _names(specs: Sequence[FieldSpec]) -> str:
 def _cannot_join(specs: Sequence[FieldSpec], reason: str) -> ValueError:
     return ValueError(
         f"the model takes one tensor where the dataset has {_names(specs)}, but {reason}; "
-        "give the model an input for each, or join them in a transform="
+        "give the model an input for each, or join them yourself, as in a transform="
     )

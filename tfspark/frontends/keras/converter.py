@@ -6,18 +6,19 @@ import contextlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.model_spec import EvalSpec, MetricState, ModelSpec
-from tfspark.data.schema import Part, Schema
+from tfspark.data.schema import Part, Schema, Split
 from tfspark.errors import TrainingError
 from tfspark.frontends import tensor_args, validation
 from tfspark.frontends.captures import fresh_seeds
 from tfspark.frontends.keras import (
     additive_metrics,
-    data_adapter,
     fused_step,
     optimizers,
     preprocessing,
@@ -25,20 +26,17 @@ from tfspark.frontends.keras import (
     steps,
 )
 from tfspark.frontends.keras.adapters import KerasAdapter
-from tfspark.frontends.keras.batches import Batch, KerasBatches, check_class_weight, pack
+from tfspark.frontends.keras.batches import Batch, Form, KerasBatches, check_class_weight, pack
+from tfspark.frontends.keras.data_adapter import Encodings
+from tfspark.frontends.keras.last_batch import LastBatch
 from tfspark.frontends.keras.model_signature import Signature
 from tfspark.frontends.keras.tracing import KerasGraphBuilder, marking_preprocessing, without_cudnn
 from tfspark.frontends.keras.unadapted_layers import warn_if_unadapted
 from tfspark.frontends.keras.update_steps import with_fast_updates
 from tfspark.graph.tracing import Inlined, Trace
-from tfspark.graph.traversal import descendants
 from tfspark.lint.build_errors import shape_errors
 from tfspark.log import warn
-from tfspark.metrics.methods import OutputMethod, ValidationMethod
-
-_SCORING_REMEDY = (
-    "call the Keras model on the driver, or copy its weights into a model with stateful=False"
-)
+from tfspark.metrics.methods import Metrics, OutputMethod, ValidationMethod
 
 
 @dataclass(frozen=True)
@@ -57,24 +55,25 @@ class KerasConverter:
         rows: int | None = None,
         sample_weight: str | None = None,
         workers: Workers | None = None,
-        keeps_sparse: bool = True,
+        is_dense: bool = False,
     ) -> None:
         """``rows`` fixes the leading size. ``workers`` is None for scoring and export.
 
-        Without ``keeps_sparse``, an ``Input(sparse=True)`` gets a dense tensor.
+        ``is_dense`` says that the graph is fed only one dense tensor for each field.
         """
         self.adapter, self.graph_builder, self._schema = adapter, KerasGraphBuilder(adapter), schema
         self._workers = workers
         method = "predict" if workers is None else "fit"
-        self._batches = KerasBatches(adapter.model, schema, sample_weight, method)
-        self._results: tuple[tf.Tensor, Mapping[str, tf.Tensor]] | None = None
-        self.ragged = self._batches.ragged
-        if not keeps_sparse:
-            self._batches.sparse = set()
+        self._batches = KerasBatches(adapter, schema, sample_weight, method)
+        #: The variables of the metrics' sums. A trace may build more, so each split has its own.
+        self.metric_variables: dict[Split, list[tf.Variable]] = {}
+        self.ragged = self._batches.encodings.ragged
+        if is_dense:
+            self._batches.encodings = Encodings(self.ragged)
         with self.graph_builder.graph.as_default():
             self._numbered = self._batches.add_placeholders(rows)
         self.inputs = list(self._numbered.values())
-        if self._batches.sparse:
+        if self._batches.encodings.sparse:
             self._feed_dense_if_needed()
 
     def spec(self, **parts: Any) -> ModelSpec:
@@ -83,7 +82,7 @@ class KerasConverter:
 
     def features_spec(self, outputs: Any) -> ModelSpec:
         """A ``ModelSpec`` whose inputs are numbered as if the records had only the features."""
-        features, specs = data_adapter.names_in(self._batches.roles.features), self._schema.specs
+        features, specs = self._batches.predicted_from(), self._schema.specs
         numbers = [number for number, spec in enumerate(specs) if spec.name in features]
         fed = {
             part.number(place, len(numbers)): self._numbered[own]
@@ -98,15 +97,14 @@ class KerasConverter:
         """``keeps_state`` says that one process will see every batch, in order."""
         adapter = self.adapter
 
-        def predict(*inputs: tf.Tensor) -> Any:
-            data = pack(self._batches.batch(inputs, "predict").x)
-            return steps.step_function(adapter, "predict")(data)
+        def predict(form: Form, *inputs: tf.Tensor) -> Any:
+            return steps.step_function(adapter, "predict")(
+                pack(self._batches.batch(form, inputs).x)
+            )
 
         preprocessing.refuse_overrides(adapter, "predict")
-        trace = self._trace(predict, is_portable=True)
-        inlined = self._inline_inference(
-            trace, trace.results, "prediction", keeps_state, _SCORING_REMEDY
-        )
+        trace = self._trace(predict, "predict")
+        inlined, _ = self._inline_inference(trace, trace.results, "prediction", keeps_state)
         warn_if_unadapted(adapter)
         return _after(inlined.effects, inlined.results)
 
@@ -119,10 +117,12 @@ class KerasConverter:
                 "own to model.compile"
             )
         self._check_model("evaluate")
-        if preprocessing.overrides_step(self.adapter, "evaluate"):
-            spec = self._overridden_evaluation(methods, prefix)
-        else:
-            spec = self._stock_evaluation(methods, prefix)
+        if methods and preprocessing.overrides_step(self.adapter, "evaluate"):
+            raise ValueError(
+                f"the model overrides test_step, so {methods[0].name} has no predictions to score; "
+                "update a Keras metric in test_step, and return its result"
+            )
+        spec = self._evaluation(methods, prefix)
         if self._workers is None:
             warn_if_unadapted(self.adapter)
         return spec
@@ -140,34 +140,42 @@ class KerasConverter:
         if cause := fused_step.cause(adapter, own_optimizer):
             others = (optimizer for _, optimizer in adapter.other_optimizers())
             with with_fast_updates([adapter.optimizer, *others]):
-                trace = self._trace(fused_step.step_function(adapter, self._batches, class_weight))
+                trace = self._trace(
+                    fused_step.step_function(adapter, self._batches, class_weight), "fit"
+                )
             parts = fused_step.inline(builder, trace, self.inputs, cause)
             return self.spec(evaluation=evaluation, seeds=builder.seeds, **parts)
         variables: list[Any] = []
 
-        def run(*inputs: tf.Tensor) -> list[Any]:
-            batch = self._batch(inputs, "fit", class_weight)
+        def run(form: Form, *inputs: tf.Tensor) -> list[Any]:
+            batch = self._batch(form, inputs, class_weight)
             step = steps.run_stock_step(adapter, "fit", batch, scales_loss=own_optimizer)
             variables[:] = (variable for _, variable in step.gradients)
-            return [step.predicted, step.loss, [gradient for gradient, _ in step.gradients]]
+            return [step.loss, [gradient for gradient, _ in step.gradients]]
 
-        trace = self._with_addends(self._trace(run), skips_loss=True)
-        if not variables:
+        trace = self._trace(run, "fit")
+        if all(gradient is None for gradient in trace.results[1]):
             raise TrainingError(
                 "no trainable weight gets a gradient from the loss, so there is nothing to train; "
                 "look for trainable=False or stop_gradient"
             )
-        inlined = self._inline_training(trace, trace.results[:2])
-        _, loss, found, added = inlined.results
-        names = map(builder.name_of, map(adapter.plain, variables))
-        gradients, apply_ops = dict(zip(names, found, strict=True)), None
-        metric_state = self._stock_metric_state(added)
+        # The workers average the loss over the records themselves, as this tracker would.
+        tracker = self._loss_tracker(trace.results[0])
+        trace = self._with_addends(trace, tracker)
+        graph_def = additive_metrics.without_metric_state(adapter, trace)
+        inlined = builder.inline(trace, self.inputs, "training", graph_def)
+        loss, found, added = inlined.results
+        gradients, builder.idle = optimizers.by_name(builder, variables, found)
+        metric_state, apply_ops = self._training_metrics(added, tracker), None
         if own_optimizer:
             apply_ops = optimizers.trace_update(
                 builder, adapter.optimizer, variables, gradients, self.inputs
             )
+        with builder.graph.as_default():
+            mean = tf.reduce_mean(loss) if loss.shape.rank else loss
         return self.spec(
-            loss=loss,
+            loss=mean,
+            objectives=[loss] if loss.shape.rank else [],  # the gradients are those of its sum
             updates=inlined.effects,
             gradients=gradients,
             evaluation=evaluation,
@@ -180,30 +188,30 @@ class KerasConverter:
         """The signature of the model as it is now. This adds no op to the graph."""
         adapter, is_fused = self.adapter, bool(fused_step.cause(self.adapter, own_optimizer))
 
-        def run(*inputs: tf.Tensor) -> None:
-            for method in ("fit", "evaluate") if validates else ("fit",):
-                if preprocessing.overrides_step(adapter, method):
-                    steps.step_function(adapter, method)(self._batches.data(inputs, method))
-                else:
-                    batch = self._batch(inputs, method)
-                    steps.run_stock_step(adapter, method, batch, differentiates=False)
+        def run(form: Form, *inputs: tf.Tensor) -> None:
+            if preprocessing.overrides_step(adapter, form.method):
+                steps.step_function(adapter, form.method)(self._batches.data(form, inputs))
+            else:
+                batch = self._batch(form, inputs)
+                steps.run_stock_step(adapter, form.method, batch, differentiates=False)
             if adapter.optimizer is not None:
                 adapter.rate()
 
-        return Signature(adapter, self._trace(run), keeps_metric_state=is_fused)
+        traces = [self._trace(run, method) for method in ("fit", "evaluate")[: 1 + validates]]
+        return Signature(adapter, traces, keeps_metric_state=is_fused)
 
     def _feed_dense_if_needed(self) -> None:
         """Many layers refuse a sparse tensor, although Keras gives such a model dense arrays."""
         batches, training = self._batches, self._workers is not None
 
-        def forward(*inputs: tf.Tensor) -> None:
-            self.adapter.model(batches.batch(inputs, "predict").x, training=training)
+        def forward(form: Form, *inputs: tf.Tensor) -> None:
+            self.adapter.model(batches.batch(form, inputs).x, training=training)
 
         try:
-            self._trace(forward)
+            self._trace(forward, "predict")
         except Exception as error:
-            names, batches.sparse = sorted(batches.sparse), set()
-            self._trace(forward)  # which raises any error that has another cause
+            names, batches.encodings.sparse = sorted(batches.encodings.sparse), set()
+            self._trace(forward, "predict")  # which raises any error that has another cause
             reason = " ".join(re.sub(r"\x1b\[\d+m", "", str(error)).split())
             warn(
                 f"the model fails on a sparse tensor, so each batch of {names} is made dense "
@@ -217,138 +225,148 @@ class KerasConverter:
 
     def _batch(
         self,
+        form: Form,
         inputs: Sequence[tf.Tensor],
-        method: str,
         class_weight: Mapping[int, float] | None = None,
     ) -> Batch:
-        batch = self._batches.batch(inputs, method, class_weight)
+        batch = self._batches.batch(form, inputs, class_weight)
         if batch.y is None and getattr(self.adapter.model, "loss", None):
             raise ValueError(
                 "the model's loss needs labels, but the dataset has only the features "
-                f"{[spec.name for spec in self._schema.specs]}"
+                f"{self._schema.names}; give the records as (features, labels)"
             )
         return batch
 
-    def _stock_evaluation(self, methods: Sequence[ValidationMethod], prefix: str) -> EvalSpec:
-        def run(*inputs: tf.Tensor) -> list[Any]:
-            step = steps.run_stock_step(self.adapter, "evaluate", self._batch(inputs, "evaluate"))
-            return [step.predicted, step.loss, step.labels]
+    def _evaluation(self, methods: Sequence[ValidationMethod], prefix: str) -> EvalSpec:
+        """The logs of ``test_step``, and the ``methods``."""
+        adapter, builder = self.adapter, self.graph_builder
+        has_own_step = preprocessing.overrides_step(adapter, "evaluate")
+        has_own_logs = has_own_step or steps.overrides_logs(adapter)
 
-        trace = self._with_addends(self._trace(run), skips_loss=True)
-        inlined = self._inline_validation(trace, trace.results[:2])
-        predicted, loss, labels, added = inlined.results
-        loss, state = _after(inlined.effects, loss), self._stock_metric_state(added, prefix)
-        if not any(isinstance(method, OutputMethod) for method in methods):
-            predicted = labels = None
-        ours = validation.eval_spec(loss.graph, loss, predicted, labels, methods, None)
-        names = dict.fromkeys(state.results if state else ())
-        metrics, means = names | ours.metrics | {f"{prefix}loss": None}, {f"{prefix}loss": loss}
-        return EvalSpec(metrics, {**ours.means, **means}, ours.outputs, ours.labels, state)
+        def run(form: Form, *inputs: tf.Tensor) -> list[Any]:
+            if has_own_step:
+                data = self._batches.data(form, inputs)
+                step = steps.StockStep(logs=steps.step_function(adapter, "evaluate")(data))
+            else:
+                step = steps.run_stock_step(adapter, "evaluate", self._batch(form, inputs))
+            logs = steps.reported(adapter, "evaluate", step.logs) if has_own_logs else {}
+            is_scored = any(isinstance(method, OutputMethod) for method in methods)
+            return [logs, step.loss, [step.predicted, step.labels] if is_scored else [None, None]]
 
-    def _overridden_evaluation(self, methods: Sequence[ValidationMethod], prefix: str) -> EvalSpec:
-        """The logs of ``test_step``: its metrics' results, and means of its figures for a batch."""
-        adapter = self.adapter
-        if methods:
-            raise ValueError(
-                f"the model overrides test_step, so {methods[0].name} has no predictions to score; "
-                "update a Keras metric in test_step, and return its result"
+        trace = self._trace(run, "evaluate")
+        logs, totals = trace.results[0], additive_metrics.totals(adapter, trace, trace.results[0])
+        tracker = self._loss_tracker(trace.results[1])
+        trace = self._with_addends(trace, tracker)
+        keeps_state = self._workers is not None
+        inlined, written = self._inline_inference(trace, trace.results, "validation", keeps_state)
+        found, loss, (predicted, labels), added = inlined.results
+        if has_own_logs:
+            feed, results = additive_metrics.from_totals(
+                builder, Trace(trace.graph, totals), self.inputs
             )
-
-        def run(*inputs: tf.Tensor) -> list[Any]:
-            logs = steps.step_function(adapter, "evaluate")(self._batches.data(inputs, "evaluate"))
-            logs = steps.reported(adapter, "evaluate", logs)
-            return [{prefix + name: value for name, value in logs.items()}]
-
-        trace = self._with_addends(self._trace(run), skips_loss=False)
-        (logs, addends), ops = trace.results, trace.graph.get_operations()
-        of_batch = descendants((t.op for t in trace.graph.inputs[: len(self.inputs)]), ops)
-        of_state = descendants(additive_metrics.state_reads(adapter, trace), ops)
-        totals = {name: value for name, value in logs.items() if value.op in of_state}
-        if mixed := [name for name, value in totals.items() if value.op in of_batch]:
-            raise TrainingError(
-                f"test_step computes {mixed[0].removeprefix(prefix)!r} from both a metric and one "
-                "batch, so the workers' values cannot be combined; give it a metric of its own"
+        else:
+            feed, results = additive_metrics.results(builder)
+        ours = validation.eval_spec(builder.graph, loss, predicted, labels, methods, None)
+        with builder.graph.as_default():
+            rows = self._batches.rows(self.inputs)
+            tracked = None if tracker is None else loss
+            sums = _after(
+                inlined.effects, additive_metrics.batch_sums(adapter, added, rows, tracked)
             )
-        if plain := [name for name, value in logs.items() if value.op in of_batch]:
-            warn(
-                f"test_step returns {plain[0].removeprefix(prefix)!r} for one batch. Keras reports "
-                "the last batch's value, and tfspark the mean over all records; a "
-                "keras.metrics.Mean gives the same in both"
-            )
-        inlined = self._inline_validation(trace, [list(logs.values()), addends])
-        found, added = inlined.results
-        with self.graph_builder.graph.as_default():
-            means = additive_metrics.scalars({n: found[n] for n in logs if n not in totals})
-        feed, results = additive_metrics.from_totals(
-            self.graph_builder, Trace(trace.graph, totals), self.inputs
-        )
-        state = self._metric_state(_after(inlined.effects, added), feed, results)
-        names = dict.fromkeys([*results, *means])
-        names = {name: None for name in logs if name in names} | names  # in the step's order
-        return EvalSpec(names, _after(inlined.effects, means), metric_state=state)
+            figures = additive_metrics.scalars({n: found[n] for n in logs if n not in totals})
+            repeated = _after(inlined.effects, [tf.fill([rows], v) for v in figures.values()])
+        metrics: Metrics = {prefix + name: None for name in results}
+        for number, name in enumerate(figures, len(ours.outputs)):
+            metrics[prefix + name] = LastBatch(), number
+        metrics = {prefix + n: None for n in logs if prefix + n in metrics} | metrics | ours.metrics
+        means, name = dict(ours.means), f"{prefix}loss"
+        if loss is not None and name not in metrics:
+            means[name] = _after(inlined.effects, loss)
+        if loss is not None:  # last, since triggers watch the first metric by default
+            metrics[name] = metrics.pop(name, None)
+        results = {prefix + name: result for name, result in results.items()}
+        state = self._metric_state(Split.VALIDATION, sums, feed, results)
+        outputs, labels = [*ours.outputs, *repeated], [*ours.labels, *repeated]
+        return EvalSpec(metrics, means, outputs, labels, state, written)
 
-    def _with_addends(self, trace: Trace, skips_loss: bool) -> Trace:
-        addends = additive_metrics.addends(self.adapter, trace, skips_loss)
+    def _loss_tracker(self, loss: tf.Tensor | None) -> Any:
+        """The metric that is just the mean of the stock step's loss over the records, if any."""
+        return None if loss is None or loss.shape.rank else self.adapter.loss_tracker()
+
+    def _with_addends(self, trace: Trace, skipped: Any) -> Trace:
+        addends = additive_metrics.addends(self.adapter, trace, skipped)
         return Trace(trace.graph, [*trace.results, addends])
 
-    def _stock_metric_state(self, added: Any, prefix: str = "") -> MetricState | None:
-        feed, results = self._results = self._results or additive_metrics.results(
-            self.graph_builder
-        )
-        return self._metric_state(added, feed, {prefix + name: results[name] for name in results})
+    def _training_metrics(self, added: Any, tracker: Any) -> MetricState | None:
+        adapter, (feed, results) = self.adapter, additive_metrics.results(self.graph_builder)
+        if not any(each.name == "loss" and each is not tracker for each in adapter.leaf_metrics()):
+            results = {name: result for name, result in results.items() if name != "loss"}
+        with self.graph_builder.graph.as_default():
+            sums = additive_metrics.batch_sums(
+                adapter, added, self._batches.rows(self.inputs), None
+            )
+        return self._metric_state(Split.TRAINING, sums, feed, results)
 
     def _metric_state(
-        self, added: Any, feed: tf.Tensor, results: Mapping[str, tf.Tensor]
+        self, split: Split, sums: tf.Tensor, feed: tf.Tensor, results: Mapping[str, tf.Tensor]
     ) -> MetricState | None:
         if not results:
             return None
-        with self.graph_builder.graph.as_default():
-            sums = additive_metrics.batch_sums(self.adapter, added, self._batches.rows(self.inputs))
+        self.metric_variables[split] = additive_metrics.state_variables(self.adapter)
         return MetricState(sums, feed, results)
 
-    def _trace(self, function: Callable[..., Any], is_portable: bool = False) -> Trace:
-        """A trace that ``is_portable`` must run without a GPU, even if the workers have one."""
-        has_gpus = self._workers is not None and self._workers.have_gpus and not is_portable
+    def _trace(self, function: Callable[..., Any], method: str) -> Trace:
+        """Trace ``function(form, *inputs)`` in the first form that the model takes.
+
+        If it takes none, the error is that of the attempt which got furthest.
+        """
+        graph, failures = self.graph_builder.graph, list[tuple[int, Exception]]()
+
+        def attempt(form: Form, *inputs: tf.Tensor) -> Any:
+            nonlocal graph
+            graph = tf.get_default_graph()
+            return function(form, *inputs)
+
+        # A prediction must run without a GPU, even if the workers have one.
+        has_gpus = self._workers is not None and self._workers.have_gpus and method != "predict"
         ops = contextlib.nullcontext() if has_gpus else without_cudnn(self.adapter)
         with ops, marking_preprocessing(self.adapter), shape_errors():
-            return Trace.of(function, self.inputs)
-
-    def _inline_validation(self, trace: Trace, outputs: Any) -> Inlined:
-        workers = self._workers
-        remedy = _SCORING_REMEDY if workers is None else "train with num_workers=1"
-        keeps_state = workers is not None and workers.is_single
-        return self._inline_inference(trace, outputs, "validation", keeps_state, remedy)
+            for form in self._batches.forms(method):
+                try:
+                    return Trace.of(partial(attempt, form), self.inputs)
+                except Exception as error:
+                    failures.append((len(graph.get_operations()), error))
+            raise max(reversed(failures), key=itemgetter(0))[1]
 
     def _inline_inference(
-        self, trace: Trace, outputs: Any, name: str, keeps_state: bool, remedy: str
-    ) -> Inlined:
-        """Inline a trace for inference, keeping only the effects that must run with it."""
-        graph_def = additive_metrics.without_metric_state(self.adapter, trace)
-        updates = stateful.updates(self.adapter, trace, graph_def, outputs)
+        self, trace: Trace, outputs: Any, name: str, keeps_state: bool
+    ) -> tuple[Inlined, set[str]]:
+        """Inline a trace with only the effects that must run. Also name what those change."""
+        adapter, builder = self.adapter, self.graph_builder
+        graph_def = additive_metrics.without_metric_state(adapter, trace)
+        updates = stateful.updates(adapter, trace, graph_def, outputs)
+        if updates and (self._workers is None or name == "prediction"):
+            pure = stateful.without_settled_writes(adapter, trace, graph_def, updates)
+            graph_def, updates = (graph_def, updates) if pure is None else (pure, [])
         if updates and not keeps_state:
-            if carried := [update.name for update in updates if update.is_carried]:
+            if carried := [update.name for update in updates if update.needed]:
                 raise TrainingError(
                     f"the model is stateful: each batch changes {carried[0]!r} for the next, but "
-                    f"Spark's tasks each see a part of the records; {remedy}"
+                    "Spark's tasks each see a part of the records; call the Keras model on the "
+                    "driver, or copy its weights into a model with stateful=False"
                 )
             warn(
-                f"the model changes {updates[0].name!r} even outside training, and on Spark that "
-                "change is not kept; update it only when training=True"
+                f"the model changes {updates[0].name!r} even outside training. No score depends on "
+                "it, and on Spark that change is not kept; update it only when training=True"
             )
-        seeds = fresh_seeds(trace, self.graph_builder.graph)
-        inlined = self.graph_builder.inline(trace, self.inputs, name, graph_def, seeds)
-        return inlined if updates and keeps_state else replace(inlined, effects=[])
-
-    def _inline_training(self, trace: Trace, outputs: Any) -> Inlined:
-        keeps_state = self._workers is not None and self._workers.is_single
-        graph_def = additive_metrics.without_metric_state(self.adapter, trace)
-        updates = [] if keeps_state else stateful.updates(self.adapter, trace, graph_def, outputs)
-        if averaged := [update.name for update in updates if update.is_from_records]:
-            warn(
-                f"the model is stateful: each batch changes {averaged[0]!r} for the next, and the "
-                "workers' changes are averaged; num_workers=1 gives the result of fit"
-            )
-        return self.graph_builder.inline(trace, self.inputs, "training", graph_def)
+            updates = []
+        inlined = builder.inline(
+            trace, self.inputs, name, graph_def, fresh_seeds(trace, builder.graph)
+        )
+        kept = {op for update in updates for op in update.ops}
+        pairs = zip(trace.graph.control_outputs, inlined.effects, strict=True)
+        inlined = replace(inlined, effects=[effect for op, effect in pairs if op in kept])
+        return inlined, {builder.name_of(update.variable) for update in updates}
 
 
 def _after(effects: Sequence[tf.Operation], outputs: Any) -> Any:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 
 from tfspark.data.binding import Named, bind, match_names, named, named_leaves
-from tfspark.data.schema import STRING, FieldSpec, Schema, shape_text
-from tfspark.frontends.keras.column_shapes import fills, join_columns, unflatten
-from tfspark.log import warn
+from tfspark.data.schema import STRING, FieldSpec, Schema
+from tfspark.frontends.keras.adapters import KerasAdapter
+from tfspark.frontends.keras.column_shapes import Shape, fills, fixed_sizes, join_columns, unflatten
 
 _WEIGHT_NAMES = ("weight", "weights", "sample_weight", "sample_weights")
+_MULTI_INPUT_LAYERS = (
+    *("Attention", "BaseDenseAttention", "BaseFeaturesLayer", "FeatureSpace", "HashedCrossing"),
+    *("Lambda", "Merge", "Model"),
+)
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,10 @@ def input_name(symbolic: Any) -> str:
     return symbolic.name.partition(":")[0]
 
 
-def unpack_x_y_sample_weight(schema: Schema, model: Any, sample_weight: str | None = None) -> Roles:
+def unpack_x_y_sample_weight(
+    schema: Schema, model: Any, sample_weight: str | None, takes_one_label: bool
+) -> Roles:
+    """``takes_one_label`` says that ``fit`` would accept one label for several outputs."""
     tree, weights = schema.tree, None
     if sample_weight is not None:
         weights = next((spec for spec in schema.specs if spec.name == sample_weight), None)
@@ -66,7 +73,7 @@ def unpack_x_y_sample_weight(schema: Schema, model: Any, sample_weight: str | No
     if isinstance(tree, dict):
         found = _by_name(tree, model)
     elif all(isinstance(part, FieldSpec) for part in tree):
-        found = _by_count(tree, model)
+        found = _by_count(tree, model, takes_one_label)
     elif len(tree) <= 3:
         found = Roles(*tree)
     else:
@@ -74,11 +81,30 @@ def unpack_x_y_sample_weight(schema: Schema, model: Any, sample_weight: str | No
     return found if weights is None else Roles(found.features, found.labels, weights)
 
 
+def is_columns(specs: Any) -> bool:
+    """Whether these are a table's named columns, which have no form that ``fit`` takes."""
+    parts = specs if isinstance(specs, list | tuple) else [specs]
+    return all(isinstance(part, FieldSpec) and part.is_named for part in parts)
+
+
+def used_features(model: Any, specs: Any) -> Any:
+    """A dict without the keys that Keras ignores, since it has one for each of the inputs."""
+    inputs = input_names(model)
+    if not (isinstance(specs, dict) and 0 < len(inputs) < len(_leaves(specs))):
+        return specs
+    pairs = match_names([named(str(key)) for key in specs], inputs)
+    used = {key: specs[key] for number, key in enumerate(specs) if number in pairs.values()}
+    return used if len(pairs) == len(inputs) == len(_leaves(used or specs)) else specs
+
+
 def bind_features(model: Any, specs: Any) -> list[FieldSpec] | None:
     """The spec that feeds each of the model's flattened inputs, if it has one input for each."""
+    specs = used_features(model, specs)
     wanted, given = declared_inputs(model), _leaves(specs)
     if wanted is None or len(tf.nest.flatten(wanted)) != len(given):
         return None
+    if isinstance(specs, dict) and _skeleton(specs) == _skeleton(wanted):
+        return tf.nest.flatten(specs)
     inputs, columns = input_names(model), named_leaves(specs)
     if isinstance(specs, dict) and len(given) > 1 and not match_names(columns, inputs):
         raise ValueError(
@@ -89,26 +115,31 @@ def bind_features(model: Any, specs: Any) -> list[FieldSpec] | None:
     return [given[number] for number in pairs.values()]
 
 
-def ragged_features(model: Any, specs: Any) -> set[str]:
-    """The names of the specs that feed an ``Input(ragged=True)``."""
-    symbolic = tf.nest.flatten(declared_inputs(model))
-    if not any(map(_is_ragged, symbolic)):
-        return set()
-    pairs = zip(bind_features(model, specs) or (), symbolic, strict=False)
-    return {spec.name for spec, each in pairs if spec.shape and _is_ragged(each)}
+@dataclass
+class Encodings:
+    """The features that need more than a padded, dense tensor of their usual type, by name."""
+
+    ragged: set[str] = field(default_factory=set)  # for an ``Input(ragged=True)``
+    sparse: set[str] = field(default_factory=set)  # for an ``Input(sparse=True)``
+    fixed: dict[str, Shape] = field(default_factory=dict)  # may vary, but their input's may not
+    exact: set[str] = field(default_factory=set)  # for an input of doubles or integers
 
 
-def sparse_features(model: Any, specs: Any) -> set[str]:
-    """The names of the specs that each fill an ``Input(sparse=True)`` with vectors of one size."""
-    symbolic = tf.nest.flatten(declared_inputs(model))
-    if not any(map(_is_sparse, symbolic)):
-        return set()
-    return {
-        spec.name
-        for spec, each in zip(bind_features(model, specs) or (), symbolic, strict=False)
-        if _is_sparse(each) and spec.is_numeric_vector and not spec.varies
-        if tf.TensorShape(_shape(each)).is_compatible_with(spec.shape)
-    }
+def encodings(model: Any, specs: Any) -> Encodings:
+    found, symbolic = Encodings(), tf.nest.flatten(declared_inputs(model))
+    bound = bind_features(model, specs) or []
+    for number, each in enumerate(symbolic):
+        if (dtype := tf.as_dtype(each.dtype)).is_integer or dtype == tf.float64:
+            found.exact.update([bound[number].name] if bound else names_in(specs))
+    for spec, each in zip(bound, symbolic, strict=False):
+        fits = tf.TensorShape(shape := _shape(each)).is_compatible_with(spec.shape)
+        if spec.shape and _is_ragged(each):
+            found.ragged.add(spec.name)
+        elif _is_sparse(each) and spec.is_numeric_vector and not spec.varies and fits:
+            found.sparse.add(spec.name)
+        elif fixed_sizes(spec, shape):
+            found.fixed[spec.name] = shape
+    return found
 
 
 def _is_sparse(symbolic: Any) -> bool:
@@ -140,7 +171,7 @@ def input_names(model: Any) -> list[Named]:
 
 
 def features_for(model: Any, specs: Any, tensors: Mapping[str, tf.Tensor]) -> Any:
-    """The argument to call the model with. ``tensors`` has a tensor for each spec, by name."""
+    """The features in the form of the model's inputs. ``tensors`` has one for each spec's name."""
     wanted, given = declared_inputs(model), _leaves(specs)
     columns = [tensors[spec.name] for spec in given]
     if wanted is None:
@@ -169,7 +200,18 @@ def features_for(model: Any, specs: Any, tensors: Mapping[str, tf.Tensor]) -> An
     return tf.nest.pack_sequence_as(wanted, list(map(unflatten, flat, map(_shape, symbolic))))
 
 
-def labels_for(model: Any, specs: Any, predicted: Any, tensors: Mapping[str, tf.Tensor]) -> Any:
+def takes_several(model: Any) -> bool:
+    """Whether a model without declared inputs may take a list or a dict of tensors."""
+    if not (_is_sequential(model) and model.layers):
+        return True
+    package = type(first := model.layers[0]).__module__.partition(".")[0]
+    kinds = {kind.__name__.strip("_") for kind in type(first).__mro__}
+    return package not in ("keras", "tf_keras") or not kinds.isdisjoint(_MULTI_INPUT_LAYERS)
+
+
+def labels_for(
+    model: Any, specs: Any, predicted: Any, tensors: Mapping[str, tf.Tensor], unflattens: bool
+) -> Any:
     """The labels or sample weights, nested as the prediction is if they pair up with it."""
     if specs is None:
         return None
@@ -185,21 +227,74 @@ def labels_for(model: Any, specs: Any, predicted: Any, tensors: Mapping[str, tf.
         return _like_output(join_columns(given, labels, shape), outputs[0])
     if (bound := bind_labels(model, specs, predicted)) is None:
         return nested(specs, tensors)
-    flat = map(_like_output, (tensors[spec.name] for spec in bound), outputs)
-    return tf.nest.pack_sequence_as(predicted, list(flat))
+    flat = [tensors[spec.name] for spec in bound]
+    flat = list(map(_like_output, flat, outputs)) if unflattens else flat
+    return tf.nest.pack_sequence_as(predicted, flat)
 
 
-def nested(specs: Any, tensors: Mapping[str, tf.Tensor]) -> Any:
-    if isinstance(specs, list | tuple) and len(specs) == 1:
-        specs = specs[0]
-    return tf.nest.map_structure(lambda spec: tensors[spec.name], specs)
+def check_label_count(adapter: KerasAdapter, specs: Any, predicted: Any) -> None:
+    """Refuse labels that the compiled loss would fail on, ignore or broadcast."""
+    model, given, outputs = adapter.model, _leaves(specs), tf.nest.flatten(predicted)
+    names, scored = output_names(model, predicted), _has_loss(model, len(outputs))
+    if len(given) == len(outputs) or not (_is_flat(specs) and _is_flat(predicted)):
+        return
+    if isinstance(specs, dict):
+        fits = len(match_names(named_leaves(specs), names)) == len(given)
+    elif len(outputs) == 1:  # the labels are joined
+        width = outputs[0].shape.as_list()[1] if outputs[0].shape.rank == 2 else None
+        is_open = width is None or any(spec.varies for spec in given) or adapter.has_custom_loss()
+        fits = is_open or width == sum(spec.size for spec in given)
+    elif len(given) == 1:
+        fits = adapter.shares_label or sum(scored) == 1
+    else:  # tf-keras gives the labels to the first outputs, whichever have a loss
+        fits = len(given) == sum(scored) and (
+            adapter.package == "keras" or all(scored[: len(given)])
+        )
+    if not fits:
+        raise ValueError(
+            f"the records have {_counted('label', names_in(specs))}, but the model has "
+            f"{_counted('output', [each.label for each in names])}; give one label for each "
+            "output, and name an input that holds weights in sample_weight="
+        )
+
+
+def nested(specs: Any, tensors: Mapping[str, tf.Tensor], unwraps: bool = True) -> Any:
+    """The specs' tensors, with tuples for lists as in ``fit``. It ``unwraps`` a list of one."""
+    if isinstance(specs, FieldSpec):
+        return tensors[specs.name]
+    if isinstance(specs, dict):
+        return {key: nested(part, tensors, False) for key, part in specs.items()}
+    parts = tuple(nested(part, tensors, False) for part in specs)
+    return parts[0] if len(parts) == 1 and (unwraps or is_columns(specs)) else parts
+
+
+def _skeleton(structure: Any) -> Any:
+    if isinstance(structure, Mapping):
+        return {key: _skeleton(part) for key, part in structure.items()}
+    return list(map(_skeleton, structure)) if isinstance(structure, list | tuple) else None
+
+
+def _is_flat(structure: Any) -> bool:
+    parts = structure.values() if isinstance(structure, Mapping) else structure
+    return not tf.nest.is_nested(structure) or not any(map(tf.nest.is_nested, parts))
+
+
+def _has_loss(model: Any, outputs: int) -> list[bool]:
+    """For each loss that ``compile`` lists, whether it is not None."""
+    loss = getattr(model, "loss", None)
+    is_listed = loss and tf.nest.is_nested(loss)
+    return [each is not None for each in tf.nest.flatten(loss)] if is_listed else [True] * outputs
+
+
+def _counted(noun: str, names: Sequence[str]) -> str:
+    return f"{len(names)} {noun}{'s' * (len(names) > 1)}, {names!r:.100}"
 
 
 def _is_sequential(model: Any) -> bool:
     return any(kind.__name__ == "Sequential" for kind in type(model).__mro__)
 
 
-def _by_count(specs: Sequence[FieldSpec], model: Any) -> Roles:
+def _by_count(specs: Sequence[FieldSpec], model: Any, takes_one_label: bool) -> Roles:
     """Split a flat record into features, then labels, then (in a tuple) sample weights."""
     symbolic = getattr(model, "inputs", None) or [None]
     inputs, outputs = len(symbolic), len(getattr(model, "outputs", None) or [None])
@@ -207,17 +302,23 @@ def _by_count(specs: Sequence[FieldSpec], model: Any) -> Roles:
         inputs = 1
     elif len(specs) > inputs and symbolic[0] is not None:
         specs = _features_first(specs, model)
+    outputs = min(outputs, sum(_has_loss(model, outputs)))
     features, labels, weights = specs[:inputs], specs[inputs:][:outputs], specs[inputs + outputs :]
-    names = [spec.name for spec in weights]
-    are_weights = isinstance(specs, tuple) or all("weight" in name for name in names)
+    is_unnamed_tuple = isinstance(specs, tuple) and not any(spec.is_named for spec in specs)
+    if takes_one_label and is_unnamed_tuple and (inputs, len(specs), len(labels)) == (1, 3, 2):
+        raise ValueError(
+            "cannot tell whether a record's third part is a label or a sample weight; nest the "
+            "labels, as in (x, (y1, y2)) or (x, (y, y), weight)"
+        )
+    are_weights = all(
+        spec.name in _WEIGHT_NAMES if spec.is_named else isinstance(specs, tuple)
+        for spec in weights
+    )
     if weights and not (are_weights and len(weights) in (1, outputs)):
         raise _unclear(specs)
-    if any(spec.is_named and spec.name not in _WEIGHT_NAMES for spec in weights):
-        warn(
-            f"the dataset's last inputs, {names}, are taken as the records' weights; name that "
-            "input in sample_weight=, or declare the records with features= and labels="
-        )
-    return Roles(list(features), list(labels) or None, list(weights) or None)
+    return Roles(
+        *(own[0] if len(own) == 1 else list(own) or None for own in (features, labels, weights))
+    )
 
 
 def _features_first(specs: Sequence[FieldSpec], model: Any) -> Sequence[FieldSpec]:
@@ -228,12 +329,13 @@ def _features_first(specs: Sequence[FieldSpec], model: Any) -> Sequence[FieldSpe
     if all((number < len(inputs)) == (column < len(inputs)) for number, column in pairs.items()):
         return specs
     if isinstance(specs, tuple) and len(specs) == 2:
-        warn(
-            f"the records are read as (features, labels), so {specs[0].name!r} feeds the model and "
-            f"{specs[1].name!r} is the label, although the model's names suggest the reverse; "
-            "swap them if that is not meant"
+        raise ValueError(
+            f"the records are (features, labels), so {specs[0].name!r} would feed the model and "
+            f"{specs[1].name!r} be the label, but the model's names say the reverse; swap them, or "
+            "rename them"
         )
-        return specs
+    if pairs.keys() >= set(range(len(inputs))):  # the labels then bind among themselves
+        wanted = inputs
     ordered = [specs[column] for column in bind(columns, wanted).values()]
     ordered += [spec for spec in specs if spec not in ordered]
     return tuple(ordered) if isinstance(specs, tuple) else ordered
@@ -250,9 +352,9 @@ def _by_name(tree: dict[Any, Any], model: Any) -> Roles:
     wanted = declared_inputs(model)
     names = wanted if isinstance(wanted, Mapping) else getattr(model, "inputs", None) or ()
     names = [name if isinstance(name, str) else input_name(name) for name in names]
-    if len(tree) == 1 or (names and not tree.keys() - set(names)):
-        return Roles(tree if len(tree) > 1 else next(iter(tree.values())))
-    if not names or not tree.keys() >= set(names):
+    if len(tree) == 1 or not names or not tree.keys() - set(names):
+        return Roles(tree)
+    if not tree.keys() >= set(names):
         raise _unclear(tree)
     rest = {key: part for key, part in tree.items() if key not in names}
     return Roles({name: tree[name] for name in names}, rest if len(rest) > 1 else [*rest.values()])
@@ -285,12 +387,6 @@ def _check_feature(spec: FieldSpec, symbolic: Any) -> None:
         raise ValueError(
             f"{spec.name!r} is {spec.dtype}, but the model's input {input_name(symbolic)!r} is "
             f"{wanted.name}; cast the column, or give keras.Input that dtype"
-        )
-    if spec.varies and not _is_ragged(symbolic) and None not in (shape := _shape(symbolic)):
-        warn(
-            f"the length of {spec.name!r} may vary, but the model's input {input_name(symbolic)!r} "
-            f"has the fixed shape {shape_text(shape)}, so short records are padded with zeros; "
-            "filter them out, or declare the shape"
         )
 
 

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.data.binding import ModelInputs
 from tfspark.data.schema import FieldSpec, Schema, unused_name
+from tfspark.errors import ShapeError
 from tfspark.frontends import tensor_args
 from tfspark.frontends.base import input_spec
 from tfspark.frontends.keras import data_adapter, preprocessing
 from tfspark.frontends.keras.adapters import adapter_for
+from tfspark.frontends.keras.batches import KerasBatches
 from tfspark.frontends.keras.converter import KerasConverter, Workers
+
+KERAS_BATCH_SIZE = 32  # the default of ``evaluate`` and ``predict``
+
+T = TypeVar("T")
 
 
 class KerasFrontend:
@@ -26,6 +33,27 @@ class KerasFrontend:
 
     def converter(self, schema: Schema, workers: Workers | None = None) -> KerasConverter:
         return KerasConverter(self.adapter, schema, self._rows, self._sample_weight, workers)
+
+    def build(
+        self,
+        make: Callable[[KerasConverter], T],
+        schema: Schema,
+        rows: int,
+        workers: Workers | None = None,
+    ) -> T:
+        """Call ``make`` with a converter, whose batches have ``rows`` records if need be.
+
+        Keras traces a batch of a known size, so a model may read that size from ``x.shape``.
+        """
+        try:
+            return make(self.converter(schema, workers))
+        except (ShapeError, TypeError, ValueError) as error:
+            with contextlib.suppress(ShapeError, TypeError, ValueError):
+                fixed = self._rows or rows
+                return make(
+                    KerasConverter(self.adapter, schema, fixed, self._sample_weight, workers)
+                )
+            raise error
 
     def input_schema(self) -> Schema | None:
         model = preprocessing.interface(self.adapter.model, "predict")
@@ -43,7 +71,8 @@ class KerasFrontend:
     def model_inputs(self, schema: Schema) -> ModelInputs:
         model = preprocessing.interface(self.adapter.model, "predict")
         numbers = {spec.name: n for n, spec in enumerate(schema.specs)}
-        roles = data_adapter.unpack_x_y_sample_weight(schema, model, self._sample_weight)
+        batches = KerasBatches(self.adapter, schema, self._sample_weight, "predict")
+        roles = batches.roles("predict")
         declared = data_adapter.declared_inputs(model)
         bound = data_adapter.bind_features(model, roles.features) or ()
         pairs = list(zip(bound, data_adapter.input_names(model), strict=False))
@@ -52,26 +81,37 @@ class KerasFrontend:
             bound = data_adapter.bind_labels(model, roles.labels, outputs) or ()
             pairs += zip(bound, data_adapter.output_names(model, outputs), strict=False)
         return ModelInputs(
-            [numbers[name] for name in data_adapter.names_in(roles.features)],
+            [numbers[name] for name in batches.predicted_from()],
             {numbers[spec.name]: own.names for spec, own in pairs},
             data_adapter.is_ordered(declared),
         )
 
+    def doubles(self, schema: Schema) -> set[str]:
+        """The inputs whose doubles the model needs whole, since it does not take float32 there."""
+        model = self.adapter.model
+        if "64" in str(model.compute_dtype):
+            return set(schema.names)
+        batches = KerasBatches(self.adapter, schema, self._sample_weight, "predict")
+        return batches.encodings.exact
+
     def prediction(self, schema: Schema) -> ModelSpec:
-        converter = self.converter(schema)
-        outputs = tensor_args.tensors("the model's outputs", converter.prediction())
-        return converter.spec(outputs=outputs)
+        def make(converter: KerasConverter) -> ModelSpec:
+            outputs = tensor_args.tensors("the model's outputs", converter.prediction())
+            return converter.spec(outputs=outputs)
+
+        return self.build(make, schema, KERAS_BATCH_SIZE)
 
     def evaluation(self, schema: Schema, methods: Any, labels: Any, metrics: Any) -> ModelSpec:
         if labels is not None or metrics is not None:
             raise ValueError("a Keras model is evaluated by its compiled metrics and by val_method")
-        converter = self.converter(schema)
-        return converter.spec(evaluation=converter.evaluation(methods))
+        return self.build(
+            lambda each: each.spec(evaluation=each.evaluation(methods)), schema, KERAS_BATCH_SIZE
+        )
 
     def export(self, schema: Schema) -> ModelSpec:
         """The prediction for a SavedModel: inputs named as in ``schema``, and a dict of outputs."""
         converter = KerasConverter(
-            self.adapter, schema, self._rows, self._sample_weight, keeps_sparse=False
+            self.adapter, schema, self._rows, self._sample_weight, is_dense=True
         )
         if converter.ragged:
             raise ValueError(

@@ -11,18 +11,19 @@ from tfspark.errors import TrainingError
 from tfspark.frontends.captures import is_variable
 from tfspark.frontends.keras import additive_metrics, optimizers, preprocessing, steps
 from tfspark.frontends.keras.adapters import KerasAdapter
-from tfspark.frontends.keras.batches import KerasBatches
+from tfspark.frontends.keras.batches import Form, KerasBatches
 from tfspark.frontends.keras.tracing import KerasGraphBuilder
 from tfspark.graph.op_types import is_write
 from tfspark.graph.tracing import Trace
 from tfspark.graph.traversal import ancestors, descendants, is_written
-from tfspark.log import warn
 
 
 def cause(adapter: KerasAdapter, own_optimizer: bool) -> str | None:
     """Why the optimizer's update cannot be split from the rest of the step, if it cannot."""
     if owner := preprocessing.overrides_step(adapter, "fit"):
         return f"{owner} overrides train_step"
+    if owner := steps.overrides_logs(adapter):
+        return f"{owner} overrides compute_metrics"
     if own_optimizer and optimizers.needs_the_loss(adapter.optimizer):
         return f"the optimizer is a {type(adapter.optimizer).__name__}"
     return None
@@ -33,13 +34,13 @@ def step_function(
 ) -> Callable[..., Any]:
     """The function to trace. It returns the logs, the batch's loss and the learning rate."""
 
-    def run(*inputs: tf.Tensor) -> list[Any]:
+    def run(form: Form, *inputs: tf.Tensor) -> list[Any]:
         rate = None if adapter.optimizer is None else adapter.rate()
         if preprocessing.overrides_step(adapter, "fit"):
-            logs = steps.step_function(adapter, "fit")(batches.data(inputs, "fit", class_weight))
+            logs = steps.step_function(adapter, "fit")(batches.data(form, inputs, class_weight))
             logs = steps.reported(adapter, "fit", logs)
             return [logs, logs.get("loss"), rate]
-        batch = batches.batch(inputs, "fit", class_weight)
+        batch = batches.batch(form, inputs, class_weight)
         step = steps.run_stock_step(adapter, "fit", batch, applies=True)
         return [steps.reported(adapter, "fit", step.logs), step.loss, rate]
 
@@ -64,11 +65,6 @@ def inline(
         raise TrainingError(
             "train_step changes no weight, so there is nothing to train; it must apply its "
             "gradients with an optimizer"
-        )
-    if adapter.model.run_eagerly:
-        warn(
-            "run_eagerly has no effect: the step is traced once, so what it changes in Python "
-            "stays as it was then; keep such state in variables"
         )
     with builder.graph.as_default():
         logs = additive_metrics.scalars(logs)

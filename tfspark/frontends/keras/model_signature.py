@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tfspark.frontends.keras.adapters import KerasAdapter
+from tfspark.frontends.keras.update_steps import members
 from tfspark.graph.graph_defs import fingerprint
 from tfspark.graph.tracing import Trace
 
@@ -14,25 +17,31 @@ class Signature:
     ``forward`` has no gradients and no update, which take most of the time of a whole trace.
     """
 
-    def __init__(self, adapter: KerasAdapter, forward: Trace, keeps_metric_state: bool) -> None:
+    def __init__(
+        self, adapter: KerasAdapter, forward: Sequence[Trace], keeps_metric_state: bool
+    ) -> None:
         optimizer = adapter.optimizer
         # Without their state in the graph, new variables for the same metrics are no change.
         metrics = [] if keeps_metric_state else adapter.metrics()
         counters = {id(adapter.plain(v).handle) for metric in metrics for v in metric.variables}
-        captured = [outer for outer, _ in forward.graph.captures if id(outer) not in counters]
+        captured = [
+            outer
+            for each in forward
+            for outer, _ in each.graph.captures
+            if id(outer) not in counters
+        ]
         weights = adapter.model.trainable_weights
         trained = [part for each in weights for part in (adapter.plain(each), each.constraint)]
         # These are kept so that their ``id`` is not reused.
         self._objects = [optimizer, *captured, *trained]
-        settings = {
-            name: value
-            for each in (optimizer, getattr(optimizer, "inner_optimizer", None))
-            for name, value in getattr(each, "__dict__", {}).items()
-            if isinstance(value, int | float | str)
-        }
-        graph = fingerprint(forward.graph.as_graph_def())
+        settings = [
+            {name: own for name, own in vars(each).items() if isinstance(own, int | float | str)}
+            for each in members(optimizer)
+            if each is not None
+        ]
+        graphs = [fingerprint(each.graph.as_graph_def()) for each in forward]
         names = [metric.name for metric in adapter.leaf_metrics()]
-        self._key = graph, settings, names, list(map(id, self._objects))
+        self._key = graphs, settings, names, list(map(id, self._objects))
 
     def matches(self, other: Signature) -> bool:
         return self._key == other._key

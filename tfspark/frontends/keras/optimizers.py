@@ -10,6 +10,7 @@ import tensorflow.compat.v1 as tf
 from tfspark.compiler.model_spec import ApplyOps, Gradients
 from tfspark.errors import TrainingError
 from tfspark.frontends import train_op
+from tfspark.frontends.captures import plain
 from tfspark.frontends.keras.update_steps import with_fast_updates
 from tfspark.frontends.zoo_optimizer import mark
 from tfspark.graph.tracing import GraphBuilder, Trace
@@ -18,9 +19,18 @@ _PACKAGES = ("keras", "tensorflow", "tf_keras")
 _UNKNOWN_VARIABLE = ("Unknown variable", "cannot recognize variable")  # Keras 3's and tf-keras's
 
 
-def state_of(optimizer: Any) -> list[Any]:
+def state_of(optimizer: Any, idle: Sequence[Any] = ()) -> list[Any]:
+    """The optimizer's variables, in the order by which checkpoints number them.
+
+    The state of ``idle`` weights, which get no gradient, comes last: a checkpoint may lack it.
+    """
     variables = getattr(optimizer, "variables", [])
-    return list(variables() if callable(variables) else variables)
+    starts = tuple(f"{each.path.replace('/', '_')}_" for each in idle if hasattr(each, "path"))
+    ends = tuple(f"/{each.name}" for each in idle if not hasattr(each, "path"))  # in tf-keras
+    return sorted(
+        variables() if callable(variables) else variables,
+        key=lambda each: each.name.startswith(starts) or each.name.endswith(ends),
+    )
 
 
 def needs_the_loss(optimizer: Any) -> bool:
@@ -33,24 +43,35 @@ def needs_the_loss(optimizer: Any) -> bool:
 
 def finalize(optimizer: Any, variables: Sequence[Any]) -> None:
     """As at the end of ``fit``, an optimizer with ``use_ema`` puts its averages in place."""
-    if getattr(getattr(optimizer, "inner_optimizer", optimizer), "use_ema", False):
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    if getattr(inner, "built", False) or getattr(inner, "_built", False):  # or tf-keras's flag
         optimizer.finalize_variable_values(variables)
 
 
 def learning_rate(optimizer: Any) -> tf.Tensor | None:
-    """The learning rate of the next step.
+    """The learning rate of the next step. A ``MultiOptimizer`` has none.
 
     Reads a private attribute of tf-keras: under a schedule, its ``learning_rate`` may be a step
     behind.
     """
     if hasattr(optimizer, "scale_loss"):  # only Keras 3 has it
-        return tf.convert_to_tensor(optimizer.learning_rate)
+        rate = getattr(optimizer, "learning_rate", None)
+        return None if rate is None else tf.convert_to_tensor(rate)
     rate = getattr(optimizer, "_learning_rate", None)
     if rate is None:
         rate = getattr(optimizer, "learning_rate", None)
     if callable(rate):
         rate = rate(optimizer.iterations) if hasattr(rate, "get_config") else rate()
     return None if rate is None else tf.convert_to_tensor(rate)
+
+
+def by_name(
+    builder: GraphBuilder, variables: Sequence[Any], gradients: Sequence[Any]
+) -> tuple[Gradients, list[Any]]:
+    """The gradients by their variables' names, and the variables whose gradient is None."""
+    pairs = list(zip(variables, gradients, strict=True))
+    named = {builder.name_of(plain(each)): own for each, own in pairs if own is not None}
+    return named, [each for each, own in pairs if own is None]
 
 
 def trace_update(
@@ -61,7 +82,10 @@ def trace_update(
     batch: Sequence[tf.Tensor],
     remedy: str = "compile the model again, with a new optimizer",
 ) -> ApplyOps:
-    """Add the ops that apply ``gradients``. ``remedy`` is for an optimizer of other variables."""
+    """Add the ops that apply ``gradients``. ``remedy`` is for an optimizer of other variables.
+
+    As in ``fit``, the optimizer also gets those of ``variables`` that have no gradient.
+    """
     with builder.graph.as_default():
         marks = {name: mark(gradient) for name, gradient in gradients.items()}
     parts = [
@@ -72,17 +96,19 @@ def trace_update(
 
     def apply(*inputs: tf.Tensor) -> tf.Tensor | None:
         given = iter(inputs)
-        totals = [
-            next(given)
-            if isinstance(own, tf.Tensor)
-            else tf.IndexedSlices(
-                next(given), next(given), tf.constant(list(map(int, variable.shape)))
-            )
-            for own, variable in zip(marks.values(), variables, strict=True)
-        ]
+        totals: dict[str, Any] = {
+            name: next(given) if isinstance(own, tf.Tensor) else (next(given), next(given))
+            for name, own in marks.items()
+        }
+        pairs = []
+        for variable in variables:
+            total = totals.get(builder.name_of(plain(variable)))
+            if isinstance(total, tuple):
+                total = tf.IndexedSlices(*total, tf.constant(list(map(int, variable.shape))))
+            pairs.append((total, variable))
         rate = learning_rate(optimizer)
         with with_fast_updates([optimizer]):
-            optimizer.apply_gradients(list(zip(totals, variables, strict=True)))
+            optimizer.apply_gradients(pairs)
         return rate
 
     try:

@@ -22,33 +22,36 @@ _HOOK = "preprocess_samples"
 
 def overrides_step(adapter: KerasAdapter, method: str) -> str | None:
     """The name of the class that overrides the step of 'fit', 'evaluate' or 'predict', if any."""
-    if STEPS[method] in vars(adapter.model):
-        return type(adapter.model).__name__
-    return _overrider(adapter, STEPS[method])
+    return adapter.overrider(STEPS[method])
 
 
 def refuse_overrides(adapter: KerasAdapter, method: str) -> None:
     """Raise if the model overrides a part of ``method`` that tfspark does not call."""
     step = STEPS[method]
-    if adapter.trainer is not adapter.model and (owner := overrides_step(adapter, method)):
+    if not adapter.is_eager and (owner := overrides_step(adapter, method)):
         raise TrainingError(
             f"{owner} overrides {step}, which tf-keras does not call in graph mode; build the "
             "model in eager mode"
         )
     for name in (f"make_{step.removesuffix('step')}function", method):
         skipped = _pipeline_class(adapter.model) if name == method else None
-        if owner := _overrider(adapter, name, skipped):
+        if owner := adapter.overrider(name, skipped=skipped):
             raise TrainingError(
                 f"{owner} overrides {name}, which tfspark does not call; move that logic into "
                 f"{step}"
             )
+    if adapter.model.run_eagerly and _has_custom_code(adapter):
+        raise TrainingError(
+            "the model has run_eagerly=True, but the workers run a trace of it, so its Python code "
+            "runs only once; keep what changes in variables, and compile with run_eagerly=False"
+        )
 
 
-def _overrider(adapter: KerasAdapter, name: str, skipped: type | None = None) -> str | None:
-    classes = (kind for kind in type(adapter.model).__mro__ if name in vars(kind))
-    owner = next((kind for kind in classes if kind is not skipped), None)
-    is_foreign = owner is not None and owner.__module__.partition(".")[0] != adapter.package
-    return owner.__name__ if owner and is_foreign else None
+def _has_custom_code(adapter: KerasAdapter) -> bool:
+    parts = [*adapter.layers(), *adapter.leaf_metrics()]
+    functions = [each.function for each in parts if type(each).__name__ == "Lambda"]
+    is_patched = adapter.overrider(*STEPS.values())
+    return any([is_patched, adapter.has_custom_loss(), *map(adapter.is_custom, parts + functions)])
 
 
 def has_preprocessor(model: Any, method: str) -> bool:

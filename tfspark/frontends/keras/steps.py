@@ -8,6 +8,7 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.frontends.keras import preprocessing
 from tfspark.frontends.keras.adapters import KerasAdapter
+from tfspark.frontends.keras.additive_metrics import flat_logs
 from tfspark.frontends.keras.batches import Batch, pack
 from tfspark.frontends.keras.patching import with_attributes
 from tfspark.graph.tracing import with_autograph
@@ -20,7 +21,7 @@ class StockStep:
     predicted: Any = None
     labels: Any = None
     loss: Any = None
-    gradients: list[tuple[Any, Any]] = field(default_factory=list)  # each with its variable
+    gradients: list[tuple[Any, Any]] = field(default_factory=list)  # or None, with each weight
     logs: Any = None
 
 
@@ -37,7 +38,7 @@ class _Recorder:
         return self._optimizer.scale_loss(loss) if self._scales_loss else loss
 
     def apply_gradients(self, pairs: Iterable[tuple[Any, Any]]) -> None:
-        self._step.gradients = [pair for pair in pairs if pair[0] is not None]
+        self._step.gradients = list(pairs)
 
     def minimize(self, loss: tf.Tensor, var_list: list[Any], tape: tf.GradientTape) -> None:
         self.apply_gradients(zip(tape.gradient(loss, var_list), var_list, strict=True))
@@ -85,6 +86,11 @@ def step_function(adapter: KerasAdapter, method: str) -> Callable[[Any], Any]:
     return with_autograph(step, only_layers=True) if adapter.package == "tf_keras" else step
 
 
+def overrides_logs(adapter: KerasAdapter) -> str | None:
+    """The name of a class whose ``compute_metrics`` decides what Keras's own steps return."""
+    return adapter.overrider("compute_metrics") if adapter.is_eager else None
+
+
 def reported(adapter: KerasAdapter, method: str, logs: Any) -> dict[str, tf.Tensor]:
     """What Keras reports after a step: the metrics' results if ``logs`` has just their names.
 
@@ -103,11 +109,4 @@ def reported(adapter: KerasAdapter, method: str, logs: Any) -> dict[str, tf.Tens
     }
     if (results := adapter.metric_results()).keys() == logs.keys():
         logs = {name: logs[name] if name in unused else results[name] for name in logs}
-    return _flat(logs)
-
-
-def _flat(logs: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-    flat: dict[str, tf.Tensor] = {}
-    for name, value in logs.items():
-        flat |= _flat(value) if isinstance(value, Mapping) else {name: tf.identity(value)}
-    return flat
+    return flat_logs(logs)

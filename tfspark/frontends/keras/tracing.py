@@ -23,15 +23,20 @@ class KerasGraphBuilder(CaptureStore):
     def __init__(self, adapter: KerasAdapter) -> None:
         super().__init__(adapter)
         self.adapter = adapter
+        self.idle: list[Any] = []  # the trainable weights that get no gradient
 
     def owner(self) -> Owner:
         adapter = self.adapter
-        others = (v for _, each in adapter.other_optimizers() for v in optimizers.state_of(each))
+        others = [each for _, each in adapter.other_optimizers()]
         return Owner(
-            names=variable_names(adapter),
-            variables=[*adapter.optimizer_variables(), *others],
+            names=variable_names(adapter, self.idle),
+            variables=[
+                *adapter.optimizer_variables(),
+                *(v for each in others for v in optimizers.state_of(each)),
+            ],
             trained=adapter.model.trainable_weights,
             holders=adapter.layers(),
+            optimizers=[each for each in (adapter.optimizer, *others) if each is not None],
         )
 
 

@@ -22,12 +22,18 @@ _LEAST_FUSED = 1 << 14  # elements; the passes over a smaller variable cost litt
 _BETA_TOLERANCE = 2e-5
 
 
+def members(optimizer: Any) -> list[Any]:
+    """The optimizer, and those that a ``LossScaleOptimizer`` or a ``MultiOptimizer`` wraps."""
+    inner = getattr(optimizer, "inner_optimizer", None)
+    wrapped = getattr(optimizer, "optimizers", []) if inner is None else [inner]
+    return [optimizer, *(each for own in wrapped for each in members(own))]
+
+
 @contextlib.contextmanager
 def with_fast_updates(optimizers: Iterable[Any]) -> Iterator[None]:
     """Within this, the optimizers trace updates with the same result as their own."""
     with contextlib.ExitStack() as stack:
-        for outer in optimizers:
-            optimizer = getattr(outer, "inner_optimizer", outer)
+        for optimizer in (each for outer in optimizers for each in members(outer)):
             if faster := _faster_step(optimizer):
                 step = partial(faster, optimizer, optimizer.update_step)
                 stack.enter_context(with_attributes(optimizer, {"update_step": step}))

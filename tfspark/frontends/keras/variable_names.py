@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tfspark.frontends.captures import is_variable
@@ -30,7 +30,7 @@ def layer_titles(layers: Iterable[Any]) -> list[str]:
     return titles
 
 
-def variable_names(adapter: KerasAdapter) -> dict[int, str]:
+def variable_names(adapter: KerasAdapter, idle: Sequence[Any] = ()) -> dict[int, str]:
     """Name each variable of the model and its optimizer, keyed by the ``id`` of its handle."""
     names, layers = {}, adapter.layers()
     for layer, title in zip(layers, layer_titles(layers), strict=True):
@@ -38,7 +38,7 @@ def variable_names(adapter: KerasAdapter) -> dict[int, str]:
         for variable in filter(is_variable, layer.variables):
             leaf = adapter.path(variable).rpartition("/")[2]
             names[id(adapter.plain(variable).handle)] = f"{title}/{_stem(leaf, 'variable')}"
-    for number, variable in enumerate(adapter.optimizer_variables()):
+    for number, variable in enumerate(adapter.optimizer_variables(idle)):
         kind = type(adapter.optimizer).__name__
         names[id(adapter.plain(variable).handle)] = f"optimizer/{kind}/{number}"
     for attribute, optimizer in adapter.other_optimizers():

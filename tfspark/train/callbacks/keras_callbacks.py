@@ -1,5 +1,6 @@
 """Runs Keras's callbacks on the driver, in the order of ``model.fit``."""
 
+import contextlib
 import importlib
 import math
 from collections.abc import Mapping, Sequence
@@ -7,6 +8,7 @@ from typing import Any
 
 from tfspark.distributed.messages import StepReport
 from tfspark.errors import TrainingError
+from tfspark.frontends.captures import is_variable
 from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.log import logger
 from tfspark.train.callbacks.callback_list import Callback
@@ -46,7 +48,10 @@ class KerasCallbacks(Callback):
         interrupts: Interrupts,
     ) -> None:
         self._keras = importlib.import_module(adapter.package).callbacks
-        self._adapter, self._given, self._history = adapter, list(callbacks), history
+        self._adapter, self._given, self._history = adapter, list[Any](), history
+        for given in callbacks:
+            is_list = isinstance(given, self._keras.CallbackList)
+            self._given += given.callbacks if is_list else [given]
         self._own_optimizer, self._epoch, self._interrupts = own_optimizer, first_epoch, interrupts
         for callback in self._given:
             if not isinstance(callback, self._keras.Callback):
@@ -100,6 +105,8 @@ class KerasCallbacks(Callback):
         """Call the hooks that come before the next step."""
         if not self._is_in_epoch:
             self._is_in_epoch = True
+            if not self._batch and self._adapter.is_eager:
+                self._adapter.model.reset_metrics()
             self._list.on_epoch_begin(self._epoch)
         if self.pauses.each_step:
             self._begin_batch()
@@ -129,10 +136,29 @@ class KerasCallbacks(Callback):
         elif self._evaluated is not None:
             (result, training_metrics), self._evaluated = self._evaluated, None
             self._end_test(dict(result.validation))
+            self._logs |= result.validation
             if result.epoch_loss is not None:
                 loss = {} if math.isnan(result.epoch_loss) else {"loss": result.epoch_loss}
                 self._end_epoch({**training_metrics, **loss, **dict(result.validation)})
         self._check_model()
+
+    def on_train_end(self) -> None:
+        """Close a validation that an error has cut short.
+
+        The model is back at an earlier step, so the hooks may reset only their own state.
+        ``SwapEMAWeights`` would otherwise swap the wrong way in the next call.
+        """
+        if not self._is_in_test:
+            return
+        adapter, self._is_in_test = self._adapter, False
+        weights = filter(is_variable, [*adapter.model.weights, *adapter.optimizer_variables()])
+        variables = list(map(adapter.plain, weights))
+        values = adapter.evaluate(variables)
+        for callback in self._given:
+            if self._hooks(callback, ["on_test_begin"]):
+                with contextlib.suppress(Exception):  # such as a missing log; an error is under way
+                    callback.on_test_end({})
+        adapter.assign(variables, values)
 
     def finish(self) -> None:
         """As in ``fit``, this is not called after an error, so that a backup is kept."""
