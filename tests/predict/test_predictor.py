@@ -189,6 +189,13 @@ def test_a_keras_model_with_named_inputs_and_outputs(sc, spark):
             np.testing.assert_allclose([row[key] for row in found], values, atol=1e-6)
 
 
+def test_an_id_out_of_range_names_its_column_and_layer(spark):
+    layer = keras.layers.Embedding(3, 1, name="towns")
+    predictor = TFPredictor.from_keras(keras.Sequential([keras.Input((), dtype="int64"), layer]))
+    with pytest.raises(Exception, match="an id from 'town' has no row in 'towns/embeddings'"):
+        predictor.predict(spark.range(4, numPartitions=1).toDF("town"), "town").collect()
+
+
 def test_weights_are_broadcast_in_bounded_chunks(monkeypatch):
     monkeypatch.setattr(model_broadcast, "_CHUNK_BYTES", 40)
     arrays = {"big": X, "scalar": np.array(3), "none": X[:0], "text": np.array([b"a", b""], object)}

@@ -241,3 +241,9 @@ def test_an_id_is_not_rounded_to_fit_its_placeholder(sc, graph):
     x = tf.placeholder(tf.float32, [None])
     with pytest.raises(Exception, match="holds 16777217, which float32 cannot hold"):
         TFPredictor(tf.Session(), x, x).predict(np.array([1, 2**24 + 1])).collect()
+
+
+def test_copies_of_a_record_do_not_stand_in_for_it_in_a_sum(sc):
+    predictor, *_ = of_graph(lambda x: x / tf.reduce_sum(x), rows=4)
+    with pytest.raises(TrainingError, match=r"Sum mixes the records.*cannot run on one record"):
+        predictor.predict(X)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf2
 import tensorflow.compat.v1 as tf
+import tf_keras
 from pyspark.ml.linalg import Vectors
 
 from tfspark import TFNet
@@ -103,3 +104,17 @@ def test_a_ragged_output_has_each_records_own_length(spark, tmp_path, version):
     )
     frame = spark.createDataFrame([("a b c",), ("",), ("d",)], ["text"]).coalesce(1)
     assert scores(net.predict(frame)) == [["a", "b", "c"], [], ["d"]]
+
+
+def test_a_ragged_model_of_tf_keras_with_weights(sc, tmp_path):
+    layers = [
+        tf_keras.layers.Embedding(6, 2),
+        tf_keras.layers.Lambda(lambda x: tf.reduce_sum(x, 1)),
+    ]
+    model = tf_keras.Sequential([tf_keras.Input((None,), dtype="int64", ragged=True), *layers])
+    model.set_weights([WEIGHTS[:6]])
+    tf2.saved_model.save(model, str(tmp_path))
+    found = TFNet.from_saved_model(tmp_path).predict(sc.parallelize(zip(LISTS), 1)).collect()
+    np.testing.assert_allclose(found, SUMS, atol=1e-5)
+    in_parts = TFNet.from_saved_model(tmp_path, inputs=["args_0", "args_0_1"])
+    np.testing.assert_allclose(in_parts.forward([[3, 0], [0, 2]]), SUMS[:1], atol=1e-5)

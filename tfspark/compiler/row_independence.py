@@ -22,12 +22,22 @@ from tfspark.lint.graph.live import read_live
 from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.log import warn
 
+# Over the batch axis, these ops give a batch of copies of a record other results than the record.
+_COUNT_COPIES = op_types.SOFTMAXES | op_types.MATMULS | {"Cumprod", "Cumsum", "Prod", "Sum"}
+_TEXT_ADVICE = "; a Keras model's TextVectorization runs in batches given output_sequence_length"
+
 
 def plan_prediction(model: ModelSpec, schema: Schema, rows: int) -> BatchPlan:
     """Records share a run only where the graph is proved to keep them apart."""
     most, padded_sizes = inference_batch_sizes(model, rows)
     found = RowIndependence(model, tf.nest.flatten(model.outputs), Batching(schema, most, most))
     obstacle = found.obstacle()
+    if obstacle is not None and obstacle.type in _COUNT_COPIES and 1 in padded_sizes:
+        raise TrainingError(
+            f"the op {obstacle.type} mixes the records of a batch, and the graph cannot run on one "
+            "record alone; leave the batch size open, and give each squeeze and each reduction an "
+            f"axis other than the batch's{_where(obstacle)}"
+        )
     if obstacle is not None and rows > 1:
         if norm := found.training_batch_norm():
             raise TrainingError(
@@ -36,10 +46,10 @@ def plan_prediction(model: ModelSpec, schema: Schema, rows: int) -> BatchPlan:
                 "placeholder and give it in tensor_with_value or feed_dict. To normalize each "
                 f"record by itself, score with a batch size of 1{_where(norm)}"
             )
+        advice = _TEXT_ADVICE if obstacle.type.startswith("StringSplit") else ""
         warn(
             f"each record is scored by itself, which is slower, because the op {obstacle.type} "
-            "may let the records of a batch affect each other; for text, set "
-            f"output_sequence_length{_where(obstacle)}"
+            f"may let the records of a batch affect each other{advice}{_where(obstacle)}"
         )
     return BatchPlan(most, padded_sizes, found.padded_fields(), is_alone=obstacle is not None)
 

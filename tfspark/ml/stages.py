@@ -19,7 +19,7 @@ from pyspark.ml.util import MLReadable, MLWritable
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from tfspark.arguments import check_float, check_int
+from tfspark.arguments import check_batch_size, check_float
 from tfspark.compiler import extraction
 from tfspark.compiler.inference_graph import BatchPlan, InferenceGraph, TensorInfo
 from tfspark.compiler.row_independence import plan_prediction
@@ -131,7 +131,7 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
             frame,
             self._feature_columns(),
             labels,
-            check_int("batchSize", self.getOrDefault("batchSize"), least=1),
+            check_batch_size("batchSize", self.getOrDefault("batchSize")),
             validation_df=validation,
             shuffle=self.getOrDefault("shuffle"),
             seed=self.getOrDefault("seed") % 2**63,
@@ -231,10 +231,10 @@ class KerasTransformer(Model, ScoringParams, _Persistent):
         if (backend := records.backend) not in self._broadcasts:
             self._broadcasts.clear()
             self._broadcasts[backend] = BroadcastModel.create(backend, net)
-        rows = check_int("predictionBatchSize", self.getOrDefault("predictionBatchSize"), least=1)
+        rows = check_batch_size("predictionBatchSize", self.getOrDefault("predictionBatchSize"))
         if rows not in self._plans:
             self._plans[rows] = plan_prediction(extraction.as_model(net), schema, rows)
-        predictor = BatchPredictor(self._broadcasts[backend], len(features), self._plans[rows])
+        predictor = BatchPredictor(self._broadcasts[backend], records.columns, self._plans[rows])
         scratch = f"tfspark_{uuid.uuid4().hex}"
         scored: Any = records.predictions(predictor, scratch)
         for key, name in wanted.items():

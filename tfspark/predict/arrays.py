@@ -39,8 +39,10 @@ def transformed_arrays(arrays: Any, dataset: DistributedDataset) -> Records:
             "records or their features are; to score them as they are, pass "
             "TFDataset.from_ndarrays(arrays)"
         )
-    missing = wanted.parts - (1 if is_bare else own.parts)
-    if wanted.kind is None or not (is_bare or (own.kind is not None and missing > 0)):
+    # The rows of one array may be lists too, and those are complete.
+    parts = len(arrays) if isinstance(arrays, list | tuple) else wanted.parts
+    missing = wanted.parts - (1 if is_bare else parts)
+    if wanted.kind is None or not (is_bare or missing > 0):
         return records
     assert records.transform is not None
     transform = without_labels(records.transform, [None] * missing, wanted.kind, is_bare)

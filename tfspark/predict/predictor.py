@@ -11,7 +11,7 @@ import tensorflow.compat.v1 as tf
 from pyspark import RDD
 from pyspark.sql import DataFrame
 
-from tfspark.arguments import check_int
+from tfspark.arguments import check_batch_size
 from tfspark.data.binding import ModelInputs
 from tfspark.data.schema import Schema, Split
 from tfspark.dataset import TFDataset, distributed
@@ -190,7 +190,7 @@ class TFPredictor:
         else:
             records = _records_of(TFDataset.from_rdd(data, batch_per_thread=DEFAULT_ROWS))
         if rows is not None:
-            return replace(records, rows=check_int("batch_per_thread", rows, least=1))
+            return replace(records, rows=check_batch_size("batch_per_thread", rows))
         source = data if isinstance(data, TFDataset) else self.dataset
         return replace(records, rows=None if source is None else _records_of(source).rows)
 

@@ -31,9 +31,12 @@ class _Composite(NamedTuple):
 
 
 def load_signature(
-    session: tf.Session, folder: str, tags: Sequence[str], key: str
+    session: tf.Session, folder: str, tags: Sequence[str], key: str, wanted: Sequence[str] | None
 ) -> tuple[tf.MetaGraphDef, dict[str, tf.Tensor]]:
-    """Load the model into the session. Also return a placeholder for each input of ``key``."""
+    """Load the model into the session. Also return a placeholder for each input of ``key``.
+
+    An input stays in its components if ``wanted``, the inputs that the user named, has those.
+    """
     composites: dict[str, _Composite] = {}
     for stored in _meta_graphs(folder):
         if set(stored.meta_info_def.tags) == set(tags) and key in stored.signature_def:
@@ -44,13 +47,15 @@ def load_signature(
     with session.graph.as_default():
         fed, replaced = {}, dict[str, tf.Tensor]()
         for name, (spec, components) in composites.items():
+            if wanted is not None and (name not in wanted or f"{name}_1" in wanted):
+                continue
             fed[name], built = _from_records(name, spec)
             parts = tf.nest.flatten(built, expand_composites=True)
             replaced |= dict(zip(components, parts, strict=True))
         meta_graph = tf.saved_model.load(session, tags, folder, input_map=replaced or None)
     signatures = meta_graph.signature_def
     for name, info in signatures[key].inputs.items() if key in signatures else ():
-        if name not in fed and info.name not in replaced:
+        if name not in fed and info.name and info.name not in replaced:
             fed[name] = session.graph.get_tensor_by_name(info.name)
     return meta_graph, dict(sorted(fed.items()))
 
@@ -154,7 +159,7 @@ def _from_records(name: str, spec: Any) -> tuple[tf.Tensor, Any]:
     if shape.rank is None:
         shape = tf.TensorShape([None] * (1 + (spec.ragged_rank if is_ragged else 1)))
     field = input_spec(name, tf.TensorSpec(shape, spec.dtype))
-    with tf.name_scope("records"):
+    with tf.name_scope("tfspark.inputs"):
         own = Placeholders([replace(field, name=f"tfspark.{name}")], shape.as_list()[0])
         placeholders.register(None, own)
         if not is_ragged:

@@ -16,7 +16,7 @@ import tensorflow.compat.v1 as tf
 from pyspark import RDD
 from pyspark.sql import DataFrame
 
-from tfspark.arguments import check_int
+from tfspark.arguments import check_batch_size
 from tfspark.compiler import extraction
 from tfspark.compiler.inference_graph import nest
 from tfspark.compiler.row_independence import plan_prediction
@@ -134,6 +134,7 @@ class TFNet:
             The loaded net.
         """
         folder = locate(model_path)
+        inputs, outputs = ([own] if isinstance(own, str) else own for own in (inputs, outputs))
         if not any((folder / name).exists() for name in signatures.FILES):
             raise FileNotFoundError(
                 f"{folder} holds no saved_model.pb; for a .keras file, load it with Keras and use "
@@ -143,7 +144,7 @@ class TFNet:
         key = signature or tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
         with contextlib.ExitStack() as stack:
             local, tags = stack.enter_context(folder.reading()), (tag or "serve").split(",")
-            meta_graph, declared = signatures.load_signature(session, local, tags, key)
+            meta_graph, declared = signatures.load_signature(session, local, tags, key, inputs)
             weakref.finalize(session, stack.pop_all().close)  # the graph may read its assets later
         known, graph = meta_graph.signature_def, session.graph
         if init_op is not None:
@@ -192,7 +193,7 @@ class TFNet:
             return self._predictor.predict(
                 x, feature_cols, batch_per_thread=batch_per_thread, output_col=output_col
             )
-        rows = check_int("batch_per_thread", batch_per_thread or DEFAULT_ROWS, least=1)
+        rows = check_batch_size("batch_per_thread", batch_per_thread or DEFAULT_ROWS)
         return self._predict_here(input_arrays(self, x), rows)
 
     def forward(self, x: Any) -> Any:
@@ -307,7 +308,7 @@ def _chosen(
 ) -> dict[str, tf.Tensor]:
     """The named entries of a signature, or tensors of the graph; by default all the entries."""
     found = {}
-    for name in entries if names is None else [names] if isinstance(names, str) else names:
+    for name in entries if names is None else names:
         try:
             own = entries[name] if name in entries else graph.as_graph_element(name)
         except (KeyError, ValueError):

@@ -27,13 +27,13 @@ _WAITING_BYTES = 64 << 20  # of predictions that wait for those of earlier recor
 @dataclass(frozen=True, eq=False)
 class BatchPredictor:
     model: BroadcastModel
-    num_inputs: int  # of the records' schema; see ``Part`` for the numbers beyond it
+    names: Sequence[str]  # the user's for the records' fields; see ``Part`` for further numbers
     plan: BatchPlan
 
     @cached_property
     def used(self) -> tuple[int, ...]:
         """The numbers of the inputs that the model needs, which are the blocks' columns."""
-        return tuple(sorted({number % self.num_inputs for number in self.model.net.inputs}))
+        return tuple(sorted({number % len(self.names) for number in self.model.net.inputs}))
 
     def predictions(self, blocks: Iterable[Block]) -> Iterator[Any]:
         """Yield one prediction for each record, nested as the model's outputs are."""
@@ -95,11 +95,11 @@ class BatchPredictor:
     @cached_property
     def _parts(self) -> list[int]:
         """The model's inputs, numbered among the parts of the blocks' columns."""
-        numbers = [part.number(number, self.num_inputs) for part in Part for number in self.used]
+        numbers = [part.number(number, len(self.names)) for part in Part for number in self.used]
         return list(map(numbers.index, self.model.net.inputs))
 
     def _callable(self, extra_feeds: Sequence[str], fetches: Sequence[str]) -> Run:
-        inputs = [tensor.name for tensor in self.model.net.inputs.values()]
+        inputs = {own.name: n % len(self.names) for n, own in self.model.net.inputs.items()}
         run = self.model.callable([*inputs, *extra_feeds], fetches)
 
         def run_with_short_errors(*arrays: np.ndarray) -> list[np.ndarray]:
@@ -108,10 +108,14 @@ class BatchPredictor:
             except Exception as error:
                 if not type(error).__module__.startswith("tensorflow"):
                     raise
+                from tfspark.graph.failed_ops import explain  # which imports TensorFlow
+
+                columns = {name.partition(":")[0]: self.names[n] for name, n in inputs.items()}
                 message = " ".join(str(getattr(error, "message", error)).split())
                 shapes = ", ".join(shape_text(array.shape) for array in arrays[: len(inputs)])
                 raise TrainingError(
                     f"the model failed on a batch of shape {shapes:.100}: {message:.400}"
+                    + explain(self.model.load().graph, message, columns)
                 ) from None
 
         return run_with_short_errors

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pyspark import TaskContext
@@ -25,7 +25,12 @@ ArrayChunk = tuple[str, int, np.ndarray]
 _CHUNK_BYTES = 16 << 20
 _GRAPH = ""  # the name under which the GraphDef is sent along with the weights
 _CACHED_MODELS = 2  # so that a query with two models does not reload them by turns
-_loaded: dict[str, MakeRun] = {}
+_loaded: dict[str, LoadedModel] = {}
+
+
+class LoadedModel(NamedTuple):
+    graph: Any  # a tf.Graph, which this module cannot name without importing TensorFlow
+    make_run: MakeRun
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,18 +52,21 @@ class BroadcastModel:
         )
 
     def callable(self, feeds: Iterable[str], fetches: Iterable[str]) -> Run:
-        """Return a run of the model in this task, loading the model unless it is cached."""
+        return self.load().make_run(tuple(feeds), tuple(fetches))
+
+    def load(self) -> LoadedModel:
+        """Return the model in this task, from the process's cache if it is there."""
         task = TaskContext.get()
         assert task is not None
         gpu = visible_gpus(task.resources(), os.environ).partition(",")[0]
         key = self.token + gpu  # Spark may give this process's next task another GPU
-        make = _loaded.pop(key, None)
+        loaded = _loaded.pop(key, None)
         while len(_loaded) >= _CACHED_MODELS:
             del _loaded[next(iter(_loaded))]
-        _loaded[key] = make = make or self._load(task.cpus(), gpu)
-        return make(tuple(feeds), tuple(fetches))
+        _loaded[key] = loaded or self._open(task.cpus(), gpu)
+        return _loaded[key]
 
-    def _load(self, threads: int, gpu: str) -> MakeRun:
+    def _open(self, threads: int, gpu: str) -> LoadedModel:
         import_tensorflow()
         from tfspark.graph.session import make_callable
         from tfspark.spark.scoring.gpus import open_session_on
@@ -66,7 +74,8 @@ class BroadcastModel:
         chunks = (chunk for group in self.groups for chunk in _read_uncached(group))
         arrays = join_chunks(self.array_specs, chunks)
         net = replace(self.net, graph_def=arrays.pop(_GRAPH).tobytes(), weights=arrays)
-        return cache(partial(make_callable, open_session_on(gpu, net, threads)))
+        session = open_session_on(gpu, net, threads)
+        return LoadedModel(session.graph, cache(partial(make_callable, session)))
 
 
 def chunk_arrays(arrays: Mapping[str, np.ndarray]) -> Iterator[list[ArrayChunk]]:

@@ -95,8 +95,9 @@ class Records:
         net = extraction.extract(model)
         if not net.inputs:
             raise ValueError("the outputs depend on none of the records' inputs")
+        names = (self.transform is None and self.columns) or self.schema.names
         broadcast = BroadcastModel.create(self.backend, net)
-        return BatchPredictor(broadcast, len(self.schema.specs), plan)
+        return BatchPredictor(broadcast, names, plan)
 
     def blocks(self, used: tuple[int, ...]) -> Partitions:
         """Return the blocks that hold the inputs with these numbers."""
