@@ -95,6 +95,9 @@ def test_a_mistake_that_needs_no_data_is_an_error_and_the_unchecked_rules_are_na
         model.fit(tf.data.TFRecordDataset("absent.tfrecord").batch(2))
         """,
         f"""
+        import os, sys
+        if not os.path.exists("absent.npy"):
+            sys.exit("download it first")
         while x.any():
             assert len(x) == len(y)
             break
@@ -148,3 +151,8 @@ def test_data_that_is_there_needs_no_stand_in(check):
     )
     found = check(f"{script}trained(layers.Dense(3, 'softmax'), {SPARSE})")
     assert found == (["error id-out-of-range"], "")
+
+
+def test_a_skip_names_the_users_line(check):
+    found, err = check("import keras, pandas\npandas.read_csv('absent.csv')\n")
+    assert found is None and "skipped: FileNotFoundError at train.py:2:" in err

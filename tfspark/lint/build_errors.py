@@ -34,9 +34,7 @@ def shape_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if (
-            finding := as_finding(error, "make the dataset's shapes and the model's agree")
-        ) is None:
+        if not (finding := as_finding(error, "make the dataset's shapes and the model's agree")):
             raise
         raise ShapeError([finding]) from None
 

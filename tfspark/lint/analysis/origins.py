@@ -62,9 +62,8 @@ class Origins:
     def prediction_and_label(self, pair: Sequence[Value]) -> tuple[Value, Value] | None:
         """Returns two operands in that order, if one is a prediction and the other a label."""
         predicted, wanted = sorted(pair, key=lambda value: self[value].is_label)
-        return (
-            (predicted, wanted) if self[predicted].is_prediction and self[wanted].is_label else None
-        )
+        is_pair = self[predicted].is_prediction and self[wanted].is_label
+        return (predicted, wanted) if is_pair else None
 
     def inputs(self, mask: int) -> list[Node]:
         return [node for node, bit in self._inputs.items() if bit & mask]

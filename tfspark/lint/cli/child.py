@@ -33,7 +33,7 @@ from tfspark.lint.scripts.script_run import CannotCheck, ScriptRun
 from tfspark.lint.scripts.sources import Sources
 from tfspark.lint.stand_ins.calls import StandIns, is_missing_data
 from tfspark.lint.suppression import is_silenced
-from tfspark.tracebacks import SourceLine
+from tfspark.tracebacks import SourceLine, user_line
 
 _NOTHING = (
     "nothing to check: it reached no fit, evaluate, Session.run, GradientTape step or TFOptimizer; "
@@ -188,6 +188,8 @@ class TargetRunner:
         if all(found) and not is_off:
             self._run.add(list(filter(None, found)))
             return None
+        frames = traceback.extract_tb(error.__traceback__)  # pandas may be where it was raised
+        where = user_line(f for f in frames if "-packages" not in f.filename) or where
         at = f" at {where.place}" if where else ""
         return f"{type(error).__name__}{at}: {said} (--verbose shows the traceback)"
 

@@ -46,10 +46,8 @@ class StepCheck:
     def __init__(self, model: Any, method: str, batch: Any) -> None:
         keras = package_of(model)
         assert keras is not None
-        if keras.backend.backend() != "tensorflow":
-            raise ValueError(
-                f"Keras runs on {keras.backend.backend()}; set KERAS_BACKEND=tensorflow"
-            )
+        if (backend := keras.backend.backend()) != "tensorflow":
+            raise ValueError(f"Keras runs on {backend}; set KERAS_BACKEND=tensorflow")
         self._model, self._keras, self._method = model, keras, method
         self._batch = as_arrays(batch)
         leaves = enumerate(tf.nest.flatten(self._batch))

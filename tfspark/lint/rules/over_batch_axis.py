@@ -53,10 +53,8 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
             continue  # these are targets balanced over the batch, as by Sinkhorn's method
         if _class_axis(softmax.scores, ctx) is not None or _has_complement(softmax, ctx):
             scores = softmax.scores
-            if (
-                scores.op.type == "Transpose"
-                and scores.op.call_site.call == softmax.op.call_site.call
-            ):
+            is_inner = scores.op.call_site.call == softmax.op.call_site.call
+            if is_inner and scores.op.type == "Transpose":
                 scores = scores.op.inputs[0]  # softmax moves its axis to the end
             axis = _class_axis(scores, ctx)
             fix = fixes.softmax_over(softmax.op, axis)

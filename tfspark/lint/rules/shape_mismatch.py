@@ -27,12 +27,9 @@ def explain(failure: Failure, sweep: BatchSweep) -> Problem:
     said = f"TensorFlow says: {error}"
     if not failure.when and re.search(rf"\b{rows}\b", said):
         said = f"with N = {rows}, {said}"
+    fix = "take the op's sizes and indices from tf.shape(input), or give it the shape it expects"
     if len(operands) > 1:
         fix = "make these shapes fit where they are made; take sizes from tf.shape, not constants"
-    else:
-        fix = (
-            "take the op's sizes and indices from tf.shape(input), or give it the shape it expects"
-        )
     notes = [] if op.type == "Assert" else [said]
     return Problem(op, f"{what} will fail on these shapes", fix, operands, notes=notes)
 

@@ -1,5 +1,6 @@
 """Intercepts each gradient that a ``GradientTape`` takes for variables, eager or traced."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -156,10 +157,6 @@ class Tapes:
 
 def _is_in_loop(graph: Any) -> bool:
     """Returns whether a graph is the body of a loop, which would run to its end once it starts."""
-    while graph is not None:
-        if any(
-            word in getattr(graph, "name", "") for word in ("while_body", "reduce_body", "scan")
-        ):
-            return True
-        graph = getattr(graph, "outer_graph", None)
-    return False
+    if re.search("while_body|reduce_body|scan", getattr(graph, "name", "")):
+        return True
+    return graph is not None and _is_in_loop(getattr(graph, "outer_graph", None))

@@ -64,6 +64,13 @@ class StandIns(ast.NodeTransformer):
         self._is_handled = outer
         return node
 
+    def visit_If(self, node: ast.If) -> ast.AST:
+        """A script that gives up because a file does not exist goes on instead."""
+        gives_up = re.match(r"raise|[\w.]*(exit|error)\(", ast.unparse(node.body[-1]))
+        if gives_up and re.search(r"not .*(exists|is_?file|is_?dir)\(", ast.unparse(node.test)):
+            node.body = [ast.Pass()]
+        return self.generic_visit(node)
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         node.func = self._hook("of", node.func, ast.Constant(self._is_handled))
