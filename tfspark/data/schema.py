@@ -51,6 +51,7 @@ class FieldSpec:
     struct_fields: tuple[str, ...] = field(default=(), compare=False)  # along the last axis
     is_ml_vector: bool = field(default=False, compare=False)  # from such a column of a DataFrame
     is_narrowed: bool = field(default=False, compare=False)  # doubles that are float32 by default
+    is_widened: bool = field(default=False, compare=False)  # such doubles, asked for as float64
 
     def as_float32(self) -> "FieldSpec":
         """Doubles become float32, as everywhere in TensorFlow, unless a model asks for them."""
@@ -137,7 +138,9 @@ class Schema:
 
     def with_doubles(self, names: Collection[str]) -> "Schema":
         def widen(spec: FieldSpec) -> FieldSpec:
-            return replace(spec, dtype="float64", is_narrowed=False) if spec.name in names else spec
+            if spec.name not in names:
+                return spec
+            return replace(spec, dtype="float64", is_narrowed=False, is_widened=True)
 
         return Schema(self.map(widen))
 
