@@ -132,10 +132,9 @@ def test_validation_is_that_of_one_process_batch_by_batch(sc, graph):
     by_batch = sum(value(loss, rows) * len(rows) for rows in in_order(23, 5, 1)) / 23
     assert found["Loss"] == pytest.approx(by_batch, rel=1e-5)
     assert found["masked"] == pytest.approx(value(masked, slice(None)), rel=1e-5)
-    with pytest.warns(TFSparkWarning, match=r"(?s)depends on the batches.*random_losses.py"):
-        TFPredictor(optimizer.sess, z).evaluate(
-            sc.parallelize(zip(*held_out, strict=True)), metrics={"l": loss}
-        )
+    rdd = sc.parallelize(zip(*held_out, strict=True))
+    found = TFPredictor(optimizer.sess, z).evaluate(rdd, metrics={"l": loss})
+    assert found["l"] == pytest.approx(by_batch, rel=1e-5)
 
 
 def test_each_collective_is_logged_on_request(sc, caplog):

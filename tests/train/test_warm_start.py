@@ -1,4 +1,4 @@
-"""Training that starts from saved weights, with optimizer state that is new in whole or in part."""
+"""Two days with ``warm_start`` equal one process that knew every token from the start."""
 
 from pathlib import Path
 
@@ -6,171 +6,255 @@ import keras
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
+import tf_keras
 
-from tests.frontends.keras.twins import BATCH, assert_same_variables, locally, mlp, twins
-from tests.harness import (
-    assert_same,
-    classification,
-    classifier,
-    cross_entropy,
-    dataset_of,
-    in_one_process,
-    in_order,
-    logits_of,
-    optimizer_of,
-    values,
-)
-from tfspark import (
-    SGD,
-    Adam,
-    Adamax,
-    EarlyStopping,
-    KerasModel,
-    MaxEpoch,
-    MaxIteration,
-    SeveralIteration,
-    TFSparkWarning,
-    TriggerOr,
-)
-from tfspark.graph.variable_store import SessionStore
+from tests.frontends.keras.twins import assert_same_variables
+from tests.harness import RATE, assert_same, dataset_of, in_one_process, in_order, values, weight
+from tests.train import adapted_runs
+from tests.train.adapted_runs import BATCH, optimizer_for, tensors
+from tfspark import Adam, MaxEpoch, TFOptimizer, TrainingError, ZooOptimizer
 
-ARRAYS = classification(40)
-BATCHES = in_order(40, 16, 5)
-VERSION_1 = Path(__file__).parent / "checkpoint-v1"  # eight steps of Adam(0.01)
+pytestmark = pytest.mark.usefixtures("sc")
+MONDAY = {"ad": ["a", "b", "c", "gone"], "tag": [10, 20, 30], "title": ["x", "y"]}
+TUESDAY = {"ad": ["new", "c", "a", "é", "b"], "tag": [30, 40, 10, 20], "title": ["z", "y", "x"]}
+EVER = {name: list(dict.fromkeys(MONDAY[name] + TUESDAY[name])) for name in MONDAY}
+
+
+def records(tokens, seed):
+    """Each day also has a token that no vocabulary knows."""
+    random = np.random.default_rng(seed)
+    features = {
+        "ad": random.choice([*tokens["ad"], "?"], (32, 1)).astype(object),
+        "price": random.normal(size=(32, 2)).astype(np.float32),
+        "tag": random.choice([*tokens["tag"], 99], (32, 2)),
+        "title": np.array(
+            [[" ".join(random.choice(tokens["title"], 3))] for _ in range(32)], object
+        ),
+    }
+    return features, random.normal(size=(32, 1)).astype(np.float32)
+
+
+DAYS = records(MONDAY, 1), records(TUESDAY, 2)
+
+
+def row(token, size):
+    """The first value of a token's row, which is the same wherever the token stands."""
+    return np.random.default_rng(list(str(token).encode())).normal(size=size) / 2
+
+
+def click_model(tokens, optimizer, package=keras, order=("ads", "bias")):
+    """One lookup feeds two tables, and two encodings share a kernel with other features."""
+    layers = package.layers
+    shapes = {
+        "ad": (1, "string"),
+        "price": (2, "float32"),
+        "tag": (2, "int64"),
+        "title": (1, "string"),
+    }
+    x = {name: package.Input((n,), dtype=kind, name=name) for name, (n, kind) in shapes.items()}
+    ids = layers.StringLookup(vocabulary=tokens["ad"], name="ad_ids")(x["ad"])
+    tables = {name: layers.Embedding(len(tokens["ad"]) + 1, 2, name=name) for name in order}
+    tags = layers.IntegerLookup(vocabulary=tokens["tag"], output_mode="multi_hot", name="tags")
+    words = layers.TextVectorization(
+        6, output_mode="count", vocabulary=tokens["title"], pad_to_max_tokens=True, name="words"
+    )
+    rows = [layers.Flatten()(table(ids)) for table in tables.values()]
+    parts = [tags(x["tag"]), x["price"], layers.Flatten()(words(x["title"])), layers.Add()(rows)]
+    floats = [layers.Rescaling(1.0)(part) for part in parts]
+    dense = layers.Dense(1, name="out")
+    model = package.Model(x, dense(layers.Concatenate()(floats)))
+    for name, table in tables.items():
+        table.set_weights([np.array([row(name + t, 2) for t in ["?", *tokens["ad"]]])])
+    titles = ["?", *tokens["title"], *range(5 - len(tokens["title"]))]
+    columns = [99, *tokens["tag"], "p0", "p1", *titles, "e0", "e1"]
+    dense.set_weights([np.array([row(column, 1) for column in columns]), np.zeros(1)])
+    model.compile(optimizer, "mse")
+    return model
+
+
+def scores(model):
+    return model.predict(tensors(DAYS[1][0]), verbose=0)
+
+
+def by_fit(optimizer, package=keras):
+    model = click_model(EVER, optimizer, package)
+    for features, labels in DAYS:
+        model.fit(tensors(features), labels, BATCH, 2, shuffle=False, verbose=0)
+    return scores(model)
+
+
+OPTIMIZERS = {
+    "Adam": lambda package: package.optimizers.Adam(0.05),
+    "Adagrad": lambda package: package.optimizers.Adagrad(0.1),
+    "averaged": lambda package: package.optimizers.SGD(0.05, 0.9, use_ema=True, ema_momentum=0.5),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "package", "source"),
+    [
+        ("Adam", keras, "checkpoint"),
+        ("Adagrad", keras, "model.keras"),
+        ("averaged", keras, "model.keras"),
+        ("Adagrad", tf_keras, "checkpoint"),
+        ("Adam", tf_keras, "model.keras"),
+    ],
+)
+def test_rows_follow_their_tokens(tmp_path, name, package, source):
+    monday = click_model(MONDAY, OPTIMIZERS[name](package), package)
+    optimizer_for(monday, DAYS[0], model_dir=tmp_path / "checkpoint").optimize(MaxEpoch(2))
+    monday.save(tmp_path / "model.keras")
+    # The other order of the layers also gives the optimizer's variables other numbers.
+    tuesday = click_model(TUESDAY, OPTIMIZERS[name](package), package, order=("bias", "ads"))
+    optimizer = optimizer_for(tuesday, DAYS[1], model_dir=tmp_path / "checkpoint")
+    report = optimizer.warm_start(tmp_path / source)
+    weights = {name: rows for name, rows in report.moved.items() if ".optimizer" not in name}
+    assert weights.keys() == {"ads/embeddings", "bias/embeddings", "out/kernel"}
+    assert weights["ads/embeddings"] == 2
+    assert "out/bias" in report.loaded
+    assert (report.fresh, report.unused, optimizer.epoch, optimizer.step) == ({}, (), 0, 0)
+    assert [epoch["epoch"] for epoch in optimizer.optimize(MaxEpoch(2)).epochs] == [1, 2]
+    assert (optimizer.epoch, optimizer.step) == (2, 4)
+    expected = by_fit(OPTIMIZERS[name](package), package)
+    np.testing.assert_allclose(scores(tuesday), expected, atol=1e-4)
+    assert sorted(path.name for path in tmp_path.glob("checkpoint/run-*")) == ["run-1", "run-2"]
+
+
+WORDS = [(features["ad"][:, 0], labels) for features, labels in DAYS]
+
+
+def word_loss(tokens):
+    """A graph's own table, whose one OOV row follows the tokens."""
+
+    def loss(word, y):
+        entries = tf.lookup.KeyValueTensorInitializer(tokens, np.arange(len(tokens)))
+        ids = tf.lookup.StaticVocabularyTable(entries, 1).lookup(word)
+        start = np.float32([row(token, 2) for token in [*tokens, "?"]])
+        rows = tf.gather(tf.get_variable("table", initializer=start), ids)
+        return tf.reduce_mean(tf.square(rows @ weight("w", 2, 1) - y))
+
+    return loss
+
+
+@pytest.mark.parametrize("kind", ["optim method", "train op"])
+def test_a_graph_over_three_starts(sc, tmp_path, kind):
+    def optimizer_on(tokens, day):
+        with tf.Graph().as_default():
+            loss = word_loss(tokens)(*dataset_of(sc, WORDS[day], BATCH).tensors)
+            options = {"model_dir": tmp_path, "progress": False}
+            if kind == "optim method":
+                return TFOptimizer(loss, Adam(RATE), **options)
+            step = ZooOptimizer(tf.train.AdamOptimizer(RATE)).minimize(loss)
+            return TFOptimizer.from_train_op(step, loss, **options)
+
+    optimizer_on(MONDAY["ad"], 0).optimize()
+    for _ in range(2):
+        optimizer = optimizer_on(TUESDAY["ad"], 1)
+        optimizer.warm_start(tmp_path)
+        optimizer.optimize()
+    both = [np.concatenate(parts) for parts in zip(WORDS[0], WORDS[1], WORDS[1], strict=True)]
+    adam = tf.train.AdamOptimizer(RATE).minimize
+    expected = in_one_process(word_loss(EVER["ad"]), both, in_order(96, BATCH, 1), adam)
+    expected["table"] = expected["table"][[*map(EVER["ad"].index, TUESDAY["ad"]), -1]]
+    assert_same({name: values(optimizer.sess)[name] for name in expected}, expected)
+
+
+IDS = np.arange(32) % 5, np.arange(32, dtype=np.float32) % 3
+
+
+def id_model(rows, *others, is_hashed=False, optimizer="adam"):
+    layers = [keras.layers.Hashing(rows)] * is_hashed + [keras.layers.Embedding(rows, 2), *others]
+    model = keras.Sequential([keras.Input((), dtype="int64"), *layers, keras.layers.Dense(1)])
+    model.compile(optimizer, "mse")
+    return model
 
 
 @pytest.fixture(scope="module")
-def dataset(sc):
-    return dataset_of(sc, ARRAYS, 16)
+def saved(sc, tmp_path_factory):
+    model, folder = id_model(5), tmp_path_factory.mktemp("ids")
+    optimizer_for(model, IDS, model_dir=folder).optimize()
+    return model, folder
 
 
-def after_eight_steps_of_adam(steps, later):
-    """The run that wrote ``VERSION_1``, and then the train op ``later(loss, adam)``."""
-    with tf.Graph().as_default(), tf.Session() as session:
-        inputs = [tf.placeholder(array.dtype, [None, *array.shape[1:]]) for array in ARRAYS]
-        loss = classifier(*inputs)
-        weights = {variable.op.name: variable for variable in tf.global_variables()}
-        adam = tf.train.AdamOptimizer(0.01)
-        ops = [adam.minimize(loss)] * 8 + [later(loss, adam)] * (steps - 8)
-        session.run(tf.global_variables_initializer())
-        for op, rows in zip(ops, BATCHES, strict=False):
-            session.run(op, {t: array[rows] for t, array in zip(inputs, ARRAYS, strict=True)})
-        return session.run(weights)
+def test_a_table_that_only_grew_keeps_its_rows_and_todays_learning_rate_stays(saved):
+    model = id_model(8, optimizer=keras.optimizers.Adam(0.5))
+    start = model.get_weights()[0]
+    report = optimizer_for(model, IDS).warm_start(saved[1])
+    assert report.moved["embedding/embeddings"] == 3
+    expected = np.concatenate([saved[0].get_weights()[0], start[5:]])
+    np.testing.assert_array_equal(model.get_weights()[0], expected)
+    assert (model.optimizer.iterations.numpy(), model.optimizer.learning_rate.numpy()) == (2, 0.5)
 
 
-def test_new_state_counts_from_one_while_old_state_goes_on(dataset, tmp_path):
-    class FreshAdam(Adam):
-        """State is saved under its method's name, so the checkpoint has none for this one."""
-
-    def optimizer():
-        methods = {"body/": Adam(0.01), "head/": FreshAdam(0.01)}
-        return optimizer_of(classifier, dataset, methods, model_dir=tmp_path)
-
-    def later(loss, adam):
-        pairs = adam.compute_gradients(loss)
-        with tf.control_dependencies([gradient for gradient, _ in pairs]):
-            fresh = tf.train.AdamOptimizer(0.01).apply_gradients(pairs[2:])
-            return adam.apply_gradients(pairs[:2]), fresh
-
-    first, second = optimizer(), optimizer()
-    with pytest.warns(TFSparkWarning, match="starts afresh"):
-        first.load_checkpoint(VERSION_1)
-    first.optimize(MaxIteration(10), SeveralIteration(2))
-    assert_same(values(first.sess), after_eight_steps_of_adam(10, later))
-    second.load_checkpoint(tmp_path)
-    second.optimize(MaxIteration(13))
-    assert_same(values(second.sess), after_eight_steps_of_adam(13, later))
+@pytest.mark.parametrize(
+    ("build", "reason", "allowed"),
+    [
+        (lambda: id_model(4), r"embedding/embeddings: it is \[4, 2\], and was \[5, 2\]", "emb"),
+        (lambda: id_model(8, is_hashed=True), r"embeddings: it is \[8, 2\]", ["emb"]),
+        (lambda: id_model(5, keras.layers.Dense(2, name="new")), "new/bias: it was not", ["new/"]),
+        (lambda: id_model(5, optimizer="adagrad"), "Adagrad/accumulators: it was not saved", True),
+    ],
+)
+def test_what_cannot_be_matched_is_an_error_unless_it_is_allowed(saved, build, reason, allowed):
+    model = build()
+    optimizer, before = optimizer_for(model, IDS), model.get_weights()
+    with pytest.raises(TrainingError, match=f"(?s)allow_unmatched=.*{reason}"):
+        optimizer.warm_start(saved[1])
+    np.testing.assert_equal(model.get_weights(), before)
+    assert optimizer.warm_start(saved[1], allow_unmatched=allowed).fresh
+    assert_same_variables(model.weights[-2:], saved[0].weights[-2:], 0)
 
 
-@pytest.mark.filterwarnings("ignore:the checkpoint was made with another optim method")
-def test_the_first_step_of_new_momentum_and_of_new_adamax(dataset):
-    def later(loss, adam):
-        """Momentum starts at the gradient, and Adamax's first step is its rate times a sign."""
-        pairs = adam.compute_gradients(loss)
-        changes = [(v, g if "body" in v.name else tf.sign(g)) for g, v in pairs]
-        with tf.control_dependencies([change for _, change in changes]):
-            return [variable.assign_sub(0.1 * change) for variable, change in changes]
-
-    methods = {"body/": SGD(0.1, momentum=0.9), "head/": Adamax(0.1)}
-    optimizer = optimizer_of(classifier, dataset, methods)
-    optimizer.load_checkpoint(VERSION_1)
-    optimizer.optimize(MaxIteration(9))
-    assert_same(values(optimizer.sess), after_eight_steps_of_adam(9, later))
+def test_a_saved_weight_that_the_model_lacks_is_named(saved):
+    model = keras.Sequential([keras.Input((), dtype="int64"), keras.layers.Embedding(5, 2)])
+    model.compile("adam", "mse")
+    optimizer = optimizer_for(model, (IDS[0], np.ones((32, 2))))
+    with pytest.raises(TrainingError, match="dense/bias: the model no longer has it"):
+        optimizer.warm_start(saved[1])
+    report = optimizer.warm_start(saved[1], allow_unmatched="dense")
+    assert report.unused == ("dense/bias", "dense/kernel")
 
 
-def test_a_layer_that_is_unfrozen_between_fits_gets_a_new_adam(sc):
-    ours, theirs = twins(mlp)
-    wrapped = KerasModel(ours, optimizer=Adam(0.05, epsilon=1e-7))
-    for model in (ours, theirs):
-        model.layers[0].trainable = False
-    wrapped.fit(*ARRAYS, BATCH, distributed=True, shuffle=False, verbose=0)
-    theirs.compile(keras.optimizers.Adam(0.05), theirs.loss)
-    locally(theirs, ARRAYS, epochs=1)
-    for model in (ours, theirs):
-        model.layers[0].trainable, model.layers[1].trainable = True, False
-    wrapped.fit(*ARRAYS, BATCH, distributed=True, shuffle=False, verbose=0)
-    theirs.compile(keras.optimizers.Adam(0.05), theirs.loss)
-    locally(theirs, ARRAYS, epochs=1)
-    assert_same_variables(ours.weights, theirs.weights)
+def test_ids_that_are_crossed_cannot_follow_their_tokens(tmp_path):
+    def optimizer(tokens):
+        word = keras.Input((), dtype="string")
+        ids = keras.layers.StringLookup(vocabulary=tokens, name="ads")(word)
+        crossed = keras.layers.HashedCrossing(7)((ids, ids))
+        model = keras.Model(word, keras.layers.Embedding(7, 1, name="pairs")(crossed))
+        model.compile("sgd", "mse")
+        return optimizer_for(model, WORDS[0], model_dir=tmp_path)
+
+    optimizer(["a", "b"]).optimize()
+    assert "pairs/embeddings" in optimizer(["a", "b"]).warm_start(tmp_path).loaded
+    with pytest.raises(TrainingError, match="pairs/embeddings: it depends on the layer 'ads'"):
+        optimizer(["b", "a"]).warm_start(tmp_path)
 
 
-def test_a_checkpoint_need_not_have_a_variable_that_only_a_constraint_reads(dataset):
-    def bounded(x, y):
-        bound = tf.get_variable("bound", initializer=0.25, trainable=False)
-        return cross_entropy(y, logits_of(x, constraint=lambda w: tf.minimum(w, bound)))
-
-    optimizer = optimizer_of(bounded, dataset, Adam(0.01))
-    optimizer.load_checkpoint(VERSION_1)
-    optimizer.optimize(MaxIteration(9))
-    expected = after_eight_steps_of_adam(9, lambda loss, adam: adam.minimize(loss))
-    expected = {name: np.minimum(value, 0.25) for name, value in expected.items()}
-    assert_same(values(optimizer.sess), {"bound": 0.25, **expected})
-
-
-def test_early_stopping_counts_anew_after_a_checkpoint_without_best_weights(dataset):
-    """As a new Keras callback does. The run's best epoch was one before the checkpoint."""
-    optimizer = optimizer_of(classifier, dataset, SGD(30.0))
-    optimizer.load_checkpoint(VERSION_1)
-    end = TriggerOr(MaxEpoch(6), EarlyStopping("loss", 9, restore_best_weights=True))
-    losses = [epoch["loss"] for epoch in optimizer.optimize(end).epochs]
-    plain = optimizer_of(classifier, dataset, SGD(30.0))
-    plain.load_checkpoint(VERSION_1)
-    plain.optimize(MaxEpoch(3 + int(np.argmin(losses))))
-    assert np.argmin(losses) < 3
-    assert_same(values(optimizer.sess), values(plain.sess), 0)
+def test_each_kind_of_adapted_layer_and_a_checkpoint_without_vocabularies(tmp_path):
+    features, labels = day = adapted_runs.day(1)
+    monday, tuesday = adapted_runs.train(tmp_path), adapted_runs.click_model(adapted_runs.day(2)[0])
+    for then, now in zip(monday.layers, tuesday.layers, strict=True):
+        if isinstance(now, keras.layers.Normalization | keras.layers.Discretization):
+            now.adapt(features["price"])
+        elif isinstance(now, keras.layers.TextVectorization):  # the same weights, in another order
+            tokens, weights = then.get_vocabulary(), then._lookup_layer.idf_weights.numpy()
+            order = [0, *range(len(tokens) - 1, 0, -1)]
+            now.set_vocabulary([tokens[n] for n in order], weights[order])
+    optimizer = optimizer_for(tuesday, (features, labels))
+    assert optimizer.warm_start(tmp_path).moved
+    expected = monday(tensors(features))
+    np.testing.assert_allclose(tuesday(tensors(features)), expected, atol=1e-5)
+    with pytest.raises(TrainingError, match="whose earlier tokens were not saved"):
+        optimizer_for(tuesday, day).warm_start(Path(__file__).parent / "released-45f1fbc")
 
 
-def by_init_from_checkpoint(path):
-    tf.train.init_from_checkpoint(path, {"body/": "body/"})
+def test_a_resume_with_nothing_to_train_on_other_records_is_an_error(saved):
+    def resumed(arrays):
+        optimizer = optimizer_for(id_model(5), arrays)
+        optimizer.load_checkpoint(saved[1])
+        return optimizer.optimize().epochs
 
-
-def by_warm_start(path):
-    tf.train.warm_start(path, "body")
-
-
-def test_init_from_checkpoint_on_reference_variables(dataset):
-    def model(x, y):
-        loss = cross_entropy(y, logits_of(x, use_resource=False))
-        by_init_from_checkpoint(str(VERSION_1))
-        return loss
-
-    optimizer = optimizer_of(model, dataset)
-    optimizer.optimize(MaxEpoch(2))
-    assert_same(values(optimizer.sess), in_one_process(model, ARRAYS, in_order(40, 16)))
-
-
-@pytest.mark.parametrize("imported", [False, True])
-@pytest.mark.parametrize("partitioner", [None, tf.fixed_size_partitioner(2)])
-@pytest.mark.parametrize("use_resource", [True, False])
-@pytest.mark.parametrize("start", [by_init_from_checkpoint, by_warm_start])
-def test_every_warm_started_variable_takes_new_values(start, use_resource, partitioner, imported):
-    with tf.Graph().as_default() as graph:
-        tf.get_variable("body/w", [4, 5], use_resource=use_resource, partitioner=partitioner)
-        start(str(VERSION_1))
-        meta_graph = tf.train.export_meta_graph()
-    with (tf.Graph() if imported else graph).as_default(), tf.Session() as session:
-        if imported:
-            tf.train.import_meta_graph(meta_graph)
-        new = {v.op.name: np.full(v.shape, n, "f4") for n, v in enumerate(tf.global_variables())}
-        SessionStore(session).write(new)
-        assert_same(values(session), new, 0)
+    assert resumed(tuple(array[::-1] for array in IDS)) == []
+    for arrays in [(IDS[0], IDS[1] + 1), (IDS[0][:20], IDS[1][:20])]:
+        with pytest.raises(TrainingError, match=r"on other records.*warm_start"):
+            resumed(arrays)

@@ -39,6 +39,14 @@ def can_restore(layer: Any, state: State) -> bool:
     return fits and (may_resize or size == now) and is_weighted == ("idf_weights" in state)
 
 
+def is_unadapted(layer: Any) -> bool:
+    """Keras 3 has no flag for it, and tf-keras's ignores loading."""
+    state = read_state(layer)
+    if "mean" in state:
+        return not (given_state(layer) or state["mean"].any() or (state["variance"] != 1).any())
+    return not len(state.get("tokens", state.get("boundaries", ())))
+
+
 def read_state(layer: Any) -> State:
     kind = keras_kind(layer)
     if kind == "Normalization":

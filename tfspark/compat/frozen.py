@@ -11,7 +11,6 @@ from tfspark.compiler import extraction
 from tfspark.frontends import tensor_args
 from tfspark.frontends.tensors import export_spec
 from tfspark.graph.session import new_session
-from tfspark.predict.export import warn_of_dropped_inputs
 from tfspark.storage import locate
 
 _GRAPH, _NAMES = "frozen_inference_graph.pb", "graph_meta.json"
@@ -27,8 +26,7 @@ def export_tf(
 ) -> None:
     fetched = list(tensor_args.named("outputs", outputs, sess.graph).values())
     model = export_spec(sess, inputs, fetched)
-    net = extraction.extract(model)
-    warn_of_dropped_inputs(model.input_names, net)
+    net = extraction.extract(model, keeps_positions=True)
     if generate_backward or net.tables:
         raise ValueError(
             "a frozen graph holds neither gradients nor lookup tables; use "
@@ -42,7 +40,7 @@ def export_tf(
                 dtype=handle.get_attr("dtype"),
                 name=f"{name}/Read/ReadVariableOp",
             )
-        ops = [info.name.partition(":")[0] for info in net.outputs]
+        ops = [info.name.partition(":")[0] for info in (*net.outputs, *net.inputs.values())]
         frozen = tf.graph_util.convert_variables_to_constants(session, session.graph_def, ops)
     names = {
         "input_names": [info.name for info in net.inputs.values()],

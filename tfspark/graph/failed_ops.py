@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.graph.op_types import SHAPE_READERS, VARIABLES
+from tfspark.graph.op_types import VARIABLES
 from tfspark.graph.source_map import failed_ops
-from tfspark.graph.traversal import ancestors, bodies, nested_ops
+from tfspark.graph.traversal import bodies, nested_ops, value_ancestors
 
 _OUT_OF_RANGE = re.compile(r"is not in \[|outside the valid range|out of range")
 _MOST_COLUMNS_SHOWN = 5
@@ -49,5 +49,4 @@ def _contains(caller: tf.Operation, op: tf.Operation) -> bool:
 
 
 def _sources(tensors: list[tf.Tensor]) -> set[tf.Operation]:
-    """The ops whose values, and not only their shapes, go into the tensors."""
-    return ancestors(tensors, follow=lambda op: () if op.type in SHAPE_READERS else op.inputs)
+    return set().union(*map(value_ancestors, tensors))

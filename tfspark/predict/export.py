@@ -3,18 +3,16 @@
 import os
 import shutil
 import uuid
-from collections.abc import Sequence
 
 import tensorflow.compat.v1 as tf
 from tensorflow.core.framework.variable_pb2 import VariableDef
 
 from tfspark.compiler import extraction
-from tfspark.compiler.inference_graph import InferenceGraph, TensorInfo, table_weights
+from tfspark.compiler.inference_graph import TensorInfo, table_weights
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.graph.session import new_session
 from tfspark.graph.variable_store import SessionStore
 from tfspark.graph.variables import VariableHandle, fed_variable
-from tfspark.log import warn
 from tfspark.storage import DRAFT, Location, PathLike, locate
 
 _INPUT_ORDER = "tfspark_input_order"  # a collection, since a signature's inputs have no order
@@ -71,16 +69,6 @@ def write_saved_model(path: PathLike, model: ModelSpec) -> None:
 def recorded_input_order(meta_graph: tf.MetaGraphDef) -> list[str]:
     """The inputs' names in order if tfspark exported the model, and otherwise none."""
     return [name.decode() for name in meta_graph.collection_def[_INPUT_ORDER].bytes_list.value]
-
-
-def warn_of_dropped_inputs(names: Sequence[str], net: InferenceGraph) -> None:
-    """Extraction drops unused inputs. Warn if that changes the position of a later one."""
-    dropped = [
-        name for n, name in enumerate(names[: max(net.inputs, default=0)]) if n not in net.inputs
-    ]
-    if dropped:
-        kept = [names[number] for number in net.inputs if number < len(names)]
-        warn(f"the outputs do not depend on {dropped}, so the model takes only {kept}")
 
 
 def _is_taken(folder: Location) -> bool:

@@ -45,6 +45,8 @@ def write(folder: Path, weights: Values, state: TrainingState) -> bytes:
     }
     if state.position.optimizer_starts:
         content["optimizer_starts"] = dict(state.position.optimizer_starts)
+    if state.preprocessing is not None:
+        content |= {"slot_names": dict(state.slot_names), "fingerprint": state.fingerprint}
     manifest = {"format_version": FORMAT_VERSION, "sha256": _digest(content), "content": content}
     return json.dumps(manifest, indent=1).encode()
 
@@ -65,7 +67,12 @@ def read(folder: Path) -> tuple[Values, TrainingState]:
     state = TrainingState(
         content["seed"], position, optimizer, batching, best, content["best_step"]
     )
-    return weights, state if version == 1 else replace(state, preprocessing=preprocessing)
+    if version == 1:
+        return weights, state
+    names, fingerprint = content.get("slot_names", {}), content.get("fingerprint")
+    return weights, replace(
+        state, preprocessing=preprocessing, slot_names=names, fingerprint=fingerprint
+    )
 
 
 def _encode_position(position: TrainingProgress) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class CheckpointStore:
         except OSError as error:
             raise self._unwritable(error) from None
 
-    def resume_from(self, loaded: Entry) -> None:
+    def resume_from(self, loaded: Entry | None) -> None:
         """Continue in the same run folder if ``loaded`` is the newest checkpoint here."""
         self._seen = self._newest()
         self._last = loaded if self._seen == [loaded] else None

@@ -29,6 +29,7 @@ from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.config import Methods, TrainerConfig, check_methods
 from tfspark.train.history import History
 from tfspark.train.run import TrainingRun
+from tfspark.train.warm_start.loading import WarmStart, warm_start
 from tfspark.triggers import Trigger
 
 Tensors: TypeAlias = tf.Tensor | Sequence[tf.Tensor]
@@ -466,6 +467,16 @@ class TFOptimizer:
             raise AttributeError(f"a {owner} has no session; its weights are in the model")
         return store.session
 
+    @property
+    def epoch(self) -> int:
+        """The epochs that are done, over all calls."""
+        return self._run.trainer.state.position.epochs
+
+    @property
+    def step(self) -> int:
+        """The steps that are done, over all calls."""
+        return self._run.trainer.state.position.steps
+
     @filter_traceback
     def optimize(
         self,
@@ -503,7 +514,30 @@ class TFOptimizer:
             version: The step to resume from; by default that of the newest intact checkpoint.
         """
         step = None if version is None else check_int("version", version)
-        self._run.load(CheckpointStore(path), step)
+        self._run.retrace_if_changed()
+        self._run.trainer.load(CheckpointStore(path), step, may_adapt=self._run.keras is not None)
+
+    @filter_traceback
+    def warm_start(
+        self, path: str | os.PathLike[str], *, allow_unmatched: bool | Sequence[str] = False
+    ) -> WarmStart:
+        """Start new training from an earlier model's weights and optimizer state.
+
+        The epochs and steps count from 0. Where a lookup's vocabulary has changed, the rows that it
+        indexes follow their tokens, and those of new tokens stay as they were initialised. A table
+        that has only grown keeps its rows.
+
+        Args:
+            path: An earlier ``model_dir``, a run's or a step's folder in it, or a ``.keras`` file.
+            allow_unmatched: The beginnings of the names of variables that may stay as they are, or
+                go unused, if they cannot be matched. True allows any. Others are an error.
+
+        Returns:
+            A report of what was ``loaded``, ``moved``, left ``fresh`` and ``unused``.
+        """
+        allowed = [allow_unmatched] if isinstance(allow_unmatched, str) else allow_unmatched
+        self._run.retrace_if_changed()
+        return warm_start(self._run.trainer, path, allowed, may_adapt=self._run.keras is not None)
 
     @filter_traceback
     def export_saved_model(

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfspark.compiler.model_spec import FusedStep, ModelSpec
 from tfspark.data.schema import Split
+from tfspark.errors import TrainingError
 from tfspark.frontends import tensor_args
 from tfspark.frontends.function import FunctionFrontend
 from tfspark.frontends.keras.training import KerasTraining
@@ -20,7 +21,6 @@ from tfspark.train.callbacks.history_recorder import HistoryRecorder
 from tfspark.train.callbacks.keras_callbacks import KerasCallbacks
 from tfspark.train.callbacks.progress_bar import progress_bar
 from tfspark.train.callbacks.tensorboard import TensorBoard, TrainSummary, ValidationSummary
-from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.config import Methods, TrainerConfig
 from tfspark.train.history import History
 from tfspark.train.interrupts import Interrupts
@@ -57,10 +57,6 @@ class TrainingRun:
             self.trainer.state = earlier.state  # for its seed, which a checkpoint may have set
             self.trainer.resume_from(earlier)
 
-    def load(self, source: CheckpointStore, version: int | None) -> None:
-        self.retrace_if_changed()
-        self.trainer.load(source, version, may_adapt=self.keras is not None)
-
     def fit(
         self,
         epochs: int,
@@ -96,6 +92,12 @@ class TrainingRun:
         if trainer.model.fused is not None:
             self._check_fused(trainer.model.fused, [*end.members(), *checkpoint.members()])
         if end.fires(position):
+            if first_epoch is None and trainer.has_other_records():
+                raise TrainingError(
+                    f"the checkpoint has already reached {end!r}, but on other records, so these "
+                    "would not be trained on; to train them from its weights, call warm_start in "
+                    "place of load_checkpoint"
+                )
             logger.info(
                 "nothing to train: %r counts over all calls, and %d epochs (%d steps) are done",
                 *(end, position.epochs, position.steps),

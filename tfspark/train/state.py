@@ -23,3 +23,6 @@ class TrainingState:
     best_step: int | None = None
     # Vocabularies and the like; see ``Preprocessing``. None if they are not known.
     preprocessing: Values | None = None
+    # What each variable of a Keras optimizer is for; see ``slot_names``.
+    slot_names: Mapping[str, str] = field(default_factory=dict)
+    fingerprint: int | None = None  # of the records that were trained on last

@@ -20,7 +20,7 @@ from tfspark.distributed.messages import (
     Resume,
     Snapshot,
 )
-from tfspark.errors import ClusterError, DataError, TrainingError
+from tfspark.errors import ClusterError, DataError, DiskError, TrainingError
 from tfspark.graph import failed_ops
 from tfspark.graph.source_map import line_of_failed_op
 from tfspark.graph.variable_store import VariableStore
@@ -37,6 +37,7 @@ from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.interrupts import Interrupts
 from tfspark.train.non_finite import describe_non_finite
 from tfspark.train.preprocessing_state import Preprocessing, other_preprocessing
+from tfspark.train.slot_names import slot_names
 from tfspark.train.state import TrainingState, Values
 from tfspark.triggers import Trigger, find_early_stopping
 from tfspark.worker.config import Pauses, WorkerConfig
@@ -93,12 +94,16 @@ class Trainer:
         if self.store is not None:
             self.store.prepare()
             preprocessing = Preprocessing(self.model, self.variable_store).read()
-            self.state = replace(self.state, preprocessing=preprocessing)
+            names = slot_names(self.variable_store)
+            self.state = replace(self.state, preprocessing=preprocessing, slot_names=names)
         try:
             self._launch_until_done(fit_options)
             if not interrupts.received:
                 self._save(self._weights)
                 self._finish(fit_options)
+        except DiskError:
+            self.dataset.release()  # so that the records leave the disk
+            raise
         finally:
             self.variable_store.write(self._trained)
             weights, self._weights, self._trained = self._weights, {}, {}
@@ -135,6 +140,15 @@ class Trainer:
         self.state = state
         if self.store is not None:
             self.store.resume_from(entry)
+
+    def has_other_records(self) -> bool:
+        """Whether the counters come from a checkpoint of other records than the dataset's."""
+        state = self.state
+        if state.fingerprint is not None:
+            return state.fingerprint != self.dataset.splits[Split.TRAINING].fingerprint()
+        return state.batching is not None and state.batching[0] != self.dataset.count(
+            Split.TRAINING
+        )
 
     def skip_epochs(self, epochs: int, steps_per_epoch: int) -> None:
         """Advance the counters to the start of a later epoch."""
@@ -305,7 +319,10 @@ class Trainer:
                 f"epoch {position.epochs + 1}, so that epoch starts again"
             )
             position = replace(position, epoch_steps=0, epoch_loss_sum=0.0)
-        self.state = replace(self.state, position=position, batching=batching)
+        fingerprint = self.dataset.splits[Split.TRAINING].fingerprint()
+        self.state = replace(
+            self.state, position=position, batching=batching, fingerprint=fingerprint
+        )
 
     def _record_optimizer_starts(self) -> None:
         """Record this step as the start of each optimizer slot that the driver has no value for."""

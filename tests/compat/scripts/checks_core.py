@@ -150,11 +150,11 @@ def check_tfnet_backward():
     close(net.backward([X, IDS[:, :1]], X), [expected, np.zeros((16, 1))])
 
 
-def check_a_frozen_graph_warns_of_an_input_that_it_drops():
+def check_a_frozen_graph_keeps_the_place_of_an_unused_input():
     unused, x = (tf.placeholder(tf.float32, [None], name) for name in ("unused", "x"))
-    with tf.Session() as session, pytest.warns(tfspark.TFSparkWarning, match="depend on.*unused"):
+    with tf.Session() as session:
         export_tf(session, "dropped", [unused, x], [2 * x])
-    close(TFNet.from_export_folder("dropped").forward(X[0]), 2 * X[0])
+    close(TFNet.from_export_folder("dropped").forward([X[1], X[0]]), 2 * X[0])
 
 
 def check_an_rdd_of_predictions_becomes_a_column():

@@ -228,6 +228,13 @@ def _scatter(op: OpResult) -> Labels:
     return Labels([leading, leading], [()], "Sum")
 
 
+def _parse(op: OpResult) -> Labels:
+    """A feature whose size is open is padded to the longest of the batch."""
+    if any(None in value.dims for value in op.outputs):
+        raise _Unknown
+    return _by_signature("b b")(op)
+
+
 def _each(names: str, rule: Callable[[OpResult], Labels]) -> dict[str, Callable[..., Labels]]:
     return dict.fromkeys(names.split(), rule)
 
@@ -249,6 +256,7 @@ _RULES: dict[str, Callable[[OpResult], Labels]] = {
     **_each("Cumprod Cumsum CumulativeLogsumexp ReverseV2", _along(1)),
     **_each("Gather GatherV2 ResourceGather", _gather),
     **_each("GatherNd ResourceGatherNd", _gather_nd),
+    **_each("DecodeCSV DecodePaddedRaw ParseExample ParseExampleV2", _parse),
     **_each("Pack Unpack", _pack),
     **_each("Pad PadV2 Slice", _slice),
     **_each("ScatterNd UnsortedSegmentSum", _scatter),
@@ -270,7 +278,8 @@ _SIGNATURES = {
     "MaxPool MaxPool3D MirrorPad MirrorPadGrad Multinomial RGBToHSV ResizeArea "
     "ResizeBicubic ResizeBilinear ResizeNearestNeighbor ResizeNearestNeighborGrad "
     "ScaleAndTranslate SpaceToBatchND SpaceToDepth StatelessMultinomial",
-    "bb b": "ImageProjectiveTransformV3 InTopKV2 LowerBound ResizeBicubicGrad ResizeBilinearGrad "
+    "bb b": "CombinedNonMaxSuppression ImageProjectiveTransformV3 InTopKV2 LowerBound "
+    "ResizeBicubicGrad ResizeBilinearGrad "
     "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits UpperBound",
     "bbb b": "LRNGrad MaxPool3DGrad MaxPoolGrad MaxPoolGradGrad",
     "sb b": "AvgPool3DGrad AvgPoolGrad",
