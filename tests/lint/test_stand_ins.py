@@ -156,3 +156,17 @@ def test_data_that_is_there_needs_no_stand_in(check):
 def test_a_skip_names_the_users_line(check):
     found, err = check("import keras, pandas\npandas.read_csv('absent.csv')\n")
     assert found is None and "skipped: FileNotFoundError at train.py:2:" in err
+
+
+@pytest.mark.starts_spark
+def test_a_missing_table_under_tfoptimizer(check):
+    script = """
+        import keras, pyspark.sql
+        from tfspark import MaxEpoch, TFDataset, TFOptimizer
+        table = pyspark.sql.SparkSession.builder.getOrCreate().read.parquet("absent")
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1, "softmax")])
+        model.compile("sgd", "binary_crossentropy")
+        dataset = TFDataset.from_dataframe(table, "x", "y", batch_size=8)
+        TFOptimizer.from_keras(model, dataset).optimize(MaxEpoch(1))
+        """
+    assert check(textwrap.dedent(script))[0] == ["error single-class"]

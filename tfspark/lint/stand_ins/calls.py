@@ -38,7 +38,8 @@ def is_missing_data(error: BaseException | None) -> bool:
     if error is None:
         return False
     is_outside = isinstance(error, OSError | ImportError | subprocess.CalledProcessError)
-    return is_outside or bool(_NOT_FOUND.search(repr(error))) or is_missing_data(error.__context__)
+    said = f"{type(error).__name__}: {error}"
+    return is_outside or bool(_NOT_FOUND.search(said)) or is_missing_data(error.__context__)
 
 
 class StandIns(ast.NodeTransformer):
