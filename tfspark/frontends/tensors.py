@@ -1,6 +1,6 @@
 """The front end for output tensors in a session's graph: prediction, evaluation and export."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -73,11 +73,10 @@ class TensorFrontend:
     def prediction(self, schema: Schema) -> ModelSpec:
         return self._spec(self._bind(schema, self.outputs), outputs=self.outputs)
 
-    def prediction_from(self, tensors: Sequence[tf.Tensor]) -> ModelSpec:
-        """The prediction for records that have a field for each of these inputs, in order."""
-        return self._spec(
-            self.inputs.numbered(dict(enumerate(tensors)), len(tensors)), outputs=self.outputs
-        )
+    def prediction_by_position(self) -> ModelSpec:
+        """The prediction for records that have a field for each input, in the inputs' order."""
+        bound = dict(enumerate(self.inputs.by_name.values()))
+        return self._spec(self.inputs.numbered(bound, len(bound)), outputs=self.outputs)
 
     def evaluation(self, schema: Schema, methods: Any, labels: Any, metrics: Any) -> ModelSpec:
         label_inputs: dict[int, tf.Tensor] = {}

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from itertools import chain
 from typing import Any, Self
 
-import numpy as np
 import tensorflow.compat.v1 as tf
 from pyspark import RDD
 from pyspark.sql import DataFrame
@@ -19,22 +15,16 @@ from pyspark.sql import DataFrame
 from tfspark.arguments import check_batch_size
 from tfspark.compiler import extraction
 from tfspark.compiler.inference_graph import nest
-from tfspark.compiler.row_independence import plan_prediction
 from tfspark.data.binding import Named, bind, named
-from tfspark.data.blocks import to_blocks
-from tfspark.data.feeds import make_feeds
-from tfspark.data.schema import FieldSpec, Schema
-from tfspark.dataset import TFDataset, distributed
+from tfspark.dataset import TFDataset
 from tfspark.errors import filter_traceback
 from tfspark.frontends import tensor_args
-from tfspark.frontends.base import input_spec
 from tfspark.frontends.tensors import TensorFrontend, export_spec
 from tfspark.graph.session import new_session
-from tfspark.predict import signatures
+from tfspark.predict import on_driver, signatures
 from tfspark.predict.columns import Columns
 from tfspark.predict.export import recorded_input_order
-from tfspark.predict.predictor import TFPredictor, stacked
-from tfspark.spark.scoring.batch_predictor import require_rows
+from tfspark.predict.predictor import TFPredictor
 from tfspark.spark.scoring.records import DEFAULT_ROWS
 from tfspark.storage import locate
 
@@ -63,9 +53,8 @@ class TFNet:
     def _start(
         self, session: tf.Session, inputs: Any, outputs: Any, is_ordered: bool = True
     ) -> Self:
-        self._session, self._inputs = session, tensor_args.named("inputs", inputs, session.graph)
         frontend = TensorFrontend(session, outputs, inputs, None, is_ordered)
-        self._frontend, self._outputs, self._is_ordered = frontend, frontend.outputs, is_ordered
+        self._frontend, self._is_ordered = frontend, is_ordered
         self._predictor = TFPredictor.__new__(TFPredictor)._start(frontend, None, frontend.dataset)
         return self
 
@@ -194,7 +183,7 @@ class TFNet:
                 x, feature_cols, batch_per_thread=batch_per_thread, output_col=output_col
             )
         rows = check_batch_size("batch_per_thread", batch_per_thread or DEFAULT_ROWS)
-        return self._predict_here(input_arrays(self, x), rows)
+        return on_driver.predict(self._frontend, input_arrays(self, x), rows)
 
     def forward(self, x: Any) -> Any:
         """Run the model on one batch, on the driver.
@@ -205,7 +194,7 @@ class TFNet:
         Returns:
             Arrays, nested as the outputs are.
         """
-        return self._run(input_arrays(self, x))
+        return on_driver.forward(self._frontend, input_arrays(self, x))
 
     def evaluate(
         self, dataset: Any, batch_size: int | None = None, val_methods: Any = None
@@ -222,55 +211,9 @@ class TFNet:
         """
         return self._predictor.evaluate(dataset, val_methods, batch_per_thread=batch_size)
 
-    def _predict_here(self, arrays: Sequence[Any], rows: int) -> Any:
-        """As on Spark, each record gets the prediction that it gets alone."""
-        dataset = self._frontend.dataset
-        if dataset is not None and distributed(dataset).config.transforms:
-            raise ValueError(
-                "the dataset's transform runs only on Spark; leave out distributed=False, or give "
-                "transformed arrays to forward()"
-            )
-        if len(counts := {len(array) for array in arrays}) > 1:
-            raise ValueError(f"the arrays need the same number of rows, but have {sorted(counts)}")
-        if not len(arrays[0]):
-            return self._run(arrays)
-        arrays = list(map(_by_record, arrays))
-        specs = list(map(_array_spec, self._inputs, self._inputs.values(), arrays))
-        model = self._frontend.prediction_from(list(self._inputs.values()))
-        plan = plan_prediction(replace(model, keeps_state=True), Schema(specs), rows)
-        if any(specs[number].varies for number in plan.same_shape):
-            plan = replace(plan, is_alone=True)
-        results, names = [], [tensor.name for tensor in tf.nest.flatten(self._outputs)]
-        for batch in plan.batches(np.arange(len(arrays[0]))):
-            filled = plan.filled(batch)
-            fetched = tf.nest.flatten(self._run([_take(array, filled) for array in arrays]))
-            for name, array in zip(names, fetched, strict=True):
-                require_rows(name, array, len(filled))
-            results.append([array[: len(batch)] for array in fetched])
-        joined = [
-            np.concatenate(parts)
-            if len({part.shape[1:] for part in parts}) == 1
-            else stacked(*chain(*parts))
-            for parts in zip(*results, strict=True)
-        ]
-        return tf.nest.pack_sequence_as(self._outputs, joined)
-
-    def _run(self, arrays: Sequence[Any]) -> Any:
-        feed = {}
-        for (name, tensor), array in zip(self._inputs.items(), arrays, strict=True):
-            parts = self._frontend.inputs.parts_of(tensor)
-            if len(parts) == 1 or not len(array):
-                feed[tensor] = array
-                continue
-            # The graph takes it as a sparse or a ragged tensor.
-            (block,) = to_blocks(Schema([input_spec(name, tensor)]), zip(array), math.inf)
-            (fed,) = make_feeds(block.columns, np.arange(block.rows), list(parts), {}, {})
-            feed |= zip(parts.values(), fed.arrays, strict=True)
-        return self._session.run(self._outputs, feed)
-
 
 def input_names_of(net: TFNet) -> list[str]:
-    return list(net._inputs)
+    return list(net._frontend.inputs.by_name)
 
 
 def input_arrays(net: TFNet, x: Any) -> list[Any]:
@@ -284,23 +227,6 @@ def input_arrays(net: TFNet, x: Any) -> list[Any]:
     columns = [Named(f"array {number}") for number in range(len(arrays))]
     pairs = bind(columns, list(map(named, names)), is_ordered=net._is_ordered)
     return [arrays[number] for number in pairs.values()]
-
-
-def _by_record(given: Any) -> np.ndarray:
-    """An array with a row for each record, which is of objects if their shapes differ."""
-    if hasattr(given, "__array__"):
-        return np.asarray(given)
-    return np.fromiter(given, object, len(given))
-
-
-def _array_spec(name: str, tensor: tf.Tensor, array: np.ndarray) -> FieldSpec:
-    shapes = {np.shape(row) for row in array} if array.dtype == object else {array.shape[1:]}
-    shape = tuple(own[0] if len(set(own)) == 1 else None for own in zip(*shapes, strict=True))
-    return FieldSpec(name, shape, tensor.dtype.name)
-
-
-def _take(array: np.ndarray, rows: np.ndarray) -> Any:
-    return array[rows].tolist() if array.dtype == object else array[rows]
 
 
 def _chosen(
