@@ -239,6 +239,16 @@ def test_keras_model_hands_over_series_and_weights_as_fit_does():
     assert found[0] == expected[-1]
 
 
+def test_a_predict_step_gets_arrays_of_doubles_as_float32():
+    class Doubling(keras.Model):
+        def predict_step(self, data):
+            return tf.nest.flatten(data)[0] * 2
+
+    model, x = functional(Doubling), A.astype(np.float64)
+    found, expected = KerasModel(model).predict(x, distributed=True), model.predict(x, verbose=0)
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def test_a_step_that_cannot_take_flat_doubles_gets_them_as_the_model_declares():
     class Centred(keras.Model):
         def train_step(self, data):

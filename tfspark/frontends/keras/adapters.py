@@ -60,6 +60,11 @@ class KerasAdapter(EagerValues):
         return self.optimizer is not None
 
     @property
+    def loss(self) -> Any:
+        """What ``compile`` was given, if it was called."""
+        return getattr(self.model, "loss", None)
+
+    @property
     def trainer(self) -> Any:
         """The object with the steps, ``compute_loss``, ``compute_metrics`` and the optimizer."""
         return self.model
@@ -100,7 +105,7 @@ class KerasAdapter(EagerValues):
         return getattr(code, "__module__", self.package).partition(".")[0] != self.package
 
     def has_custom_loss(self) -> bool:
-        return any(map(self.is_custom, tf.nest.flatten(getattr(self.model, "loss", None))))
+        return any(map(self.is_custom, tf.nest.flatten(self.loss)))
 
     def rate(self) -> tf.Tensor | None:
         return optimizers.learning_rate(self.optimizer)
@@ -147,7 +152,7 @@ class Keras3Adapter(KerasAdapter):
         return self.model.compiled
 
     def loss_tracker(self) -> Any:
-        return self.model._loss_tracker
+        return self.model._loss_tracker if self.is_compiled else None
 
     def output_loss_trackers(self) -> list[Any]:
         losses = self.model._compile_loss
@@ -165,7 +170,7 @@ class TfKerasAdapter(KerasAdapter):
 
     def loss_tracker(self) -> Any:
         """Without labels, tf-keras does not know a batch's size."""
-        is_stock = self.model.loss and not self.overrider("compute_loss")
+        is_stock = self.loss and not self.overrider("compute_loss")
         return self.model.compiled_loss._total_loss_mean if is_stock else None
 
     def changed_flag(self) -> str | None:
@@ -223,7 +228,7 @@ class GraphModeAdapter(TfKerasAdapter):
             self._added_losses = [loss for loss in self.model.losses if loss.graph is graph]
         return predicted
 
-    def loss(self, x: Any, y: Any, predicted: Any, weights: Any) -> tf.Tensor:
+    def compute_loss(self, x: Any, y: Any, predicted: Any, weights: Any) -> tf.Tensor:
         model = self.model
         if self._losses is None:
             make = self._containers.LossesContainer
@@ -302,7 +307,7 @@ class GraphModeAdapter(TfKerasAdapter):
 class _GraphModeTrainer:
     def __init__(self, adapter: GraphModeAdapter) -> None:
         self._adapter, self.optimizer = adapter, adapter.optimizer
-        self.compute_loss, self.compute_metrics = adapter.loss, adapter.update_metrics
+        self.compute_loss, self.compute_metrics = adapter.compute_loss, adapter.update_metrics
 
     def train_step(self, data: Any) -> None:
         with tf.GradientTape() as tape:

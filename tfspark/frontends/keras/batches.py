@@ -54,6 +54,12 @@ class KerasBatches:
                 features = self.roles("predict").features
                 self.encodings = data_adapter.encodings(self._interface, features)
 
+    @property
+    def exact(self) -> set[str]:
+        """The inputs whose doubles the model needs whole, since it does not take float32 there."""
+        is_double = "64" in str(self._model.compute_dtype)
+        return set(self._schema.names) if is_double else self.encodings.exact
+
     def add_placeholders(self, rows: int | None) -> dict[int, tf.Tensor]:
         """Add the placeholders to the default graph, and return them by ``Part.number``."""
         placeholders = Placeholders(self._schema.specs, rows)
@@ -109,7 +115,9 @@ class KerasBatches:
         is_all_features = isinstance(self._schema.tree, dict) and not (
             form.fits_features or form.fits_labels
         )
-        if is_all_features and not (model.loss or self._sample_weight):  # as a dict is to ``fit``
+        if is_all_features and not (
+            self._adapter.loss or self._sample_weight
+        ):  # as a dict is to ``fit``
             roles = data_adapter.Roles(self._schema.tree)
         y = weights = None
         if form.method != "predict":
@@ -127,7 +135,7 @@ class KerasBatches:
         def targets(predicted: Any) -> tuple[Any, Any]:
             labels, own = y, weights
             if not (is_raw or predicted is None or y is None) and (fits or not is_seen):
-                if model.loss and not is_seen:
+                if self._adapter.loss and not is_seen:
                     data_adapter.check_label_count(self._adapter, roles.labels, predicted)
                 labels = data_adapter.labels_for(model, roles.labels, predicted, tensors, fits)
                 if not is_seen or tf.nest.is_nested(weights):
@@ -192,7 +200,9 @@ class KerasBatches:
         for number, spec in enumerate(self._schema.specs):
             is_sparse = spec.name in encodings.sparse
             own = self._part(inputs, Part.NONZEROS if is_sparse else Part.DENSE, number)
-            own = tf.cast(own, tf.float32) if form.narrows and own.dtype == tf.float64 else own
+            # Keras narrows an array's doubles, which scoring reads whole for any model.
+            narrows = form.narrows or (spec.is_widened and spec.name not in self.exact)
+            own = tf.cast(own, tf.float32) if narrows and own.dtype == tf.float64 else own
             if is_sparse:
                 own = sparse_batch(self._part(inputs, Part.PLACES, number), own, spec.size)
             elif spec.name in encodings.ragged:

@@ -27,7 +27,6 @@ from tfspark.frontends.keras import (
 )
 from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.frontends.keras.batches import Batch, Form, KerasBatches, check_class_weight, pack
-from tfspark.frontends.keras.data_adapter import Encodings
 from tfspark.frontends.keras.last_batch import LastBatch
 from tfspark.frontends.keras.model_signature import Signature
 from tfspark.frontends.keras.tracing import KerasGraphBuilder, marking_preprocessing, without_cudnn
@@ -69,7 +68,7 @@ class KerasConverter:
         self.metric_variables: dict[Split, list[tf.Variable]] = {}
         self.ragged = self._batches.encodings.ragged
         if is_dense:
-            self._batches.encodings = Encodings(self.ragged)
+            self._batches.encodings = replace(self._batches.encodings, sparse=set(), fixed={})
         with self.graph_builder.graph.as_default():
             self._numbered = self._batches.add_placeholders(rows)
         self.inputs = list(self._numbered.values())
@@ -230,7 +229,7 @@ class KerasConverter:
         class_weight: Mapping[int, float] | None = None,
     ) -> Batch:
         batch = self._batches.batch(form, inputs, class_weight)
-        if batch.y is None and getattr(self.adapter.model, "loss", None):
+        if batch.y is None and self.adapter.loss:
             raise ValueError(
                 "the model's loss needs labels, but the dataset has only the features "
                 f"{self._schema.names}; give the records as (features, labels)"

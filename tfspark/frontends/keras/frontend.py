@@ -87,12 +87,8 @@ class KerasFrontend:
         )
 
     def doubles(self, schema: Schema) -> set[str]:
-        """The inputs whose doubles the model needs whole, since it does not take float32 there."""
-        model = self.adapter.model
-        if "64" in str(model.compute_dtype):
-            return set(schema.names)
-        batches = KerasBatches(self.adapter, schema, self._sample_weight, "predict")
-        return batches.encodings.exact
+        """The inputs whose doubles the model needs whole."""
+        return KerasBatches(self.adapter, schema, self._sample_weight, "predict").exact
 
     def prediction(self, schema: Schema) -> ModelSpec:
         def make(converter: KerasConverter) -> ModelSpec:
