@@ -18,6 +18,7 @@ from tests.harness import classification, classifier, dataset_of, optimizer_of
 from tests.spark.faults import with_events
 from tfspark import (
     SGD,
+    ClusterError,
     KerasEstimator,
     KerasModel,
     MaxEpoch,
@@ -61,6 +62,8 @@ class Diary(stock.Callback):
         self.hooks.append((hook, number, sorted(logs or {})))
         self.figures += [float(logs[name]) for name in sorted(logs or {})]
         self.figures.append(float(self.model.weights[-1][0]))
+        if hook.endswith("end"):
+            self.figures += map(float, self.model.get_metrics_result().values())
 
     def on_train_begin(self, logs=None):
         self.note("train begin", (self.params["epochs"], self.params["steps"]))
@@ -164,6 +167,42 @@ def test_validation_on_swapped_moving_averages():
     history = optimizer_for(ours).optimize(MaxEpoch(2), callbacks=stock.SwapEMAWeights())
     expected = locally(theirs, DATA, HELD, callbacks=[stock.SwapEMAWeights()])
     assert_same_lists(history.history, expected)
+    assert_same_variables(ours.weights, theirs.weights)
+
+
+def test_swapped_averages_after_giving_up_in_validation(tmp_path):
+    def die_once(record, armed=tmp_path / "armed"):
+        if armed.exists():
+            armed.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return record
+
+    ours, theirs = twins(lambda: make(use_ema=True, ema_momentum=0.7))
+    transforms = {"transform": lambda record: record, "val_transform": die_once}
+    dataset = TFDataset.from_ndarrays(DATA, BATCH, val_tensors=HELD, shuffle=False, **transforms)
+    optimizer = TFOptimizer.from_keras(ours, dataset, num_workers=1, max_retries=0, progress=False)
+    swap = stock.SwapEMAWeights()
+    arm = stock.LambdaCallback(on_epoch_end=lambda *_: (tmp_path / "armed").touch())
+    with pytest.raises(ClusterError, match="Gave up"):
+        optimizer.optimize(MaxEpoch(3), callbacks=[swap, arm])
+    optimizer.optimize(MaxEpoch(3), callbacks=stock.CallbackList([swap]))
+    locally(theirs, DATA, HELD, 3, callbacks=[stock.SwapEMAWeights()])
+    assert_same_variables(ours.weights, theirs.weights)
+
+
+def test_an_epoch_that_a_batch_hook_stops_is_validated():
+    class Stop(Diary):
+        def on_train_batch_end(self, batch, logs=None):
+            self.model.stop_training = int(self.model.optimizer.iterations) == 5
+
+    (ours, theirs), diaries = twins(lambda: make(use_ema=True)), (Stop(), Stop())
+    history = optimizer_for(ours).optimize(
+        MaxEpoch(3), callbacks=[stock.SwapEMAWeights(), diaries[0]]
+    )
+    expected = locally(theirs, DATA, HELD, 3, callbacks=[stock.SwapEMAWeights(), diaries[1]])
+    assert_same_lists(history.history, expected)
+    assert diaries[0].hooks == diaries[1].hooks
+    np.testing.assert_allclose(diaries[0].figures, diaries[1].figures, atol=1e-4)
     assert_same_variables(ours.weights, theirs.weights)
 
 

@@ -176,6 +176,15 @@ class Evaluated(Report):
     training_metrics: Mapping[str, float]
 
 
+class MetricSums(Report):
+    """The state of Keras's metrics after the latest step, or after an epoch's validation."""
+
+    is_validation: bool
+    sums: np.ndarray | None
+    loss_sum: float = 0.0  # over the epoch's training ``records``; ``sums`` may leave it out
+    records: int = 0
+
+
 class Histograms(Report):
     step: int
     by_variable: Arrays  # min, max, count, sum, sum of squares, the bins' limits, their counts
@@ -233,6 +242,7 @@ class Resume(Message):
 
     changed: Arrays  # the variables that callbacks changed
     stop: bool
+    validates: bool = False  # before stopping in the middle of an epoch, as Keras's ``fit`` does
 
 
 class SnapshotAck(Message):

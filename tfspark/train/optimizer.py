@@ -373,7 +373,7 @@ class TFOptimizer:
         )
         config = replace(config, resources=replace(config.resources, num_workers=keras.num_workers))
         made = cls.__new__(cls)
-        made.dataset, made._run = dataset, TrainingRun(keras, methods, records, config)
+        made.dataset, made._run = dataset, TrainingRun(keras, methods, keras.records, config)
         return made
 
     @classmethod

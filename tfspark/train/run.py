@@ -19,6 +19,7 @@ from tfspark.train.callbacks.callback_list import CallbackList
 from tfspark.train.callbacks.diagnostics import NonFiniteWarning, SpeedHint
 from tfspark.train.callbacks.history_recorder import HistoryRecorder
 from tfspark.train.callbacks.keras_callbacks import KerasCallbacks
+from tfspark.train.callbacks.keras_metrics import KerasMetrics
 from tfspark.train.callbacks.progress_bar import progress_bar
 from tfspark.train.callbacks.tensorboard import TensorBoard, TrainSummary, ValidationSummary
 from tfspark.train.config import Methods, TrainerConfig
@@ -113,11 +114,14 @@ class TrainingRun:
         options = FitOptions(end, checkpoint, tensorboard.triggers, self.clipping, pauses)
         try:
             own = HistoryRecorder(history), tensorboard, *bars, hint, NonFiniteWarning()
-            with interrupts, CallbackList(*own, *hooks) as callback_list:
+            metrics = [KerasMetrics(self.keras.converter)] if self.keras else []
+            with interrupts, CallbackList(*own, *metrics, *hooks) as callback_list:
                 trainer.train(options, callback_list, interrupts)
         finally:
             self._has_hinted = hint.was_given
-        if self.keras is not None and history.epochs:
+        for each in hooks:
+            each.end_stopped_epoch()
+        if self.keras is not None and history.epochs and not trainer.has_restored_best:
             self.keras.finish()
         for each in hooks:
             each.finish()

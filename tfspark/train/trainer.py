@@ -86,6 +86,7 @@ class Trainer:
         """Train. Even after an error, ``variable_store`` and ``state`` hold the latest snapshot."""
         self._weights: Values = self.variable_store.read(self.model.variables)
         self._trained: Values = {}
+        self.has_restored_best = False
         self._callbacks, self._interrupts = callbacks, interrupts
         self._diverged: Diverged | None = None
         self._resize: Resize | None = None  # until the new workers have taken a step
@@ -396,7 +397,7 @@ class Trainer:
         stop = self._callbacks.stop_training or self._interrupts.received
         if not (is_validating or message.is_last or stop):
             self._callbacks.on_resume()
-        return Resume(self._changes(before), stop)
+        return Resume(self._changes(before), stop, validates=stop and not self._interrupts.received)
 
     def _changes(self, before: Values) -> Values:
         now = (pair for name in before for pair in self.variable_store.read([name]).items())
@@ -410,7 +411,7 @@ class Trainer:
             weights = set(self.train_step.step_spec.weights)
             weights.update(() if self.model.fused else self.model.written)
             best = {name: value for name, value in state.best.items() if name in weights}
-            self._trained = {**self._trained, **best}
+            self._trained, self.has_restored_best = {**self._trained, **best}, True
             logger.info("restored the best weights, those of step %d", state.best_step)
         position = replace(state.position, call_start=state.position.steps)
         self.state = replace(state, position=position, best={}, best_step=None)

@@ -20,6 +20,7 @@ from tfspark.distributed.messages import (
     BEFORE_VALIDATION,
     Diverged,
     InitialState,
+    MetricSums,
     Resume,
 )
 from tfspark.errors import TrainingError
@@ -131,33 +132,63 @@ class TrainingLoop:
                 loss = {} if math.isnan(loss_sum) else {"loss": loss_sum / self._epoch_records}
                 logs = loss | self._step.logs()
             self._reporter.step(position, before.epochs, records, result.rate, result.seconds, logs)
+            if not self._config.step_spec.fused and (ends_epoch or (pauses and pauses.each_step)):
+                epoch = self._config.step_spec.epoch_metrics
+                sums = self._replica.read([epoch.sums.name])[epoch.sums.name] if epoch else None
+                self._driver.send(MetricSums(False, sums, loss_sum, self._epoch_records))
 
         training_metrics = self._step.end_epoch() if ends_epoch else {}
+        epoch_loss = (
+            training_metrics.get("loss", loss_sum / sampler.records) if ends_epoch else None
+        )
         checkpoint_due = self._config.checkpoint_trigger.fires(position)
         will_pause = bool(pauses and (ends_epoch or pauses.each_step))
-        if pauses and pauses.before_validation and checkpoint_due and self._validator:
-            self._snapshot(pause=BEFORE_VALIDATION)
-            self._resume()
-            will_pause = True
-        metrics = self._validate() if checkpoint_due else {}
-        if metrics or ends_epoch:
-            mean = loss_sum / sampler.records
-            epoch_loss = training_metrics.get("loss", mean) if ends_epoch else None
-            eval_result = EvalResult(
-                position.steps, result.loss, epoch_loss, tuple(metrics.items())
-            )
-            self._position = position = replace(
-                position, eval_results=position.eval_results.extended([eval_result])
-            )
-            if self._reporter:
-                self._reporter.eval_result(eval_result, training_metrics)
+        will_pause |= self._evaluate(checkpoint_due, epoch_loss, training_metrics, ends_epoch)
         stop, best = result.requests.stop, self._has_best_weights()
         save = checkpoint_due and self._config.saves_checkpoints
         if save or best or will_pause or result.requests.snapshot:
             is_stopped = stop and not self._driver.is_resizing
-            is_last = will_pause and (is_stopped or self._config.end_trigger.fires(position))
+            is_last = will_pause and (is_stopped or self._config.end_trigger.fires(self._position))
             self._snapshot(save, best, AFTER_STEP if will_pause else None, is_last)
-        return (will_pause and self._resume()) or stop
+        if not will_pause:
+            return stop
+        reply = self._resume()
+        if reply.validates and self._validator and not (ends_epoch or checkpoint_due):
+            self._snapshot_step = before.steps  # so that this step has a second snapshot
+            self._evaluate(True, None, {}, is_final=True)
+            self._snapshot(pause=AFTER_STEP, is_last=True)
+            self._resume()
+        return reply.stop or stop
+
+    def _evaluate(
+        self,
+        validates: bool,
+        epoch_loss: float | None,
+        training_metrics: Mapping[str, float],
+        is_final: bool,
+    ) -> bool:
+        """Report a validation, an epoch's end, or both. Returns whether the workers paused.
+
+        ``is_final`` says that no step of this epoch follows.
+        """
+        pauses, position, validator = self._config.pauses, self._position, self._validator
+        has_paused = bool(validates and validator and pauses and pauses.before_validation)
+        if has_paused:
+            self._snapshot(pause=BEFORE_VALIDATION)
+            self._resume()
+        metrics = self._validate() if validates else {}
+        if metrics or epoch_loss is not None:
+            result = EvalResult(
+                position.steps, position.batch_loss, epoch_loss, tuple(metrics.items())
+            )
+            self._position = replace(
+                position, eval_results=position.eval_results.extended([result])
+            )
+            if self._reporter:
+                self._reporter.eval_result(result, training_metrics)
+                if validator and metrics and is_final:
+                    self._driver.send(MetricSums(True, validator.sums))
+        return has_paused
 
     def _has_best_weights(self) -> bool:
         position, stopping = self._position, self._early_stopping
@@ -183,14 +214,14 @@ class TrainingLoop:
         if pause != BEFORE_VALIDATION:
             self._snapshot_step = self._position.steps
 
-    def _resume(self) -> bool:
-        """Wait for the driver's callbacks, and take their changes. Returns whether to stop."""
+    def _resume(self) -> Resume:
+        """Wait for the driver's callbacks, and take their changes."""
         reply = self._driver.receive(Resume) if self._reporter else None
         reply = self._communicator.broadcast(reply)
         if reply.changed:
             self._replica.assign(reply.changed)
             self._step.refresh()
-        return reply.stop
+        return reply
 
     def _validate(self) -> dict[str, float]:
         if self._validator is None:

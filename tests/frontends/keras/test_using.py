@@ -8,6 +8,7 @@ from tests.frontends.keras.twins import (
     BATCH,
     assert_same_history,
     assert_same_variables,
+    assert_trains_as_fit,
     locally,
     mlp,
     twins,
@@ -56,7 +57,7 @@ def test_a_checkpoint_resumes_mid_epoch_in_a_model_that_is_built_again(tmp_path)
 
 
 def test_early_stopping_restores_the_weights_and_leaves_the_optimizer_at_its_last_step():
-    ours, theirs = twins(lambda: mlp(keras.optimizers.SGD(0.5, momentum=0.5)))
+    ours, theirs = twins(lambda: mlp(keras.optimizers.SGD(0.5, momentum=0.5, use_ema=True)))
     contrary = DATA[0], (DATA[1] + 1) % 3
     dataset = TFDataset.from_ndarrays(DATA, BATCH, val_tensors=contrary, shuffle=False)
     optimizer = TFOptimizer.from_keras(ours, dataset, progress=False)
@@ -65,6 +66,20 @@ def test_early_stopping_restores_the_weights_and_leaves_the_optimizer_at_its_las
     locally(theirs, DATA, contrary, epochs=99, callbacks=[stopping])
     assert_same_variables(ours.weights, theirs.weights)
     assert_same_variables(ours.optimizer.variables, theirs.optimizer.variables)
+
+
+def test_the_models_metrics_end_with_the_last_epochs_state():
+    ours, theirs = assert_trains_as_fit(lambda: mlp(metrics=["accuracy"]), DATA)
+    for name, value in theirs.get_metrics_result().items():
+        assert float(ours.get_metrics_result()[name]) == pytest.approx(float(value), abs=1e-5)
+
+
+def test_ids_that_are_doubles_reach_an_integer_input_whole():
+    ids = keras.Input((), dtype="int64")
+    model = keras.Model(ids, layers.Embedding(2, 1, "zeros")(ids % 2))
+    model.compile(keras.optimizers.SGD(0.5), "mse")
+    optimizer_of(model, (np.array([2.0**24 + 1]), np.ones(1))).optimize()
+    assert model.get_weights()[0].ravel().tolist() == [0, 1]
 
 
 def test_keras_model_fits_evaluates_and_predicts(sc, tmp_path):

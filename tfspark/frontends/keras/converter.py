@@ -66,6 +66,8 @@ class KerasConverter:
         self._batches = KerasBatches(adapter, schema, sample_weight, method)
         #: The variables of the metrics' sums. A trace may build more, so each split has its own.
         self.metric_variables: dict[Split, list[tf.Variable]] = {}
+        #: Keras's loss tracker, if the training sums leave it out.
+        self.skipped_tracker: Any = None
         self.ragged = self._batches.encodings.ragged
         if is_dense:
             self._batches.encodings = replace(self._batches.encodings, sparse=set(), fixed={})
@@ -159,13 +161,13 @@ class KerasConverter:
                 "look for trainable=False or stop_gradient"
             )
         # The workers average the loss over the records themselves, as this tracker would.
-        tracker = self._loss_tracker(trace.results[0])
-        trace = self._with_addends(trace, tracker)
+        self.skipped_tracker = self._loss_tracker(trace.results[0])
+        trace = self._with_addends(trace, self.skipped_tracker)
         graph_def = additive_metrics.without_metric_state(adapter, trace)
         inlined = builder.inline(trace, self.inputs, "training", graph_def)
         loss, found, added = inlined.results
         gradients, builder.idle = optimizers.by_name(builder, variables, found)
-        metric_state, apply_ops = self._training_metrics(added, tracker), None
+        metric_state, apply_ops = self._training_metrics(added), None
         if own_optimizer:
             apply_ops = optimizers.trace_update(
                 builder, adapter.optimizer, variables, gradients, self.inputs
@@ -296,7 +298,8 @@ class KerasConverter:
         addends = additive_metrics.addends(self.adapter, trace, skipped)
         return Trace(trace.graph, [*trace.results, addends])
 
-    def _training_metrics(self, added: Any, tracker: Any) -> MetricState | None:
+    def _training_metrics(self, added: Any) -> MetricState | None:
+        tracker = self.skipped_tracker
         adapter, (feed, results) = self.adapter, additive_metrics.results(self.graph_builder)
         if not any(each.name == "loss" and each is not tracker for each in adapter.leaf_metrics()):
             results = {name: result for name, result in results.items() if name != "loss"}

@@ -55,7 +55,7 @@ class KerasTraining:
         rows = records.config.batch_size if is_stateful else records.fixed_rows()
         self._frontend = KerasFrontend(model, sample_weight, rows)
         #: The records to train on.
-        self.records = records
+        self.records = records.with_doubles(self._frontend.doubles(records.schema))
 
     def trace(self, compile_spec: Callable[[ModelSpec], T]) -> T:
         """Trace the model as it is now, and compile it. A trace that fails does not count."""

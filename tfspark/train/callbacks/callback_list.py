@@ -6,7 +6,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tfspark.distributed.messages import Diverged, Evaluated, Histograms, Report, StepReport, Steps
+from tfspark.distributed.messages import (
+    Diverged,
+    Evaluated,
+    Histograms,
+    MetricSums,
+    Report,
+    StepReport,
+    Steps,
+)
 from tfspark.training_progress import EvalResult
 
 
@@ -29,6 +37,9 @@ class Callback:
 
     def on_eval(self, result: EvalResult, training_metrics: Mapping[str, float]) -> None:
         """Called after each epoch and after each validation."""
+
+    def on_metric_sums(self, sums: MetricSums) -> None:
+        """Called after each epoch, and before each pause."""
 
     def on_histograms(self, step: int, histograms: Mapping[str, np.ndarray]) -> None:
         """Called with a histogram of each weight, if a summary has asked for them."""
@@ -92,6 +103,9 @@ class CallbackList:
             self._last_histograms = message.step
             for callback in self._callbacks:
                 callback.on_histograms(message.step, message.by_variable)
+        elif isinstance(message, MetricSums):
+            for callback in self._callbacks:
+                callback.on_metric_sums(message)
         elif isinstance(message, Diverged):
             for callback in self._callbacks:
                 callback.on_diverged()

@@ -160,10 +160,13 @@ class KerasCallbacks(Callback):
                     callback.on_test_end({})
         adapter.assign(variables, values)
 
-    def finish(self) -> None:
-        """As in ``fit``, this is not called after an error, so that a backup is kept."""
+    def end_stopped_epoch(self) -> None:
+        """End an epoch that a hook has cut short."""
         if self._is_in_epoch and self._batch and self.stop_training:
             self._end_epoch(self._logs)
+
+    def finish(self) -> None:
+        """As in ``fit``, this is not called after an error, so that a backup is kept."""
         self._list.on_train_end(self._logs)
 
     def _begin_batch(self) -> None:
