@@ -15,7 +15,7 @@ from tests.frontends.keras.twins import (
     twins,
 )
 from tests.harness import assert_short
-from tfspark import KerasModel, TFDataset, TFOptimizer, TFPredictor
+from tfspark import KerasModel, TFDataset, TFOptimizer, TFPredictor, TFSparkWarning
 
 pytestmark = [
     pytest.mark.usefixtures("sc"),
@@ -199,7 +199,6 @@ def test_weights_and_logs_are_those_of_fit(name):
     assert_same_history(history, expected)
 
 
-@pytest.mark.filterwarnings("ignore:.*one worker trains it", "ignore:each record is scored")
 def test_a_model_that_reads_the_batch_size_from_the_static_shape():
     class Static(keras.Model):
         def __init__(self):
@@ -210,10 +209,12 @@ def test_a_model_that_reads_the_batch_size_from_the_static_shape():
             return self.dense(x + np.ones((x.shape[0], 1), "float32"))
 
     ours, theirs = twins(lambda: compiled(Static(), "mse"))
-    KerasModel(ours).fit(A, Y, 7, distributed=True, shuffle=False, verbose=0)
+    with pytest.warns(TFSparkWarning, match="one worker trains it"):
+        KerasModel(ours).fit(A, Y, 7, distributed=True, shuffle=False, verbose=0, num_workers=2)
     theirs.fit(tf.data.Dataset.from_tensor_slices((A, Y)).batch(7, True), shuffle=False, verbose=0)
     assert_same_variables(ours.weights, theirs.weights)
-    found = KerasModel(ours).predict(A, distributed=True)
+    with pytest.warns(TFSparkWarning, match="each record is scored by itself"):
+        found = KerasModel(ours).predict(A, distributed=True)
     np.testing.assert_allclose(found, theirs(A), atol=1e-5)
 
 
