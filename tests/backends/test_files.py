@@ -85,7 +85,7 @@ def test_no_file_is_left_out_in_silence(spark, tmp_path):
         spark.conf.unset("spark.sql.files.ignoreCorruptFiles")
 
 
-@pytest.mark.parametrize("name", ["_b.parquet", "_2024/b.parquet"])
+@pytest.mark.parametrize("name", ["_logs.parquet", "_2024/b.parquet"])
 def test_a_file_that_spark_would_hide_is_refused(spark, tmp_path, name):
     if SPARK < (4, 3) and not hasattr(spark, "sparkContext"):
         pytest.skip("an older Spark Connect server lists no hidden files")
@@ -98,6 +98,7 @@ def test_folders_keep_their_spelling_as_strings(tmp_path):
     codes = write(tmp_path / "codes", {"zip=007/a": GOOD, "zip=010/a": {"x": [3]}})
     assert column(codes, "zip", types={"zip": "string"}) == ["007", "007", "010"]
     assert column(codes, "zip") == [7, 7, 10]
+    assert column(write(tmp_path / "odd", {"_started_at=5/a": GOOD}), "_started_at") == [5, 5]
     refused("If strings are meant", write(codes, {"zip=7/a": {"x": [3]}}), "zip")
     sizes = write(tmp_path / "sizes", {"size=12d/a": {"x": [1]}, "size=3f/a": {"x": [1]}})
     dataset = TFDataset.from_parquet(
@@ -142,11 +143,13 @@ def test_no_unused_column_stops_a_read(tmp_path):
     refused("letter case", tmp_path / "a", "note")
 
 
-@pytest.mark.skipif(SPARK < (4, 0), reason="Spark 3.5 cannot open a file that has a float16")
 def test_every_float16_is_read_exactly(tmp_path):
     every = np.arange(2**16, dtype=np.uint16).view(np.float16)
     lists = pa.FixedSizeListArray.from_arrays(pa.array(every), 2**8)
     write(tmp_path, {"a": {"x": lists, "first": every[:: 2**8]}})
+    if SPARK < (4, 0):
+        refused("only a newer Spark can open, such as float16", tmp_path)
+        return
     records = read_back(TFDataset.from_parquet(tmp_path, "x", "first"))
     found, firsts = (np.array(part, np.float32) for part in zip(*records, strict=True))
     np.testing.assert_array_equal(found.ravel(), every)

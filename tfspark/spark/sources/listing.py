@@ -9,14 +9,14 @@ from tfspark.errors import DataError
 _HIDING = ("_", ".")  # Hadoop and Spark pass over a name that starts with one of these
 # What Hadoop, Spark, Dask, Databricks and editors leave beside data.
 _BOOKKEEPING = re.compile(
-    r"\.|_(SUCCESS|temporary|logs|committed|started|spark_metadata|(common_)?metadata)(?![A-Za-z])"
-    r"|.*_\$folder\$$"
+    r"\..*|_SUCCESS.*|_(temporary|logs|(spark_|common_)?metadata|(started|committed)_(vacuum)?\d+)"
+    r"|.*_\$folder\$"
 )
 
 
 def is_bookkeeping(name: str) -> bool:
     """Whether a file or a folder of this name holds no records."""
-    return _BOOKKEEPING.match(name) is not None
+    return _BOOKKEEPING.fullmatch(name) is not None
 
 
 def hidden_part(path: str, given: str) -> str | None:

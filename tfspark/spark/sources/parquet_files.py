@@ -90,20 +90,13 @@ class _Lister:
         """Returns the files at a path, each with the folder or file that the path matched."""
         pattern = escaped(path) if self._storage.exists(escaped(path)) else path
         listed = {_spelled(file) for file in input_files(self._session, pattern)}
-        matches = self._storage.matches(pattern)
-        # A wildcard also matches folders such as _temporary, which Spark would then read.
-        wild = re.search(r"[^/]*[*?\[{].*", path.rstrip("/")) if pattern == path else None
-        roots = set()
-        for match in matches:
-            tail = "/".join(match.split("/")[-1 - wild[0].count("/") :]) if wild else ""
-            if not is_bookkeeping(hidden_part(tail, path) or ""):
-                roots.add(_spelled(match))
-        folders = roots - listed
-        every = listed.union(*self._pool.map(self._every_file, folders))
+        matches = set(map(_spelled, self._storage.matches(pattern)))
+        drafts = _matched_drafts(path, matches) if pattern == path else set()
+        folders = matches - drafts - listed
         files = {}
-        for file in every:
-            root = next((each for each in _ancestors(file) if each in roots), None)
-            if root is not None and not any(map(is_bookkeeping, file[len(root) :].split("/"))):
+        for file in listed.union(*self._pool.map(self._every_file, folders)):
+            root = next((each for each in _ancestors(file) if each in matches), file)
+            if root not in drafts and not any(map(is_bookkeeping, file[len(root) :].split("/"))):
                 files[file] = root
         unfinished = self._outside_logs(files, folders)
         visible = {file for file in listed if not file.rpartition("/")[2].startswith("_")}
@@ -143,6 +136,14 @@ class _Lister:
         logs = [*_TABLE_LOGS, _STREAM_LOG]
         patterns = (f"{escaped(folder)}/{log}" for log in logs)
         return list(compress(logs, map(self._storage.exists, patterns)))
+
+
+def _matched_drafts(pattern: str, matches: Iterable[str]) -> set[str]:
+    """A wildcard also matches folders such as _temporary, which Spark would then read."""
+    if (wild := re.search(r"[^/]*[*?\[{].*", pattern.rstrip("/"))) is None:
+        return set()
+    tails = {match: "/".join(match.split("/")[-1 - wild[0].count("/") :]) for match in matches}
+    return {each for each in tails if is_bookkeeping(hidden_part(tails[each], pattern) or "")}
 
 
 def _spelled(path: str) -> str:

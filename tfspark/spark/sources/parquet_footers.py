@@ -1,6 +1,7 @@
 """Finds Parquet files and reads their footers: through the JVM, or by Spark Connect's queries."""
 
 import contextlib
+import json
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,6 +14,7 @@ from urllib.parse import unquote
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrameReader, SparkSession
+from pyspark.sql.types import StructType
 
 from tfspark.data.limits import MOST_RECORD_BYTES
 from tfspark.errors import DataError
@@ -25,6 +27,7 @@ from tfspark.storage import locate
 _SPARK_SCHEMA = "org.apache.spark.sql.parquet.row.metadata"  # a key in the footer
 _NOT_PARQUET = "is not Parquet, or is cut short"
 _EMPTY = "has 0 bytes, as after a write or a copy that failed"
+_NEWER_TYPE = "has a column of a type that only a newer Spark can open, such as float16"
 _WIDTHS = {"INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8}
 # Each column costs calls to the JVM, so only row groups that may have large rows are measured.
 _LARGE_ROW, _FEW_ROWS = 1 << 16, 16
@@ -67,10 +70,13 @@ class HadoopFiles:
     def __init__(self, session: SparkSession) -> None:
         jvm: Any = session._jvm
         self._session = session
-        self._conf = session._jsparkSession.sessionState().newHadoopConf()
+        self._state = session._jsparkSession.sessionState()
+        self._conf = self._state.newHadoopConf()
         self._path = jvm.org.apache.hadoop.fs.Path
-        self._read_footer = jvm.org.apache.parquet.hadoop.ParquetFileReader.readFooter
-        self._read_page_header = jvm.org.apache.parquet.format.Util.readPageHeader
+        self._parquet = jvm.org.apache.parquet
+        self._read_footer = self._parquet.hadoop.ParquetFileReader.readFooter
+        self._read_page_header = self._parquet.format.Util.readPageHeader
+        self._spark = jvm.org.apache.spark.sql.execution.datasources.parquet
 
     def exists(self, pattern: str) -> bool:
         try:
@@ -100,6 +106,8 @@ class HadoopFiles:
             cause = error.java_exception.toString().splitlines()[0]
             if "not a Parquet file" in cause:
                 return Footer(name, problem=_NOT_PARQUET)
+            if "parquet.format.LogicalType" in cause:
+                return Footer(name, problem=_NEWER_TYPE)
             return Footer(name, problem=f"cannot be read ({cause:.200})")
         about = footer.getFileMetaData()
         as_spark_wrote = about.getKeyValueMetaData().get(_SPARK_SCHEMA) or ""
@@ -128,8 +136,15 @@ class HadoopFiles:
         return ColumnSize(max(stored, decoded) // rows, page)
 
     def schema(self, name: str) -> FileSchema:
+        """Converts the footer on the driver, since a job that failed would log a Java trace."""
+        path = self._path(name)
+        footer = self._parquet.hadoop.Footer(path, self._read_footer(self._conf, path))
+        converter = self._spark.ParquetToSparkSchemaConverter(self._state.conf())
         try:
-            return FileSchema(self._session.read.parquet(escaped(name)).schema)
+            found = self._spark.ParquetFileFormat.readSchemaFromFooter(footer, converter)
+            struct = StructType.fromJson(json.loads(found.json()))
+            self._session.read.schema(struct).parquet(escaped(name))  # Spark checks it further
+            return FileSchema(struct)
         except (PySparkException, ImportError):  # the latter for a user-defined type
             return schema_in(read_footer(partial(self._tail, name)), name_folding(self._session))
 
