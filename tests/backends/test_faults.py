@@ -2,6 +2,8 @@
 
 import os
 import signal
+from dataclasses import replace
+from unittest import mock
 
 import keras
 import numpy as np
@@ -11,6 +13,8 @@ from tests.backends.programs import TABLE, X, Y, assert_same_weights, fitted, ne
 from tests.harness import assert_short
 from tests.spark.faults import eventually, hang, has_ended, wait_for_stop, with_events
 from tfspark import ClusterError, MaxEpoch, TFDataset, TFOptimizer
+from tfspark.distributed import tls
+from tfspark.settings import Settings
 
 pytestmark = pytest.mark.parametrize("spark", ["connect", "relayed"], indirect=True)
 
@@ -23,6 +27,17 @@ def dataset(spark):
 
 def halving():
     return keras.callbacks.LearningRateScheduler(lambda _, rate: rate / 2)
+
+
+def test_the_control_channel_can_be_encrypted(spark, dataset, monkeypatch):
+    """Spark's own setting cannot change in a running server."""
+    settings_of, made = Settings.of, mock.Mock(wraps=tls.new_certificate)
+    monkeypatch.setattr(Settings, "of", lambda conf: replace(settings_of(conf), encrypts=True))
+    monkeypatch.setattr(tls, "new_certificate", made)
+    model = new_model()
+    TFOptimizer.from_keras(model, dataset, num_workers=2, max_retries=0).optimize()
+    assert made.called
+    assert_same_weights(model.get_weights(), fitted(1)[0].get_weights())
 
 
 def test_callbacks_and_progress_outlast_a_killed_worker(dataset, tmp_path, caplog, capsys):

@@ -75,7 +75,7 @@ def assert_adds_up(kind, workers, gradients, tail, dtype=np.float32, is_one_host
     ],
 )
 def test_every_worker_gets_the_same_sum(is_one_host, workers, gradients, tail, dtype):
-    kind = all_reduce.SharedMemoryAllReduce if is_one_host else all_reduce.MpiAllReduce
+    kind = all_reduce.SharedMemoryAllReduce if is_one_host else all_reduce.AllReduce
     assert_adds_up(kind, workers, gradients, tail, dtype, is_one_host)
 
 
@@ -89,4 +89,4 @@ def test_if_one_worker_cannot_share_memory_none_does(monkeypatch, function):
         return original(name, *rest, **options)
 
     monkeypatch.setattr(os, function, refusing_once)
-    assert_adds_up(all_reduce.MpiAllReduce, 3, 5000, 3)
+    assert_adds_up(all_reduce.AllReduce, 3, 5000, 3)

@@ -7,7 +7,6 @@ import pytest
 
 from tfspark import ClusterError
 from tfspark.distributed import messages, wire
-from tfspark.distributed.network import Unreachable
 from tfspark.training_progress import EvalResult
 
 RESULT = EvalResult(3, float("inf"), None, (("dict", 0.1), ("Loss", 2.0)))
@@ -43,5 +42,8 @@ def test_only_known_messages_are_read(header):
 
 
 def test_a_failure_is_raised_as_its_public_class():
+    class Unreachable(ClusterError):
+        pass
+
     error = messages.Failed.of(Unreachable("cut off")).error()
     assert (type(error), str(error)) == (ClusterError, "cut off")

@@ -1,11 +1,13 @@
 """The control channel admits only the launch's own processes, and one host needs only loopback."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import pickle
 import queue
 import socket
+import ssl
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -25,10 +27,10 @@ from tests.harness import (
     values,
 )
 from tests.spark.faults import with_events
-from tfspark import ClusterError, MaxEpoch, TFSparkWarning
+from tfspark import ClusterError, MaxEpoch
+from tfspark.distributed import tls
 from tfspark.distributed.control_server import ControlServer
 from tfspark.distributed.messages import Disconnected, Heartbeat, Histograms, TaskStarted
-from tfspark.distributed.rendezvous import process_mapping
 from tfspark.distributed.rpc import Channel, Role, connect
 from tfspark.spark.executor import TaskConnection
 
@@ -36,12 +38,13 @@ ARRAYS = classification(32)
 
 
 @pytest.fixture
-def server():
-    opened = ControlServer("127.0.0.1", "127.0.0.1", None, workers=1, timeout=30)
+def server(request):
+    opened = ControlServer("127.0.0.1", "127.0.0.1", None, 1, 30, getattr(request, "param", False))
     yield opened
     opened.close()
 
 
+@pytest.mark.parametrize("server", [False, True], ids=["plain", "encrypted"], indirect=True)
 def test_arrays_cross_the_channel_whole(server):
     arrays = {
         "large": np.arange(3_000_000),
@@ -50,7 +53,7 @@ def test_arrays_cross_the_channel_whole(server):
         "empty": np.zeros((0, 2), np.float16),
         "strings": np.array([[b"a\0", b""]], object),
     }
-    channel = Channel(connect(server.coordinator, Role.WORKER, 0))
+    channel = Channel(connect(server.coordinator, Role.WORKER, 0), server.coordinator.tls(False))
     channel.send(Histograms(7, arrays))
     received = server.events.get(timeout=30).message
     channel.close()
@@ -129,21 +132,12 @@ def test_an_unknown_interface_is_named(sc, setting):
         optimizer_of(classifier, dataset_of(sc, ARRAYS, 16)).optimize()
 
 
-def test_sparks_encryption_brings_a_warning(sc, setting):
-    optimizer = optimizer_of(classifier, dataset_of(sc, ARRAYS, 16))
-    setting("spark.authenticate.enableSaslEncryption", "true")
-    with pytest.warns(TFSparkWarning, match="does not encrypt"):
-        optimizer.optimize()
-
-
-@pytest.mark.parametrize(
-    ("hosts", "mapping"),
-    [
-        ("aa", "(0,1,2)"),
-        ("aabbcc", "(0,3,2)"),
-        ("abab", "(0,2,1),(0,2,1)"),
-        ("baa", "(0,1,1),(1,1,2)"),
-    ],
-)
-def test_the_process_mapping(hosts, mapping):
-    assert process_mapping(hosts) == f"(vector,{mapping})"
+def test_an_encrypted_channel_takes_no_other_certificate():
+    with contextlib.closing(ControlServer("127.0.0.1", "127.0.0.1", None, 1, 30, True)) as server:
+        launch = server.coordinator
+        other = dataclasses.replace(launch, certificate=tls.new_certificate(launch.secret))
+        channel = Channel(connect(launch, Role.WORKER, 0), other.tls(is_server=False))
+        with pytest.raises(ssl.SSLCertVerificationError):
+            channel.send(Heartbeat())
+        channel.close()
+        assert isinstance(server.events.get(timeout=30).message, Disconnected)

@@ -8,7 +8,9 @@ import pytest
 
 from tfspark import ClusterError, TFSparkWarning, init_nncontext
 from tfspark.distributed import network
+from tfspark.distributed.links import link_hosts
 from tfspark.distributed.messages import Failed, Listening, WorkerExited
+from tfspark.distributed.rpc import CoordinatorAddress
 from tfspark.settings import Settings
 from tfspark.spark import worker_process
 from tfspark.spark.executor_env import visible_gpus
@@ -64,9 +66,11 @@ def test_an_unreachable_peer_names_both_ends():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.2", 0))
         with pytest.raises(
-            ClusterError, match=r"worker 0 at 127.0.0.1 \(lo\) cannot reach worker 1 at 127.0.0.2"
+            ClusterError, match=r"worker 1 at 127.0.0.1 \(lo\) cannot reach worker 0 at 127.0.0.2"
         ):
-            network.probe(0, here, [Listening(1, *deaf.getsockname())])
+            leaders = [Listening(0, *deaf.getsockname()), Listening(1, "127.0.0.1", 0)]
+            launch = CoordinatorAddress("127.0.0.1", 0, b"secret", 60)
+            link_hosts(1, here, network.listen("127.0.0.1", None), leaders, launch)
 
 
 @pytest.mark.filterwarnings("error::tfspark.TFSparkWarning")

@@ -18,7 +18,7 @@ from tests.harness import (
 from tests.partitioner.random_losses import random_loss, records
 from tests.spark.scripts import run_script
 from tests.spark.two_hosts import ADDRESSES, CONF, FIRST, NEEDS, SECOND, cluster, is_possible
-from tfspark.distributed import mpi
+from tfspark.distributed import host_mesh
 
 pytestmark = [pytest.mark.starts_spark, pytest.mark.timeout(600)]
 
@@ -50,12 +50,21 @@ def on_cluster(tmp_path):
 
 
 def wide(features):
-    """Its gradient is three of MPI's chunks and part of a fourth, and is nowhere small."""
-    outputs = features @ weight("w", 4, 3 * mpi._CHUNK_BYTES // 16 + 1001)
+    """Its gradient is three chunks and part of a fourth, and is nowhere small."""
+    outputs = features @ weight("w", 4, 3 * host_mesh._CHUNK_BYTES // 16 + 1001)
     return tf.reduce_mean(tf.reduce_sum(tf.square(outputs), axis=1)) / 2
 
 
-def test_a_gradient_of_several_chunks_and_a_partitioned_loss_on_two_hosts(on_cluster, tmp_path):
+MARKER = np.float32(0.6172839)
+
+
+def marked(x, y):
+    """The marker is in a weight that does not move, and in a gradient."""
+    still, moving = (tf.Variable(np.full(5000, MARKER), name=name) for name in ("still", "moving"))
+    return classifier(x, y) + 0 * tf.reduce_sum(still) + MARKER * tf.reduce_sum(moving)
+
+
+def test_a_large_gradient_a_partitioned_loss_and_encryption_on_two_hosts(on_cluster, tmp_path):
     result = on_cluster(
         """
         from tests.spark.test_hosts import wide
@@ -77,9 +86,23 @@ def test_a_gradient_of_several_chunks_and_a_partitioned_loss_on_two_hosts(on_clu
         assert run_of(optimizer).trainer.train_step.step_spec.partition
         optimizer.optimize(with_events(MaxEpoch(1), {2: require_two_hosts}, HERE))
         np.savez("random", **values(optimizer.sess))
+
+        from tests.spark.test_hosts import MARKER, marked
+        from tests.spark.two_hosts import capture
+
+        for encrypts in (False, True):
+            # Spark has started, so only tfspark reads this.
+            sc._conf.set("spark.network.crypto.enabled", str(encrypts))
+            optimizer = optimizer_of(marked, dataset_of(sc, classification(20), 8), num_workers=2)
+            with capture() as packets:
+                optimizer.optimize()
+            assert any(MARKER.tobytes() * 4 in packet for packet in packets) != encrypts
+        np.savez("marked", **values(optimizer.sess))
         """
     )
     assert "training on 2 workers" in result.stderr
+    expected = in_one_process(marked, classification(20), in_order(20, 8, 1))
+    assert_same(dict(np.load(tmp_path / "marked.npz")), expected)
     expected = in_one_process(wide, classification(20)[:1], in_order(20, 8, 1))
     assert_same(dict(np.load(tmp_path / "wide.npz")), expected)
     expected = in_one_process(random_loss(18), records(17), in_order(17, 8, 1))
@@ -95,9 +118,10 @@ def test_training_an_unreachable_peer_and_a_cut_link(on_cluster, tmp_path):
 
         def note_connections():
             pairs = [(c.laddr, c.raddr) for c in psutil.Process().net_connections()]
-            listening = [own for own, other in pairs if not other]
-            assert all("10.77" in own.ip and 41000 <= own.port <= 41050 for own in listening), pairs
-            assert any(other and other.ip != own.ip for own, other in pairs)
+            assert all(other for _, other in pairs), pairs  # none listens
+            ports = [(own.port, other.port) for own, other in pairs]
+            assert all(any(41000 <= port <= 41050 for port in each) for each in ports), pairs
+            assert any(other.ip != own.ip for own, other in pairs)
 
         optimizer = optimizer_of(classifier, dataset, max_retries=0)
         optimizer.optimize(with_events(MaxEpoch(3), {{2: note_connections}}, HERE))

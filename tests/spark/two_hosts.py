@@ -5,7 +5,9 @@
 
 import contextlib
 import os
+import socket
 import subprocess
+import threading
 from pathlib import Path
 
 import psutil
@@ -21,9 +23,9 @@ CONF = {
     "spark.cores.max": "2",
     "spark.executor.cores": "1",
     "spark.ui.enabled": "false",
-    "spark.executorEnv.UCX_TLS": "self,tcp",  # or UCX finds that the hosts share memory
 }
 NEEDS = "needs iproute2, and the right to make network namespaces"
+_ALL_PROTOCOLS = 3
 
 
 def ip(arguments):
@@ -33,6 +35,27 @@ def ip(arguments):
 def is_possible():
     probe = f"ip netns add {FIRST} && ip netns delete {FIRST}"
     return not subprocess.run(probe, shell=True, capture_output=True, timeout=30).returncode
+
+
+@contextlib.contextmanager
+def capture():
+    """Collects the packets of this process's host, on all of its interfaces."""
+    packets, is_over = [], threading.Event()
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(_ALL_PROTOCOLS)) as tap:
+        tap.settimeout(0.2)
+
+        def listen():
+            while not is_over.is_set():
+                with contextlib.suppress(TimeoutError):
+                    packets.append(tap.recv(1 << 17))
+
+        listener = threading.Thread(target=listen)
+        listener.start()
+        try:
+            yield packets
+        finally:
+            is_over.set()
+            listener.join()
 
 
 @contextlib.contextmanager

@@ -11,8 +11,8 @@ from tfspark.distributed.shared_memory import SharedBuffers, share_segments
 CHUNK_BYTES = 256 << 10
 
 
-class MpiAllReduce:
-    """One flat, aligned array that holds ``gradients`` and then ``tail``. MPI sums it."""
+class AllReduce:
+    """One flat, aligned array that holds ``gradients`` and then ``tail``, sent as messages."""
 
     def __init__(self, communicator: Communicator, buffer: np.ndarray, gradients: int) -> None:
         self._communicator, self._buffer = communicator, buffer
@@ -24,7 +24,7 @@ class MpiAllReduce:
         return squared_norm(self.gradients)
 
 
-class Bf16AllReduce(MpiAllReduce):
+class Bf16AllReduce(AllReduce):
     """Sends the gradients as bfloat16, and the tail at full precision."""
 
     def all_reduce(self) -> float:
@@ -35,7 +35,7 @@ class Bf16AllReduce(MpiAllReduce):
         return squared_norm(self.gradients)
 
 
-class SharedMemoryAllReduce(MpiAllReduce):
+class SharedMemoryAllReduce(AllReduce):
     """For workers on one host. Each sums one segment of all the buffers, in place.
 
     MPI would copy every number into a message and out again, which takes twice as long.
@@ -70,13 +70,13 @@ class SharedMemoryAllReduce(MpiAllReduce):
 
 def make_all_reduce(
     communicator: Communicator, gradients: int, tail: int, dtype: np.dtype, compress: bool
-) -> MpiAllReduce:
+) -> AllReduce:
     """``gradients`` and ``tail`` are numbers of elements. All workers must call this together."""
     if compress:
         return Bf16AllReduce(communicator, aligned_zeros(gradients + tail, dtype), gradients)
     if (shared := share_segments(communicator, gradients + tail, dtype)) is not None:
         return SharedMemoryAllReduce(communicator, shared, gradients)
-    return MpiAllReduce(communicator, aligned_zeros(gradients + tail, dtype), gradients)
+    return AllReduce(communicator, aligned_zeros(gradients + tail, dtype), gradients)
 
 
 def squared_norm(numbers: np.ndarray) -> float:

@@ -1,10 +1,11 @@
 """The collective operations among the workers of one launch."""
 
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
+from tfspark.distributed import wire
 from tfspark.distributed.background import BackgroundExchanges
 from tfspark.distributed.messages import Message
 
@@ -51,7 +52,17 @@ class Communicator:
         """Replace each of ``rows`` by that of the worker whose rank is its index."""
         rows[:] = self.all_gather(rows[self.rank, None])
 
+    def reduce_to_first(self, buffer: np.ndarray) -> None:
+        """Replace worker 0's ``buffer`` by the sum of all. The others' become undefined."""
+        self.all_reduce(buffer)
+
+    def copy_from_first(self, array: np.ndarray) -> None:
+        """Fill ``array`` with worker 0's."""
+
     def broadcast(self, message: AnyMessage | None) -> AnyMessage:
         """Worker 0's message. The other workers pass None."""
-        assert message is not None
+        if message is None:
+            return cast(AnyMessage, wire.read(self.copy_from_first))
+        if self.size > 1:
+            wire.write(message, self.copy_from_first)
         return message

@@ -6,9 +6,10 @@ import secrets
 import socket
 import threading
 import time
+from collections import Counter
 from dataclasses import dataclass
 
-from tfspark.distributed import messages, network
+from tfspark.distributed import messages, network, tls
 from tfspark.distributed.messages import Hello, Listening, Message
 from tfspark.distributed.rendezvous import Rendezvous
 from tfspark.distributed.rpc import Channel, CoordinatorAddress, Role, authenticate, close_socket
@@ -25,13 +26,22 @@ class Event:
 
 class ControlServer:
     def __init__(
-        self, bind: str, advertise: str, ports: Ports, workers: int, timeout: float
+        self,
+        bind: str,
+        advertise: str,
+        ports: Ports,
+        workers: int,
+        timeout: float,
+        encrypts: bool = False,
     ) -> None:
         self._listener = network.listen(bind, ports)
         port = self._listener.getsockname()[1]
-        self.coordinator = CoordinatorAddress(advertise, port, secrets.token_bytes(32), timeout)
+        secret = secrets.token_bytes(32)
+        certificate = tls.new_certificate(secret) if encrypts else b""
+        self.coordinator = CoordinatorAddress(advertise, port, secret, timeout, certificate)
+        self._tls = self.coordinator.tls(is_server=True)
         self.events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
-        self._rendezvous = Rendezvous(workers)
+        self._rendezvous: list[Rendezvous] = []  # that of each worker's host
         self._ranks = range(workers)
         self._workers: dict[int, Channel] = {}
         self._admitted: set[int] = set()  # the ranks whose supervisor is connected
@@ -53,12 +63,11 @@ class ControlServer:
             self._host_ids[rank] = message.host_id
             return len(self._host_ids) == len(self._ranks) and self._send_topology()
         self._listening[rank] = message
-        if len(self._listening) < len(self._ranks):
+        if len(self._listening) < len(set(self._host_ids.values())):
             return False
-        by_host = {self._host_ids[rank]: self._listening[rank] for rank in reversed(self._ranks)}
-        for rank in self._ranks:
-            peers = (peer for host, peer in by_host.items() if host != self._host_ids[rank])
-            self.send(rank, messages.Peers(tuple(peers)))
+        leaders = tuple(self._listening[rank] for rank in sorted(self._listening))
+        for leader in leaders:
+            self.send(leader.rank, messages.Peers(leaders))
         return True
 
     def hang_up(self) -> None:
@@ -70,7 +79,8 @@ class ControlServer:
             self._has_hung_up = True
             for connection in self._open:
                 close_socket(connection)
-        self._rendezvous.close()
+        for rendezvous in self._rendezvous:
+            rendezvous.close()
 
     def close(self) -> None:
         self._is_closed = True
@@ -79,12 +89,14 @@ class ControlServer:
 
     def _send_topology(self) -> bool:
         """Returns whether all workers are on one host."""
-        hosts = [self._host_ids[rank] for rank in self._ranks]
-        self._rendezvous.set_hosts(hosts)
-        topology = messages.Topology(is_one_host=len(set(hosts)) == 1)
+        counts = Counter(self._host_ids[rank] for rank in self._ranks)
+        numbers = {name: number for number, name in enumerate(counts)}
+        hosts = tuple(numbers[self._host_ids[rank]] for rank in self._ranks)
+        by_host = list(map(Rendezvous, counts.values()))
+        self._rendezvous = [by_host[host] for host in hosts]
         for rank in self._ranks:
-            self.send(rank, topology)
-        return topology.is_one_host
+            self.send(rank, messages.Topology(hosts))
+        return len(counts) == 1
 
     def _accept(self) -> None:
         while not self._is_closed:
@@ -104,11 +116,11 @@ class ControlServer:
                 self._open.add(connection)
             connection.settimeout(None if role is Role.PMI else self.coordinator.timeout)
             if role is Role.PMI:
-                self._rendezvous.serve(connection)
+                self._rendezvous[rank].serve(connection)
             elif role is Role.SUPERVISOR:
-                self._admit(Channel(connection), rank)
+                self._admit(Channel(connection, self._tls), rank)
             else:
-                self._receive(Channel(connection), role, rank)
+                self._receive(Channel(connection, self._tls), role, rank)
         with self._lock:
             self._open.discard(connection)
         close_socket(connection)

@@ -29,7 +29,8 @@ class DriverClient:
         connection = connect(coordinator, Role.WORKER, rank)
         self.coordinator, self.own_address = coordinator, connection.getsockname()[0]
         self.wants_stop = self.is_resizing = False
-        self._channel, self._on_exit = Channel(connection), on_exit
+        self._channel = Channel(connection, coordinator.tls(is_server=False))
+        self._on_exit = on_exit
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._may_snapshot = threading.Semaphore()
         self._channel.keep_alive(coordinator.heartbeat_seconds)

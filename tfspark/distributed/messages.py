@@ -102,7 +102,7 @@ class Hello(Message):
 
 
 class Listening(Message):
-    """Where the other hosts can probe this worker."""
+    """Where the other hosts can call this worker, which is the first on its host."""
 
     rank: int
     address: str
@@ -214,11 +214,11 @@ class Admitted(Message):
 
 
 class Topology(Message):
-    is_one_host: bool
+    hosts: tuple[int, ...]  # the number of each worker's host, in the order of their first workers
 
 
 class Peers(Message):
-    listeners: tuple[Listening, ...]  # one worker on each other host
+    listeners: tuple[Listening, ...]  # each host's first worker
 
 
 class InitialState(Message):

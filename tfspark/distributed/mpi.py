@@ -1,4 +1,4 @@
-"""The ``Communicator`` on MPICH, and the environment that MPICH needs."""
+"""The ``Communicator`` for the workers of one host, on MPICH's shared memory. It opens no port."""
 
 import contextlib
 import math
@@ -9,14 +9,12 @@ import time
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from tfspark.distributed import wire
-from tfspark.distributed.communicator import AnyMessage, CollectiveError, Communicator
+from tfspark.distributed.communicator import CollectiveError, Communicator
 from tfspark.errors import ClusterError
-from tfspark.settings import Ports
 
 # MPICH allocates a scratch buffer as large as the message. At this size the allocator reuses it and
 # it stays in cache: 100 MB takes a third of the time that it takes as one message.
@@ -27,7 +25,7 @@ _EAGER_BYTES = 8 << 10
 _YIELD_AFTER_SECONDS, _SLEEP_AFTER_SECONDS = 50e-6, 2e-3
 _SLEEP_SHARE, _MAX_SLEEP_SECONDS = 0.02, 2e-3  # a sleep is this share of the wait so far
 _POLLS_AFTER_SLEEP = 8  # each takes a collective at most one round further
-# While the graph computes, the kernel's socket buffers keep the link busy between bursts of polls.
+# While the graph computes, the background thread polls in bursts.
 _BACKGROUND_POLLS, _BACKGROUND_SLEEP_SECONDS = 16, 1e-3
 # TensorFlow registers this name with NumPy. Importing ml_dtypes would cost a Spark task a second.
 _BFLOAT16 = "bfloat16"
@@ -35,19 +33,12 @@ _LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "MPIR_CVAR_PMI_", "MPIR_PARAM_PMI_", "MP
 
 
 class MpiCommunicator(Communicator):
-    def __init__(
-        self,
-        rank: int,
-        size: int,
-        is_one_host: bool,
-        pmi: socket.socket,
-        interface: str,
-        ports: Ports,
-    ) -> None:
+    def __init__(self, rank: int, size: int, pmi: socket.socket) -> None:
         """Start MPI, which a process can do only once. ``pmi`` is connected to a ``Rendezvous``."""
-        self.rank, self.size, self.is_one_host = rank, size, is_one_host
-        self.waiting_since: float | None = None  # when the current collective began
-        _configure_ucx(interface, ports, is_one_host)
+        self.rank, self.size = rank, size
+        # UCX carries MPICH's traffic. Its TCP transport would let anyone write to this process, and
+        # its POSIX one takes up to 4 MB of /dev/shm for each worker, where a container may have 64.
+        os.environ["UCX_TLS"] = "self,sysv"
         # An executor that Slurm or mpirun started has the variables that lead to that launcher.
         for name in [name for name in os.environ if name.startswith(_LAUNCHER_VARIABLES)]:
             del os.environ[name]
@@ -68,15 +59,17 @@ class MpiCommunicator(Communicator):
         self._collective(self._world.Ibarrier)
 
     def all_reduce(self, buffer: np.ndarray) -> None:
-        flat, add = buffer.reshape(-1), self._mpi.SUM
-        if buffer.itemsize == 2 and buffer.dtype == _BFLOAT16:
-            flat, add = flat.view(np.uint16), self._add_bfloat16
-        length = _CHUNK_BYTES // flat.itemsize
-        if is_large := flat.nbytes > _EAGER_BYTES:
-            self.barrier()  # a late worker is waited for here, asleep
-        for start in range(0, len(flat), length):
-            arguments = self._mpi.IN_PLACE, flat[start : start + length], add
-            self._collective(self._world.Iallreduce, *arguments, may_sleep=not is_large)
+        self._sum(buffer, lambda chunk, add: self._world.Iallreduce(self._mpi.IN_PLACE, chunk, add))
+
+    def reduce_to_first(self, buffer: np.ndarray) -> None:
+        def start(chunk: np.ndarray, add: Any) -> Any:
+            ends = (chunk, None) if self.rank else (self._mpi.IN_PLACE, chunk)
+            return self._world.Ireduce(*ends, add)
+
+        self._sum(buffer, start)
+
+    def copy_from_first(self, array: np.ndarray) -> None:
+        self._in_chunks(array.reshape(-1).view(np.uint8), self._world.Ibcast)
 
     def all_gather(self, array: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
         if lengths is None:
@@ -107,14 +100,18 @@ class MpiCommunicator(Communicator):
     def all_gather_rows(self, rows: np.ndarray) -> None:
         self._collective(self._world.Iallgather, self._mpi.IN_PLACE, rows, may_sleep=False)
 
-    def broadcast(self, message: AnyMessage | None) -> AnyMessage:
-        def share(chunk: np.ndarray) -> None:
-            self._collective(self._world.Ibcast, chunk, may_sleep=chunk.nbytes <= _EAGER_BYTES)
+    def _sum(self, buffer: np.ndarray, start: Callable[[np.ndarray, Any], Any]) -> None:
+        flat, add = buffer.reshape(-1), self._mpi.SUM
+        if buffer.itemsize == 2 and buffer.dtype == _BFLOAT16:
+            flat, add = flat.view(np.uint16), self._add_bfloat16
+        self._in_chunks(flat, start, add)
 
-        if message is None:
-            return cast(AnyMessage, wire.read(share))
-        wire.write(message, share)
-        return message
+    def _in_chunks(self, flat: np.ndarray, start: Callable[..., Any], *arguments: Any) -> None:
+        length = _CHUNK_BYTES // flat.itemsize
+        if is_large := flat.nbytes > _EAGER_BYTES:
+            self.barrier()  # a late worker is waited for here, asleep
+        for at in range(0, len(flat), length):
+            self._collective(start, flat[at : at + length], *arguments, may_sleep=not is_large)
 
     def _collective(
         self, start: Callable[..., Any], *arguments: Any, may_sleep: bool = True
@@ -123,7 +120,7 @@ class MpiCommunicator(Communicator):
         background = self.background
         background.finish()
         is_beside_graph = background.is_current_thread
-        self.waiting_since = since = time.monotonic()
+        since = time.monotonic()
         try:
             request, polls = start(*arguments), 0
             while not request.Test():
@@ -139,8 +136,6 @@ class MpiCommunicator(Communicator):
                     os.sched_yield()
         except self._mpi.Exception as error:
             raise CollectiveError(str(error).strip().splitlines()[-1]) from None
-        finally:
-            self.waiting_since = None
 
 
 def _add_bfloat16(part: Any, total: Any, datatype: Any) -> None:
@@ -158,18 +153,6 @@ def unlink_shared_memory(pid: int | str = "self") -> None:
         maps = Path(f"/proc/{pid}/maps").read_text()
         for path in set(re.findall(r"/dev/shm/mpich_\S+$", maps, re.M)):
             Path(path).unlink(missing_ok=True)
-
-
-def _configure_ucx(interface: str, ports: Ports, is_one_host: bool) -> None:
-    """UCX carries MPICH's traffic, and by default listens on every interface."""
-    # Its POSIX transport takes up to 4 MB of /dev/shm for each worker, and a container may have 64.
-    os.environ.setdefault("UCX_TLS", "self,sysv" if is_one_host else "^posix")
-    os.environ.setdefault("UCX_NET_DEVICES", interface)
-    # A poll moves one segment, and the default ones are too small for polls in the background.
-    for direction in () if is_one_host else ("TX", "RX"):
-        os.environ.setdefault(f"UCX_TCP_{direction}_SEG_SIZE", "256k")
-    if ports is not None:
-        os.environ["UCX_TCP_PORT_RANGE"] = "-".join(map(str, ports))
 
 
 def _start_mpi() -> Any:

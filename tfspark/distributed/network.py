@@ -1,32 +1,22 @@
-"""Which interface a worker uses, and whether it can reach the others."""
+"""Which interface a worker uses, which workers share a host, and on which port to listen."""
 
 import contextlib
 import errno
 import os
 import socket
-import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from tfspark.distributed.messages import Listening
 from tfspark.errors import ClusterError
 from tfspark.settings import INTERFACE, PORT_RANGE, Ports
-
-_PROBE_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
 class Endpoint:
     interface: str
     address: str
-
-
-class Unreachable(ClusterError):
-    """Two workers' hosts cannot talk to each other."""
 
 
 def choose_endpoint(spark_host: str, towards_driver: str, interface: str | None) -> Endpoint:
@@ -73,34 +63,3 @@ def listen(address: str, ports: Ports) -> socket.socket:
             if error.errno != errno.EADDRINUSE:
                 raise ClusterError(f"cannot listen on {address}: {error.strerror}") from None
     raise ClusterError(f"every port of {PORT_RANGE} is in use on {address}; widen the range")
-
-
-def answer_probes(endpoint: Endpoint, ports: Ports) -> int:
-    """Start a thread that accepts and closes connections, and return its port."""
-    listener = listen(endpoint.address, ports)
-
-    def answer() -> None:
-        while True:
-            with contextlib.suppress(OSError):
-                listener.accept()[0].close()
-
-    threading.Thread(target=answer, daemon=True).start()
-    return listener.getsockname()[1]
-
-
-def probe(rank: int, endpoint: Endpoint, peers: Sequence[Listening]) -> None:
-    """Raise unless every peer accepts a connection. MPI would wait for ever for such a peer."""
-
-    def attempt(peer: Listening) -> None:
-        target = peer.address, peer.port
-        try:
-            socket.create_connection(target, _PROBE_SECONDS, (endpoint.address, 0)).close()
-        except OSError as error:
-            raise Unreachable(
-                f"worker {rank} at {endpoint.address} ({endpoint.interface}) cannot reach worker "
-                f"{peer.rank} at {peer.address}:{peer.port} ({error.strerror or error}); "
-                f"check the network and firewall between them, or set {INTERFACE} and {PORT_RANGE}"
-            ) from None
-
-    with ThreadPoolExecutor(max(1, len(peers))) as pool:
-        list(pool.map(attempt, peers))

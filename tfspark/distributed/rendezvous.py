@@ -3,25 +3,19 @@
 import secrets
 import socket
 import threading
-from collections.abc import Sequence
-from itertools import groupby
 
 _MAX_LINE = 1 << 20
 
 
 class Rendezvous:
-    """The key-value store and the barrier that the workers of one launch share."""
+    """The key-value store and the barrier that a launch's workers on one host share."""
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
         # MPICH names its shared memory after this, so no two launches may have the same.
         self._name = f"tfspark-{secrets.token_hex(8)}"
-        self._values: dict[str, str] = {}
+        self._values = {"PMI_process_mapping": f"(vector,(0,1,{workers}))"}
         self._barrier = threading.Barrier(workers)
-
-    def set_hosts(self, hosts: Sequence[str]) -> None:
-        """Say which ranks share a host; ``hosts`` has one name for each rank."""
-        self._values["PMI_process_mapping"] = process_mapping(hosts)
 
     def serve(self, connection: socket.socket) -> None:
         """Answer one worker until it disconnects, or until ``close``."""
@@ -61,16 +55,3 @@ class Rendezvous:
             case "finalize":
                 return "finalize_ack"
         raise ConnectionError(f"MPI ended with {request}")
-
-
-def process_mapping(hosts: Sequence[str]) -> str:
-    """Runs of ``(first host, hosts, ranks on each)``, with hosts numbered as they first appear."""
-    numbers = {host: number for number, host in enumerate(dict.fromkeys(hosts))}
-    blocks: list[list[int]] = []
-    for host, ranks in groupby(hosts):
-        count = len(list(ranks))
-        if blocks and blocks[-1][2] == count and sum(blocks[-1][:2]) == numbers[host]:
-            blocks[-1][1] += 1
-        else:
-            blocks.append([numbers[host], 1, count])
-    return f"(vector,{','.join(f'({first},{length},{each})' for first, length, each in blocks)})"

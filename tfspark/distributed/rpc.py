@@ -8,6 +8,7 @@ import contextlib
 import hmac
 import secrets
 import socket
+import ssl
 import struct
 import threading
 import time
@@ -16,7 +17,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from tfspark.distributed import wire
+from tfspark.distributed import tls, wire
 from tfspark.distributed.messages import Heartbeat, Message
 
 _NONCE = 32
@@ -30,6 +31,7 @@ class Role(IntEnum):
     WORKER = 2  # the process that trains
     PMI = 3  # MPI's start-up look-ups, in MPI's own protocol
     COURIER = 4  # a task that carries messages between the relay and the driver
+    PEER = 5  # a worker that calls one on another host
 
 
 @dataclass(frozen=True)
@@ -40,21 +42,29 @@ class CoordinatorAddress:
     port: int
     secret: bytes = field(repr=False)
     timeout: float  # seconds of silence after which either end closes the connection
+    certificate: bytes = field(default=b"", repr=False)  # if the launch's traffic is encrypted
 
     @property
     def heartbeat_seconds(self) -> float:
         return min(self.timeout / 5, 5.0)
 
+    def tls(self, is_server: bool) -> ssl.SSLContext | None:
+        return tls.context(self.certificate, self.secret, is_server) if self.certificate else None
 
-def connect(coordinator: CoordinatorAddress, role: Role, rank: int) -> socket.socket:
-    connection = socket.create_connection((coordinator.host, coordinator.port), HANDSHAKE_SECONDS)
+
+def connect(
+    coordinator: CoordinatorAddress, role: Role, rank: int, source: str | None = None
+) -> socket.socket:
+    """``source`` is the address to call from."""
+    target, own = (coordinator.host, coordinator.port), None if source is None else (source, 0)
+    connection = socket.create_connection(target, HANDSHAKE_SECONDS, own)
     try:
         challenge = _receive(connection, _NONCE)
         claim = _CLAIM.pack(role, rank, secrets.token_bytes(_NONCE))
         connection.sendall(claim + _proof(coordinator.secret, b"caller", challenge, claim))
         expected = _proof(coordinator.secret, b"driver", challenge, claim)
         if not hmac.compare_digest(_receive(connection, _PROOF), expected):
-            raise wire.ProtocolError("something other than the driver answered")
+            raise wire.ProtocolError("something without the launch's secret answered")
     except BaseException:
         connection.close()
         raise
@@ -68,7 +78,7 @@ def connect(coordinator: CoordinatorAddress, role: Role, rank: int) -> socket.so
 
 
 def authenticate(connection: socket.socket, secret: bytes) -> tuple[Role, int]:
-    """The driver's half of the handshake. Raises OSError if the caller lacks the secret."""
+    """The listener's half of the handshake. Raises OSError if the caller lacks the secret."""
     connection.settimeout(HANDSHAKE_SECONDS)
     challenge = secrets.token_bytes(_NONCE)
     connection.sendall(challenge)
@@ -84,16 +94,17 @@ def authenticate(connection: socket.socket, secret: bytes) -> tuple[Role, int]:
 class Channel:
     """Messages over a connection. Any thread may send; one at a time may receive."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket, context: ssl.SSLContext | None = None) -> None:
         self._connection = connection
+        self._stream = connection if context is None else tls.TlsStream(connection, context)
         self._sending = threading.Lock()
 
     def send(self, message: Message) -> None:
         with self._sending:
-            wire.write(message, lambda chunk: self._connection.sendall(chunk.data))
+            wire.write(message, lambda chunk: self._stream.sendall(chunk.data))
 
     def receive(self) -> Message:
-        return wire.read(lambda chunk: _receive_into(self._connection, chunk))
+        return wire.read(lambda chunk: _receive_into(self._stream, chunk))
 
     def keep_alive(self, seconds: float) -> None:
         """Send heartbeats from a thread, so that they continue during a long step."""
@@ -127,7 +138,7 @@ def _receive(connection: socket.socket, size: int) -> bytes:
     return buffer.tobytes()
 
 
-def _receive_into(connection: socket.socket, buffer: np.ndarray) -> None:
+def _receive_into(connection: socket.socket | tls.TlsStream, buffer: np.ndarray) -> None:
     rest = buffer.data
     while len(rest):
         count = connection.recv_into(rest)

@@ -12,7 +12,7 @@ from tfspark.distributed import messages
 from tfspark.distributed.control_server import Event
 from tfspark.distributed.rpc import CoordinatorAddress, Role
 from tfspark.errors import ClusterError, DataError, TFSparkError
-from tfspark.log import logger, warn, worker_logger
+from tfspark.log import logger, worker_logger
 from tfspark.settings import HEARTBEAT_TIMEOUT
 from tfspark.spark.backend import Partitions
 from tfspark.spark.distributed_dataset import Shards
@@ -92,11 +92,6 @@ class Coordinator:
         return self._resize
 
     def _run(self) -> None:
-        if self._settings.encrypts:
-            warn(
-                "Spark encrypts its network traffic, but tfspark does not encrypt the weights and "
-                "gradients that it sends between hosts; train on a network that you trust"
-            )
         self._group = group = TaskGroup(self._backend, self.workers, self._tasks, "training")
         self._server, self._job = group.server, group.job
         self._watch = ResizeWatch(self._search, group)
@@ -112,7 +107,7 @@ class Coordinator:
 
     def _tasks(self, address: CoordinatorAddress) -> Partitions:
         config = cloudpickle.dumps(self._config)
-        launch = LaunchConfig(address, self.workers, self._settings, tf.__version__, config)
+        launch = LaunchConfig(address, self._settings, tf.__version__, config)
         return self._shards.partitions.mapPartitionsWithIndex(partial(supervise, launch))
 
     def _event_loop(self) -> None:

@@ -46,7 +46,7 @@ class TaskConnection:
             ) from None
         self.host = executor.host or connection.getsockname()[0]
         self.closed = threading.Event()
-        self._channel = Channel(connection)
+        self._channel = Channel(connection, coordinator.tls(is_server=False))
         self.send(messages.TaskStarted(self.host, executor.id))
         self._channel.keep_alive(coordinator.heartbeat_seconds)
 

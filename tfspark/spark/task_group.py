@@ -29,7 +29,7 @@ class TaskGroup:
         if backend.is_reachable:
             bind, advertise = backend.addresses()
             server = ControlServer(
-                bind, advertise, settings.ports, size, settings.heartbeat_timeout
+                bind, advertise, settings.ports, size, settings.heartbeat_timeout, settings.encrypts
             )
         else:
             server = TunnelledServer(backend, size)

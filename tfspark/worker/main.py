@@ -30,7 +30,6 @@ class LaunchConfig:
     """What every worker of a launch is started with."""
 
     coordinator: CoordinatorAddress
-    workers: int
     settings: Settings
     tensorflow_version: str
     config: bytes  # a pickled ``WorkerConfig``, which only a process with TensorFlow can load
@@ -75,9 +74,7 @@ def _build_loop(launch: LaunchConfig, worker: WorkerContext, driver: DriverClien
     config = replace(config, gpus=os.environ["CUDA_VISIBLE_DEVICES"])
     shards = config.open_shards(worker.shard_folder, worker.rank)
     worker.delete_shard_files()  # they are mapped, and now even SIGKILL leaves no file
-    communicator = create_communicator(
-        driver, worker.rank, launch.workers, worker.spark_host, launch.settings
-    )
+    communicator = create_communicator(driver, worker.rank, worker.spark_host, launch.settings)
     state = communicator.broadcast(driver.receive(InitialState) if worker.rank == 0 else None)
     return TrainingLoop(config, state, shards, communicator, driver)
 

@@ -32,7 +32,9 @@ class TunnelledServer(ControlServer):
 
     def __init__(self, backend: Backend, workers: int) -> None:
         settings = backend.settings()
-        super().__init__("127.0.0.1", "127.0.0.1", None, workers, settings.heartbeat_timeout)
+        super().__init__(
+            "127.0.0.1", "127.0.0.1", None, workers, settings.heartbeat_timeout, settings.encrypts
+        )
         self._backend, self._own, self._streams = backend, self.coordinator, relay.Streams()
         self._is_ending, self._has_ended = False, threading.Event()
         self._courier: jobs.Job | None = None
