@@ -22,7 +22,13 @@ from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.serialization import to_pickled_blocks
 from tfspark.spark.sources.base import make_dataset
 from tfspark.spark.sources.config import DatasetConfig
-from tfspark.spark.sources.pandas_frames import ColumnList, Matrix, as_arrays, check_same_columns
+from tfspark.spark.sources.pandas_frames import (
+    ColumnList,
+    Matrix,
+    as_arrays,
+    check_same_columns,
+    column_names,
+)
 from tfspark.spark.sources.parallelize import parallelize_blocks
 
 
@@ -30,6 +36,7 @@ def read_arrays(tensors: Any, val_tensors: Any, config: DatasetConfig) -> Distri
     config.refuse_needless_declaration("without one, the arrays say what the inputs are")
     require_shallow("tensors or val_tensors", tensors, val_tensors)
     check_same_columns(tensors, val_tensors)
+    config.pandas_columns = column_names(tensors)
     is_bare = not is_container(tensors) or isinstance(tensors, ColumnList)
     is_raw = bool(config.transforms)
     tensors, val_tensors = (_nested(as_arrays(each, is_raw)) for each in (tensors, val_tensors))

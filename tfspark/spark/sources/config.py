@@ -44,6 +44,7 @@ class DatasetConfig:
         self.seed = secrets.randbits(63) if seed is None else check_int("seed", seed)
         self.transforms = _transforms(transform, val_transform)  # for both splits, or for neither
         self.declared = None if features is None else nested_schema(features, labels)
+        self.pandas_columns: list[list[Any]] = []  # of each DataFrame that the records came from
         self.bucket_by = bucket_by
         self.bucket_boundaries = _boundaries(bucket_by, bucket_boundaries)
 

@@ -1,6 +1,6 @@
 """Turns pandas DataFrames and Series into NumPy arrays."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -55,6 +55,30 @@ def check_same_columns(training: Any, validation: Any) -> None:
                     f"{names!r:.200}; select the same columns in the same order, as in "
                     "validation[training.columns]"
                 )
+
+
+def column_names(structure: Any) -> list[list[Any]]:
+    """The columns of each DataFrame in the structure, in turn."""
+    parts: list[Any] = []
+    _map(parts.append, structure)
+    return [list(part.columns) for part in parts if isinstance(part, pd.DataFrame)]
+
+
+def with_columns(structure: Any, names: Iterable[Sequence[Any]]) -> Any:
+    """Selects, in each DataFrame in turn, the next of these lists of columns."""
+    remaining = iter(names)
+
+    def select(part: Any) -> Any:
+        if not isinstance(part, pd.DataFrame) or (wanted := next(remaining, None)) is None:
+            return part
+        if missing := [name for name in wanted if name not in part.columns]:
+            raise ValueError(
+                f"the dataset's transform reads the column {missing[0]!r}, which the DataFrame "
+                "lacks; name its columns as the dataset's are named"
+            )
+        return part[list(wanted)]
+
+    return _map(select, structure)
 
 
 def _map(convert: Callable[[Any], Any], part: Any) -> Any:
