@@ -151,6 +151,15 @@ def test_a_loaded_estimator_does_not_fit_without_its_callbacks(frame, tmp_path):
     np.testing.assert_equal(loaded.fit(frame).getWeights(), loaded.model.get_weights())
 
 
+def test_a_stage_keeps_the_doubles_that_its_model_takes(sc):
+    layer = keras.layers.Dense(1, kernel_initializer="ones", dtype="float64")
+    model = keras.Sequential([keras.Input((1,), dtype="float64"), layer])
+    model.compile(keras.optimizers.SGD(0.0), "mae")
+    frame = SparkSession(sc).createDataFrame([([2.0**24 + 1], 0.0)], ["features", "label"])
+    fitted = KerasEstimator(model, numWorkers=1, **QUIET).fit(frame)
+    assert fitted.transform(frame).first().prediction == 2**24 + 1
+
+
 def test_params_are_checked():
     with pytest.raises(TypeError, match="has no param 'epoch'"):
         KerasEstimator(mlp(), epoch=3)

@@ -274,3 +274,18 @@ def test_wide_predictions_return_in_bounded_batches(spark, graph, monkeypatch, w
     predictor = TFPredictor(tf.Session(), tf.tile(x[:, None], [1, 20_000]), x)
     scored = predictor.predict(spark.range(300, numPartitions=1), batch_per_thread=16)
     assert scored.where("prediction[19999] = id").count() == made.value == 300
+
+
+@pytest.mark.parametrize("source", ["spark", "pandas"])
+def test_pandas_columns_reach_a_transform_in_the_datasets_order(frame, source):
+    table = frame.toPandas()
+    options = {"features": ("float32", [3]), "labels": ("float32", [])}
+    options["transform"] = lambda record: (np.multiply(record[0], 2), record[1])
+    if source == "spark":
+        dataset = TFDataset.from_dataframe(frame, NAMES, "y", **options)
+    else:
+        dataset = TFDataset.from_ndarrays((table[NAMES], table.y), **options)
+    predictor = TFPredictor.from_keras(linear("wide"), dataset)
+    np.testing.assert_array_equal(predictor.predict(table[sorted(table)]).collect(), 2 * Y)
+    with pytest.raises(ValueError, match="reads the column 'age', which the DataFrame lacks"):
+        predictor.predict(table.rename(columns={"age": "years"}))

@@ -14,6 +14,7 @@ from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.scoring.partition_reader import without_labels
 from tfspark.spark.scoring.records import Records
 from tfspark.spark.sources.arrays import read_arrays
+from tfspark.spark.sources.pandas_frames import with_columns
 
 
 class _Form(NamedTuple):
@@ -28,7 +29,7 @@ def transformed_arrays(arrays: Any, dataset: DistributedDataset) -> Records:
     """The arrays' rows, read through the dataset's transform, which gets None for absent labels."""
     config = copy(dataset.config)
     config.declared, config.bucket_by = dataset.schema, None
-    given = read_arrays(arrays, None, config)
+    given = read_arrays(with_columns(arrays, _columns(dataset)), None, config)
     records, own, wanted = Records.from_dataset(given), _first_form(given), _first_form(dataset)
     if own is None or wanted is None:
         return records
@@ -47,6 +48,15 @@ def transformed_arrays(arrays: Any, dataset: DistributedDataset) -> Records:
     assert records.transform is not None
     transform = without_labels(records.transform, [None] * missing, wanted.kind, is_bare)
     return replace(records, transform=transform)
+
+
+def _columns(dataset: DistributedDataset) -> list[list[Any]]:
+    """The columns that the transform reads, for each part of a record that has named ones."""
+    split = dataset.splits[Split.TRAINING]
+    if split.source.frame is None:
+        return dataset.config.pandas_columns
+    by_input = dict(zip(Schema(split.stored.tree).names, split.source.frame[1], strict=True))
+    return [[by_input[name] for name in Schema([part]).names] for part in split.stored.tree]
 
 
 def _first_form(dataset: DistributedDataset) -> _Form | None:
