@@ -11,6 +11,7 @@ import tf_slim as slim
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.frontends.keras.twins import IS_KERAS_3_8
 from tests.harness import to_rdd
 from tfspark import KerasModel, TFDataset, TFNet, TFPredictor, TFSparkWarning, TrainingError
 from tfspark.compiler.row_independence import plan_prediction
@@ -146,7 +147,11 @@ def ragged_mean():
         (lambda: over_tokens(keras.layers.Bidirectional(keras.layers.LSTM(2))), (0,)),
         (lambda: attention(keras), (0,)),
         (lambda: attention(tf_keras), (0,)),
-        (lambda: over_text(output_sequence_length=5), ()),
+        pytest.param(
+            lambda: over_text(output_sequence_length=5),
+            (),
+            marks=pytest.mark.skipif(IS_KERAS_3_8, reason="its layer hides that length"),
+        ),
         (ragged_mean, ()),
     ],
 )
