@@ -67,6 +67,18 @@ def test_moving_averages_with_a_weight_that_gets_no_gradient():
     assert_same_variables(ours.optimizer.variables, theirs.optimizer.variables)
 
 
+@pytest.mark.filterwarnings("ignore:Gradients do not exist")
+def test_a_checkpoint_needs_no_optimizer_state_for_a_weight_without_a_gradient(tmp_path):
+    """tfspark 0.1 built the optimizer as if such a weight were frozen."""
+    first = WithSpareHead.make("adam")
+    first.spare.trainable = False
+    on_spark(first, DATA, workers=1, epochs=1, model_dir=tmp_path)
+    model = WithSpareHead.make("adam")
+    TFOptimizer.from_keras(model, TFDataset.from_ndarrays(DATA)).load_checkpoint(tmp_path)
+    assert_same_variables(model.weights, first.weights, 0)
+    assert_same_variables(model.optimizer.variables[-4:], first.optimizer.variables[-4:], 0)
+
+
 @pytest.mark.skipif(not hasattr(optimizers, "MultiOptimizer"), reason="this Keras has none")
 def test_a_multi_optimizer_with_moving_averages():
     def make():

@@ -35,6 +35,10 @@ class Form(NamedTuple):
     fits_labels: bool  # to its outputs
     narrows: bool  # doubles to float32
 
+    @property
+    def is_as_given(self) -> bool:
+        return not (self.fits_features or self.fits_labels)
+
 
 class KerasBatches:
     """``method`` says whether the records will be trained on ('fit') or scored ('predict')."""
@@ -46,6 +50,7 @@ class KerasBatches:
         self._schema, self._sample_weight = schema, sample_weight
         self._interface = preprocessing.interface(adapter.model, method)
         self._is_declared = data_adapter.declared_inputs(self._interface) is not None
+        self._is_double = "64" in str(self._model.compute_dtype)
         self._has_own_loss = bool(adapter.overrider("compute_loss", "compute_metrics"))
         self.encodings = data_adapter.Encodings()
         if self._is_declared:
@@ -57,8 +62,7 @@ class KerasBatches:
     @property
     def exact(self) -> set[str]:
         """The inputs whose doubles the model needs whole, since it does not take float32 there."""
-        is_double = "64" in str(self._model.compute_dtype)
-        return set(self._schema.names) if is_double else self.encodings.exact
+        return set(self._schema.names) if self._is_double else self.encodings.exact
 
     def add_placeholders(self, rows: int | None) -> dict[int, tf.Tensor]:
         """Add the placeholders to the default graph, and return them by ``Part.number``."""
@@ -77,9 +81,9 @@ class KerasBatches:
         return tf.shape(self._part(inputs, part, 0))[0]
 
     def roles(self, method: str) -> data_adapter.Roles:
-        takes_one = method != "predict" and (
-            self._adapter.shares_label or self._sees_labels(method)
-        )
+        # An overridden step gets here only if it has failed on the records as they are.
+        is_stock = method != "predict" and not preprocessing.overrides_step(self._adapter, method)
+        takes_one = is_stock and (self._adapter.shares_label or self._sees_labels(method))
         return data_adapter.unpack_x_y_sample_weight(
             self._schema, self._interface, self._sample_weight, takes_one
         )
@@ -96,12 +100,9 @@ class KerasBatches:
         sees_labels = self._sees_labels(method) or self._adapter.has_custom_loss()
         features = [False, True] if self._sees_features(method) else [True]
         labels = [False, True] if sees_labels and method != "predict" else [True]
-        narrows = (
-            [False, True] if any(s.dtype == "float64" for s in self._schema.specs) else [False]
-        )
-        if not (
-            self._adapter.is_eager or self._is_declared or "64" in str(self._model.compute_dtype)
-        ):
+        has_doubles = any(spec.dtype == "float64" for spec in self._schema.specs)
+        narrows = [False, True] if has_doubles else [False]
+        if not (self._adapter.is_eager or self._is_declared or self._is_double):
             narrows = [True]  # or its layers would be built in doubles
         return [Form(method, *each) for each in itertools.product(features, labels, narrows)]
 
@@ -112,13 +113,9 @@ class KerasBatches:
         class_weight: Mapping[int, float] | None = None,
     ) -> Batch:
         model, roles, tensors = self._model, self.roles(form.method), self._by_name(form, inputs)
-        is_all_features = isinstance(self._schema.tree, dict) and not (
-            form.fits_features or form.fits_labels
-        )
-        if is_all_features and not (
-            self._adapter.loss or self._sample_weight
-        ):  # as a dict is to ``fit``
-            roles = data_adapter.Roles(self._schema.tree)
+        needs_labels = self._adapter.loss or self._sample_weight
+        if isinstance(self._schema.tree, dict) and form.is_as_given and not needs_labels:
+            roles = data_adapter.Roles(self._schema.tree)  # to ``fit``, a dict is all features
         y = weights = None
         if form.method != "predict":
             y = roles.labels and data_adapter.nested(roles.labels, tensors, form.fits_labels)
@@ -153,14 +150,9 @@ class KerasBatches:
         """The argument of an overridden step: by default, the batch nested as the records are."""
         model, tree = self._model, self._schema.tree
         parts = [tree] if isinstance(tree, dict) else tree
-        is_changed = (
-            form.fits_features or form.fits_labels or any(map(data_adapter.is_columns, parts))
-        )
-        needs_roles = (
-            self._sample_weight
-            or class_weight
-            or preprocessing.has_preprocessor(model, form.method)
-        )
+        is_changed = not form.is_as_given or any(map(data_adapter.is_columns, parts))
+        is_raw = preprocessing.has_preprocessor(model, form.method)
+        needs_roles = is_raw or self._sample_weight or class_weight
         if needs_roles or (is_changed and data_adapter.declares_layout(model)):
             batch = self.batch(form, inputs, class_weight)
             return pack(batch.x, *batch.targets(data_adapter.declared_outputs(model)))
