@@ -17,9 +17,10 @@ INTERFACE = "spark.tfspark.interface"
 PORT_RANGE = "spark.tfspark.portRange"
 RELAY = "spark.tfspark.relay"
 OVERLAP = "spark.tfspark.overlap"
+TRUST_STAGES = "spark.tfspark.trustSavedStages"
 _KEYS = (
     *(SLOT_TIMEOUT, HEARTBEAT_TIMEOUT, STALL_TIMEOUT, OUTPUT_LINES),
-    *(INTERFACE, PORT_RANGE, RELAY, OVERLAP),
+    *(INTERFACE, PORT_RANGE, RELAY, OVERLAP, TRUST_STAGES),
 )
 
 Ports = tuple[int, int] | None  # first and last
@@ -50,6 +51,8 @@ class Settings:
     interface: str | None
     ports: Ports
     encrypts: bool  # whether Spark encrypts its own traffic
+    encrypts_disks: bool  # whether Spark encrypts its own scratch files
+    trusts_stages: bool  # whether a loaded stage's graph may write files or run code
     relays: bool  # whether a Spark Connect client must accept no connections
     overlaps: bool  # whether exchanges between hosts run while the graph computes
     decommissions: bool  # whether Spark drains an executor before it goes
@@ -76,6 +79,8 @@ class Settings:
             interface=conf.get(INTERFACE) or None,
             ports=_ports(conf[PORT_RANGE]) if conf.get(PORT_RANGE) else None,
             encrypts=any(conf.get(key, "").lower() == "true" for key in _ENCRYPTION),
+            encrypts_disks=conf.get("spark.io.encryption.enabled", "").lower() == "true",
+            trusts_stages=_flag(TRUST_STAGES, conf.get(TRUST_STAGES, "false")),
             relays=_flag(RELAY, conf.get(RELAY, "false")),
             overlaps=_flag(OVERLAP, conf.get(OVERLAP, "true")),
             decommissions=conf.get("spark.decommission.enabled", "").lower() == "true",

@@ -27,7 +27,8 @@ def large(tmp_path_factory):
 
 @pytest.mark.parametrize("resident", [0, 1 << 20], ids=["read", "mapped"])
 @pytest.mark.parametrize("rows", [[], [4], [0, 1, 2, 3, 4], [3, 0, 1, 1, 4]])
-def test_every_kind_of_input_is_read_back(tmp_path, monkeypatch, resident, rows):
+@pytest.mark.parametrize("key", [b"", bytes(range(32))], ids=["clear", "encrypted"])
+def test_every_kind_of_input_is_read_back(tmp_path, monkeypatch, resident, rows, key):
     monkeypatch.setattr(shard_files, "_RESIDENT_BYTES", resident)
     monkeypatch.setattr(shard_files, "_READ_BYTES", 64)
     specs = [
@@ -44,8 +45,10 @@ def test_every_kind_of_input_is_read_back(tmp_path, monkeypatch, resident, rows)
     ]
     for start, end in ((0, 2), (2, 5)):
         (block,) = to_blocks(Schema(specs), records[start:end])
-        shard_files.append(tmp_path, "split", np.arange(start, end), block)
-    shard = shard_files.Shard(tmp_path, "split", specs, BatchSampler(5, 2, 1, seed=0), 0)
+        shard_files.append(tmp_path, "split", np.arange(start, end), block, key)
+    shard = shard_files.Shard(tmp_path, "split", specs, BatchSampler(5, 2, 1, seed=0), 0, key)
+    on_disk = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert (b"wwww" in on_disk, np.float64(0.1).tobytes() in on_disk) == (not key, not key)
     for number, column in enumerate(shard.columns):
         found = [np.asarray(each).tolist() for each in column.records(np.array(rows, np.int64))]
         assert found == [records[row][number] for row in rows]

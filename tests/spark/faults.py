@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -32,13 +33,20 @@ def with_events(end_trigger, events, folder, rank=0):
     class Events(Trigger):
         def fires(self, position):
             marker = Path(folder, f"event-{position.steps}")
-            is_chosen = os.getpid() != driver and int(os.environ.get("PMI_RANK", 0)) == rank
+            is_chosen = os.getpid() != driver and own_rank() == rank
             if is_chosen and position.steps in events and not marker.exists():
                 marker.write_text(str(os.getpid()))
                 events[position.steps]()
             return False
 
     return TriggerOr(Events(), end_trigger)
+
+
+def own_rank():
+    """On a worker's main thread: its rank. Elsewhere, None."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    starts = (frame for frame in frames if frame.f_code.co_name == "run_worker")
+    return next((frame.f_locals["worker"].rank for frame in starts), None)
 
 
 def hang():

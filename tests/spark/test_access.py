@@ -27,6 +27,7 @@ from tests.harness import (
     values,
 )
 from tests.spark.faults import with_events
+from tests.spark.scripts import run_script
 from tfspark import ClusterError, MaxEpoch
 from tfspark.distributed import tls
 from tfspark.distributed.control_server import ControlServer
@@ -141,3 +142,41 @@ def test_an_encrypted_channel_takes_no_other_certificate():
             channel.send(Heartbeat())
         channel.close()
         assert isinstance(server.events.get(timeout=30).message, Disconnected)
+
+
+@pytest.mark.starts_spark
+def test_a_local_spark_is_on_loopback_and_leaves_no_record_readable(tmp_path):
+    run_script(
+        """
+        from pyspark.sql import SparkSession
+
+        os.umask(0o022)
+        del os.environ["SPARK_LOCAL_IP"]
+        sc = init_nncontext({"spark.io.encryption.enabled": "true", "spark.local.dir": "scratch"})
+        processes = psutil.Process().children(recursive=True)
+        ports = [c for each in processes for c in each.net_connections() if c.status == "LISTEN"]
+        assert int(sc.uiWebUrl.rpartition(":")[2]) in [each.laddr.port for each in ports]
+        assert {each.laddr.ip.removeprefix("::ffff:") for each in ports} <= {"127.0.0.1", "::1"}
+        assert not [each for each in HERE.glob("scratch/*") if each.stat().st_mode & 0o077]
+
+        def look():
+            held = [each for each in Path("/proc/self/fd").iterdir() if each.is_file()]
+            files = [each for each in (*held, *HERE.glob("scratch/**/*")) if each.is_file()]
+            found = [str(each) for each in files if b"MARKER" in each.read_bytes()]
+            (HERE / "seen").write_text(repr(found))
+
+        def model(text, y):
+            length = tf.cast(tf.strings.length(text), tf.float32)
+            return tf.reduce_mean(tf.square(weight("w", 1) * length / 9 - y))
+
+        columns = "concat('MARKER', id) AS text", "float(id) AS y"
+        frame = SparkSession(sc).range(20).selectExpr(*columns)
+        dataset = TFDataset.from_dataframe(frame, "text", "y", batch_size=8, shuffle=False)
+        optimizer = optimizer_of(model, dataset, num_workers=1)
+        optimizer.optimize(with_events(MaxEpoch(1), {1: look}, HERE))
+        arrays = np.array([f"MARKER{n}" for n in range(20)], object), np.arange(20, dtype="float32")
+        assert_same(values(optimizer.sess), in_one_process(model, arrays, in_order(20, 8, 1)))
+        assert (HERE / "seen").read_text() == "[]"
+        """,
+        tmp_path,
+    )

@@ -3,7 +3,7 @@
 The inputs of a fixed size share one file, record by record, so that one read fetches them all.
 Every other input has files for its values, its shapes and its strings' lengths. A sparse input
 is stored as its parts. These are not Arrow IPC files, since a gather across the record batches of
-one is many times slower.
+one is many times slower. With a ``key``, every file is encrypted.
 """
 
 import mmap
@@ -22,6 +22,7 @@ from tfspark.data.blocks import Block
 from tfspark.data.bucket_sampler import Sampler
 from tfspark.data.column import Column, SparseColumn, offsets, ranges, sparse_parts
 from tfspark.data.schema import STRING, FieldSpec
+from tfspark.data.shard_cipher import FileCipher
 
 # Indexing a memory map is fastest, but every page that it touches stays in the process's resident
 # set, by which YARN kills containers. So a shard indexes at most this much, and reads the rest.
@@ -29,7 +30,7 @@ _RESIDENT_BYTES = 256 << 20
 _READ_BYTES = 1 << 30  # Linux cuts a read short at 2 GB
 
 
-def append(folder: Path, split: str, indices: np.ndarray, block: Block) -> None:
+def append(folder: Path, split: str, indices: np.ndarray, block: Block, key: bytes = b"") -> None:
     columns = [part for column in block.columns for part in column.parts]
     row_type = _row_type([column.spec for column in columns])
     table, fixed = np.zeros(block.rows, row_type), row_type.names or ()
@@ -44,35 +45,51 @@ def append(folder: Path, split: str, indices: np.ndarray, block: Block) -> None:
         arrays["table.values"] = table.view(np.uint8)
     for name, array in arrays.items():
         if array.size:
-            with open(folder / f"{split}.{name}", "ab") as file:
-                file.write(np.ascontiguousarray(array).data)
+            with open(path := folder / f"{split}.{name}", "ab") as file:
+                content = [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data]
+                file.writelines(
+                    FileCipher(key, path).apply(content, [file.tell()]) if key else content
+                )
 
 
 class Shard:
     """One worker's part of a split. It stays readable after its files are removed."""
 
     def __init__(
-        self, folder: Path, split: str, specs: Sequence[FieldSpec], sampler: Sampler, rank: int
+        self,
+        folder: Path,
+        split: str,
+        specs: Sequence[FieldSpec],
+        sampler: Sampler,
+        rank: int,
+        key: bytes = b"",
     ) -> None:
         self.sampler, self._rank = sampler, rank
-        self._by_index = np.argsort(_map(folder / f"{split}.indices"))
+
+        def load(name: str, dtype: DTypeLike = np.int64, is_shuffled: bool = False) -> np.ndarray:
+            mapped = _map(path := folder / f"{split}.{name}", dtype, is_shuffled)
+            if not (key and mapped.size):
+                return mapped
+            return _Reader(path, mapped.dtype, key).read(np.array([0]), np.array([len(mapped)]))
+
+        self._by_index = np.argsort(load("indices"))
         parts = [part for s in specs for part in (sparse_parts(s) if s.is_sparse else [s])]
         row_type, room = _row_type(parts), _RESIDENT_BYTES
 
         def open_values(name: object, dtype: np.dtype) -> tuple[np.ndarray, _Reader | None]:
             nonlocal room
             path = folder / f"{split}.{name}.values"
-            values = _map(path, dtype, is_shuffled=sampler.seed is not None)
-            if values.nbytes > room:
-                return values, _Reader(path, dtype)
+            values = _map(path, dtype)
+            if values.nbytes > room:  # the map then gives only the shape and the type
+                return values, _Reader(path, dtype, key)
             room -= values.nbytes
-            return values, None
+            return load(f"{name}.values", dtype, sampler.seed is not None), None
 
         table, table_reader = open_values("table", row_type)
         columns: list[Column] = []
         for number, spec in enumerate(parts):
-            dims = _map(folder / f"{split}.{number}.dims")
-            ends = offsets(_map(folder / f"{split}.{number}.lengths"))
+            dims = load(f"{number}.dims")
+            ends = offsets(load(f"{number}.lengths"))
             if (field := str(number)) in (row_type.names or ()):
                 column: Column = _TableColumn(spec, table[field], dims, ends, field, table_reader)
             else:
@@ -98,7 +115,8 @@ class Shard:
 class _Reader:
     """Reads items of a file by system calls, which leave no page of it resident in the process."""
 
-    def __init__(self, path: Path, dtype: np.dtype) -> None:
+    def __init__(self, path: Path, dtype: np.dtype, key: bytes) -> None:
+        self._cipher = FileCipher(key, path) if key else None
         self._descriptor, self._dtype = os.open(path, os.O_RDONLY), dtype
         weakref.finalize(self, os.close, self._descriptor)
         self._latest = np.empty(0, np.int64), np.empty(0, dtype)
@@ -117,7 +135,8 @@ class _Reader:
         is_first[1:] = (starts[1:] != ends[:-1]) | (np.diff(ends // _READ_BYTES) != 0)
         starts, ends = starts[is_first], ends[np.roll(is_first, -1)]
         parts = map(os.pread, repeat(self._descriptor), (ends - starts).tolist(), starts.tolist())
-        return np.frombuffer(bytearray().join(parts), self._dtype)
+        clear = parts if self._cipher is None else self._cipher.apply(parts, starts.tolist())
+        return np.frombuffer(bytearray().join(clear), self._dtype)
 
 
 @dataclass(frozen=True)

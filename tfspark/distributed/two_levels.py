@@ -22,7 +22,9 @@ class TwoLevelCommunicator(Communicator):
         self, rank: int, hosts: Sequence[int], local: Communicator, mesh: HostMesh | None
     ) -> None:
         self.rank, self.size, self._local, self._mesh = rank, len(hosts), local, mesh
-        self._ranks = [np.flatnonzero(np.equal(hosts, host)) for host in range(max(hosts) + 1)]
+        self._ranks: list[list[int]] = [[] for _ in set(hosts)]
+        for other, host in enumerate(hosts):
+            self._ranks[host].append(other)
         self._neighbours = self._ranks[hosts[rank]]
         local.background = self.background
 

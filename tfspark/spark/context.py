@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import shutil
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import NoReturn, cast
 
+import pyspark
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
@@ -24,6 +29,8 @@ _JAVA_HELP = (
 )
 # By Spark version; 4.2 and later run on Java 25. scripts/ensure-java has the same table.
 _NEWEST_JAVA = {"3.5": 17, "4.0": 21, "4.1": 21}
+_LOCAL_IP = "SPARK_LOCAL_IP"
+_ADDRESS_CHOICES = {_LOCAL_IP, "spark.driver.bindAddress", "spark.driver.host"}
 
 
 class _NoContext:
@@ -47,8 +54,8 @@ def init_nncontext(
     """Return the running SparkContext, or start one.
 
     A new context takes its master and settings from ``spark-submit``. Without ``spark-submit``,
-    it runs locally on all cores. If ``spark.remote`` or ``SPARK_REMOTE`` names a Spark Connect
-    server, this starts a session there instead.
+    it runs locally on all cores, and listens on loopback only. If ``spark.remote`` or
+    ``SPARK_REMOTE`` names a Spark Connect server, this starts a session there instead.
 
     Args:
         conf: A SparkConf, a dict of settings, or the application's name. It applies only to a new
@@ -92,8 +99,10 @@ def init_nncontext(
     settings.setdefault(SPARK_CRASH_LOG, "true")  # so that a transform's crash names its record
     if folders := os.environ.get("SPARK_LOCAL_DIRS", settings.get("spark.local.dir")):
         disks.require_writable(folders)
+    started = time.time() - 1  # a file's times lag behind the clock
     try:
-        session = SparkSession.builder.config(map=dict(settings)).getOrCreate()
+        with _on_loopback_if_local(settings):
+            session = SparkSession.builder.config(map=dict(settings)).getOrCreate()
     except PySparkRuntimeError as error:
         if "JAVA_GATEWAY_EXITED" not in str(error):
             raise
@@ -103,8 +112,43 @@ def init_nncontext(
     context = session.sparkContext
     context.setLogLevel(spark_log_level)
     use_own_python(context)
+    if str(context.master).startswith("local"):
+        scratch = (
+            folders or context.getConf().get("spark.local.dir") or jvm.temporary_folder(context)
+        )
+        disks.make_private(scratch, started)
     _check_java(context.version, jvm.java_version(context))
     return context
+
+
+@contextlib.contextmanager
+def _on_loopback_if_local(settings: Mapping[str, str]) -> Iterator[None]:
+    """Keep a Spark for one machine off the network, unless the user has chosen an address.
+
+    Its UI takes the address only from the environment in which the JVM starts.
+    """
+    chosen = {*settings, *os.environ} & _ADDRESS_CHOICES
+    is_local = not chosen and _master(settings).startswith("local")
+    if is_local:
+        os.environ[_LOCAL_IP] = "127.0.0.1"
+    try:
+        yield
+    finally:
+        if is_local:
+            del os.environ[_LOCAL_IP]
+
+
+def _master(settings: Mapping[str, str]) -> str:
+    """The master that Spark will start with, or '' if its command line or its defaults name one."""
+    if "spark.master" in settings:
+        return settings["spark.master"]
+    home = os.environ.get("SPARK_HOME") or os.path.dirname(pyspark.__file__)
+    defaults = Path(os.environ.get("SPARK_CONF_DIR") or Path(home, "conf"), "spark-defaults.conf")
+    is_in_defaults = defaults.is_file() and re.search(
+        rb"(?m)^\s*spark\.master\b", defaults.read_bytes()
+    )
+    is_in_command = re.search("master|--properties-file", os.environ.get("PYSPARK_SUBMIT_ARGS", ""))
+    return "" if is_in_defaults or is_in_command else os.environ.get("MASTER", "local")
 
 
 def _warn_of_unapplied(settings: Mapping[str, str], live: SparkContext) -> None:

@@ -1,9 +1,10 @@
-"""Explains a full or read-only disk under Spark's scratch folders."""
+"""Spark's scratch folders: keeps them private, and explains a full or read-only disk."""
 
 import contextlib
 import os
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from tfspark.errors import DiskError, TFSparkError
 
@@ -41,6 +42,16 @@ def require_writable(folders: str) -> None:
         f"Spark cannot write to its scratch folder {folders} ({cause}); point spark.local.dir, or "
         "SPARK_LOCAL_DIRS if that is set, at a disk that can be written"
     )
+
+
+def make_private(folders: str, since: float) -> None:
+    """Close the folders for blocks that Spark has just made, which it leaves open to every user."""
+    for folder in folders.split(","):
+        for blocks in Path(folder).glob("blockmgr-*"):
+            with contextlib.suppress(FileNotFoundError):  # another Spark's, which has ended
+                found = blocks.stat()
+                if found.st_uid == os.geteuid() and found.st_ctime >= since:
+                    blocks.chmod(0o700)
 
 
 @contextlib.contextmanager

@@ -28,6 +28,11 @@ def java_version(context: SparkContext) -> int:
     return int(system.getProperty("java.specification.version").removeprefix("1."))
 
 
+def temporary_folder(context: SparkContext) -> str:
+    """Spark's scratch folder, where none is set."""
+    return context._jvm.System.getProperty("java.io.tmpdir")  # type: ignore[union-attr]
+
+
 def is_decommissioned(context: SparkContext, executor: str) -> bool:
     """Spark tells no task that its executor is being decommissioned."""
     return _scala(context).taskScheduler().getExecutorDecommissionState(executor).isDefined()

@@ -6,6 +6,7 @@ log a Java stack trace, so the task raises only if it cannot reach the driver.
 
 import contextlib
 import os
+import secrets
 import socket
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 from pyspark import TaskContext
 
 from tfspark.data import shard_files
+from tfspark.data.shard_cipher import KEY_BYTES
 from tfspark.data.sharding import ShardChunk
 from tfspark.data.watchdog import stall_warning
 from tfspark.distributed import messages
@@ -42,7 +44,8 @@ def supervise(
         disk = _local_disk(rank)
         try:
             with tempfile.TemporaryDirectory(prefix="tfspark-", dir=disk) as folder:
-                worker = WorkerContext(rank, driver.host, Path(folder))
+                key = secrets.token_bytes(KEY_BYTES) if launch.settings.encrypts_disks else b""
+                worker = WorkerContext(rank, driver.host, Path(folder), key)
                 with contextlib.closing(WorkerProcess(worker, output)) as child:
                     _run(launch, chunks, child, driver)
         except ClusterError as error:
@@ -66,7 +69,7 @@ def _run(
 ) -> None:
     context = TaskContext.get()
     assert context is not None
-    if not _write_shard(chunks, child.worker.shard_folder, driver.closed):
+    if not _write_shard(chunks, child.worker, driver.closed):
         driver.send(messages.ShardChanged())
     elif not driver.closed.is_set():
         child.start(launch, visible_gpus(context.resources(), os.environ))
@@ -81,7 +84,7 @@ def _local_disk(rank: int) -> Path:
 
 
 def _write_shard(
-    chunks: Iterable[tuple[int, ShardChunk]], folder: Path, closed: threading.Event
+    chunks: Iterable[tuple[int, ShardChunk]], worker: WorkerContext, closed: threading.Event
 ) -> bool:
     """Returns False if the records differ from those that were counted."""
     for _, chunk in chunks:
@@ -89,7 +92,9 @@ def _write_shard(
             return False
         if closed.is_set():
             break
-        shard_files.append(folder, chunk.split, chunk.indices, chunk.block)
+        shard_files.append(
+            worker.shard_folder, chunk.split, chunk.indices, chunk.block, worker.shard_key
+        )
     return True
 
 

@@ -55,10 +55,10 @@ class WorkerConfig:
     pauses: Pauses | None = None
     gpus: str = ""  # those that Spark gave this worker's task; the worker fills it in
 
-    def open_shards(self, folder: Path, rank: int) -> dict[Split, Shard]:
+    def open_shards(self, folder: Path, rank: int, key: bytes = b"") -> dict[Split, Shard]:
         shards = {}
         for split, sampler in self.samplers.items():
             transform = self.transforms.get(split)
             specs = self.schema.specs if transform is None else [*transform.stored.specs, POSITION]
-            shards[split] = Shard(folder, split, specs, sampler, rank)
+            shards[split] = Shard(folder, split, specs, sampler, rank, key)
         return shards

@@ -7,7 +7,7 @@ import pickle
 import shutil
 import sys
 import traceback
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
@@ -42,6 +42,7 @@ class WorkerContext:
     rank: int
     spark_host: str
     shard_folder: Path
+    shard_key: bytes = field(default=b"", repr=False)  # if the files there are encrypted
 
     @property
     def name(self) -> str:
@@ -72,7 +73,7 @@ def _build_loop(launch: LaunchConfig, worker: WorkerContext, driver: DriverClien
 
     config: WorkerConfig = pickle.loads(launch.config)
     config = replace(config, gpus=os.environ["CUDA_VISIBLE_DEVICES"])
-    shards = config.open_shards(worker.shard_folder, worker.rank)
+    shards = config.open_shards(worker.shard_folder, worker.rank, worker.shard_key)
     worker.delete_shard_files()  # they are mapped, and now even SIGKILL leaves no file
     communicator = create_communicator(driver, worker.rank, worker.spark_host, launch.settings)
     state = communicator.broadcast(driver.receive(InitialState) if worker.rank == 0 else None)
