@@ -121,7 +121,7 @@ def test_progress_can_be_switched_off(sc, graph, monkeypatch):
     ],
 )
 def test_a_hint_comes_once_when_something_else_dominates(sc, monkeypatch, caplog, seconds, hint):
-    def pretend(trainer, fit_options, callbacks):
+    def pretend(trainer, fit_options, callbacks, interrupts):
         for step in (1, 2):
             row = step, 1, 0.5, 16, 0.1, 0, 0.0, *seconds
             callbacks.on_report(Steps(np.array([row])))

@@ -208,6 +208,7 @@ def test_validation_without_records_gets_a_warning(dataset):
             lambda x: {"tensor_with_value": {tf.placeholder(tf.bool, []): True}},
             "training value, validation",
         ),
+        (lambda x: {"num_worker": 2}, "unexpected keyword argument 'num_worker'"),
         (lambda x: {"inputs": [x]}, "inputs has 1 tensors"),
     ],
 )

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
-
-import tensorflow.compat.v1 as tf
 
 from tfspark.arguments import check_float, check_int
 from tfspark.compiler.batch_sizes import BatchSizes
@@ -23,6 +20,7 @@ from tfspark.optim.methods import OptimMethod
 from tfspark.spark import slots
 from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.train.checkpoints import CheckpointStore
+from tfspark.train.options import Options, with_defaults
 from tfspark.train.state import TrainingState
 from tfspark.train.trainer import Resources, Trainer
 
@@ -40,44 +38,32 @@ class TrainerConfig:
     sync_batch_norm: bool
 
     @classmethod
-    def of(
-        cls,
-        *,
-        session_config: tf.ConfigProto | None,
-        model_dir: str | os.PathLike[str] | None,
-        val_split: float,
-        clip_norm: float | None,
-        clip_value: float | tuple[float, float] | None,
-        num_workers: int | tuple[int, int] | None,
-        threads_per_worker: int | None,
-        max_retries: int,
-        gradient_compression: str | None,
-        ignore: Sequence[str],
-        progress: bool,
-        sync_batch_norm: bool,
-    ) -> TrainerConfig:
-        """Check these arguments of ``TFOptimizer``."""
-        if gradient_compression not in (None, "bfloat16"):
+    def of(cls, given: Options) -> TrainerConfig:
+        """Check the options."""
+        options = with_defaults(given)
+        if (compression := options["gradient_compression"]) not in (None, "bfloat16"):
             raise ValueError(
-                f"gradient_compression must be None or 'bfloat16', not {gradient_compression!r}"
+                f"gradient_compression must be None or 'bfloat16', not {compression!r}"
             )
-        if threads_per_worker is not None:
-            threads_per_worker = check_int("threads_per_worker", threads_per_worker, least=1)
-        clipping = Clipping() if clip_value is None else Clipping().by_value(clip_value)
+        if (threads := options["threads_per_worker"]) is not None:
+            threads = check_int("threads_per_worker", threads, least=1)
+        bounds, norm = options["clip_value"], options["clip_norm"]
+        clipping = Clipping() if bounds is None else Clipping().by_value(bounds)
+        session, folder, ignore = options["session_config"], options["model_dir"], options["ignore"]
         return cls(
             resources=Resources(
-                _worker_count(num_workers),
-                threads_per_worker,
-                check_int("max_retries", max_retries),
-                b"" if session_config is None else session_config.SerializeToString(),
-                compress_gradients=gradient_compression is not None,
+                _worker_count(options["num_workers"]),
+                threads,
+                check_int("max_retries", options["max_retries"]),
+                b"" if session is None else session.SerializeToString(),
+                compress_gradients=compression is not None,
             ),
-            store=None if model_dir is None else CheckpointStore(model_dir),
-            clipping=clipping if clip_norm is None else clipping.by_norm(clip_norm),
-            val_split=check_float("val_split", val_split, least=0, below=1),
+            store=None if folder is None else CheckpointStore(folder),
+            clipping=clipping if norm is None else clipping.by_norm(norm),
+            val_split=check_float("val_split", options["val_split"], least=0, below=1),
             ignore=(ignore,) if isinstance(ignore, str) else tuple(ignore),
-            progress=progress,
-            sync_batch_norm=sync_batch_norm,
+            progress=options["progress"],
+            sync_batch_norm=options["sync_batch_norm"],
         )
 
     def records(self, dataset: TFDataset) -> DistributedDataset:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, Unpack
 
 import tensorflow.compat.v1 as tf
 
@@ -28,6 +28,7 @@ from tfspark.train.callbacks.tensorboard import TrainSummary, ValidationSummary
 from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.config import Methods, TrainerConfig, check_methods
 from tfspark.train.history import History
+from tfspark.train.options import KerasOptions, Options, RunOptions, TrainOpOptions, takes
 from tfspark.train.run import TrainingRun
 from tfspark.train.warm_start.loading import WarmStart, warm_start
 from tfspark.triggers import Trigger
@@ -42,6 +43,7 @@ class _TrainOp(NamedTuple):
     op: Any
 
 
+@takes(Options)
 class TFOptimizer:
     """Minimises a loss that is built on a ``TFDataset``'s tensors, across Spark's executors.
 
@@ -62,21 +64,6 @@ class TFOptimizer:
         metrics: Scalar tensors by name, each averaged over the validation records.
         updates: Ops to run in every step, besides ``UPDATE_OPS``.
         tensor_with_value: ``{placeholder: (training value, validation value)}``.
-        val_split: The share of records to hold out, for a dataset without ``val_rdd``.
-        clip_norm: The largest L2 norm of all gradients together.
-        clip_value: ``(min, max)`` for each element of a gradient; ``c`` means ``(-c, c)``.
-        session_config: The ``ConfigProto`` of the workers' sessions, and of a new ``sess``.
-        num_workers: The worker count. By default each Spark task slot gets one, as long as each
-            worker has at least 8 rows a step. With ``(least, most)``, training starts once
-            ``least`` slots are free, and grows and shrinks with the cluster.
-        threads_per_worker: Each worker's thread count; by default ``spark.task.cpus``.
-        model_dir: A folder or fsspec URL for checkpoints.
-        max_retries: How often one ``optimize()`` relaunches after losing a worker.
-        gradient_compression: ``"bfloat16"`` halves the traffic, and rounds gradients to 3 digits.
-        ignore: Codes of the shape checker's findings to ignore.
-        progress: Whether to show progress.
-        sync_batch_norm: False lets batch norm use each worker's own rows. That saves collectives,
-            but the weights then depend on the number of workers.
         graph, tensors_with_value, freeze: From TFPark 0.4 to 0.6. The graph is always the loss's,
             the second is ``tensor_with_value``, and ``freeze`` has no effect.
 
@@ -112,37 +99,13 @@ class TFOptimizer:
         metrics: Mapping[str, tf.Tensor] | None = None,
         updates: Sequence[tf.Operation | tf.Tensor] | None = None,
         tensor_with_value: Mapping[tf.Tensor, tuple[Any, Any]] | None = None,
-        val_split: float = 0.0,
-        clip_norm: float | None = None,
-        clip_value: float | tuple[float, float] | None = None,
-        session_config: tf.ConfigProto | None = None,
-        num_workers: int | tuple[int, int] | None = None,
-        threads_per_worker: int | None = None,
-        model_dir: str | os.PathLike[str] | None = None,
-        max_retries: int = 3,
-        gradient_compression: str | None = None,
-        ignore: Sequence[str] = (),
-        progress: bool = True,
-        sync_batch_norm: bool = True,
         graph: tf.Graph | None = None,
         tensors_with_value: Mapping[tf.Tensor, tuple[Any, Any]] | None = None,
         freeze: bool = False,
+        **options: Unpack[Options],
     ) -> None:
         graph = tensor_args.graph_tensor("loss", loss, graph).graph
-        config = TrainerConfig.of(
-            session_config=session_config,
-            model_dir=model_dir,
-            val_split=val_split,
-            clip_norm=clip_norm,
-            clip_value=clip_value,
-            num_workers=num_workers,
-            threads_per_worker=threads_per_worker,
-            max_retries=max_retries,
-            gradient_compression=gradient_compression,
-            ignore=ignore,
-            progress=progress,
-            sync_batch_norm=sync_batch_norm,
-        )
+        config = TrainerConfig.of(options)
         self.dataset = dataset_of(loss) if dataset is None else dataset
         records = config.records(self.dataset)
         model = loss_spec(
@@ -151,7 +114,7 @@ class TFOptimizer:
             evaluation=eval_spec(graph, loss, val_outputs, val_labels, val_method, metrics),
             tensor_with_value=tensor_with_value or tensors_with_value,
             sess=sess,
-            session_config=session_config,
+            session_config=options.get("session_config"),
             inputs=inputs,
             variables=variables,
             grads=grads,
@@ -167,6 +130,7 @@ class TFOptimizer:
         add_eval_feeds(graph, model.eval_feeds)
 
     @classmethod
+    @takes(RunOptions)
     @filter_traceback
     def from_loss(
         cls,
@@ -185,15 +149,7 @@ class TFOptimizer:
         session_config: tf.ConfigProto | None = None,
         model_dir: str | os.PathLike[str] | None = None,
         updates: Sequence[tf.Operation | tf.Tensor] | None = None,
-        *,
-        val_split: float = 0.0,
-        num_workers: int | tuple[int, int] | None = None,
-        threads_per_worker: int | None = None,
-        max_retries: int = 3,
-        gradient_compression: str | None = None,
-        ignore: Sequence[str] = (),
-        progress: bool = True,
-        sync_batch_norm: bool = True,
+        **options: Unpack[RunOptions],
     ) -> TFOptimizer:
         """Call the constructor, with the argument order of TFPark's later releases.
 
@@ -202,9 +158,7 @@ class TFOptimizer:
             loss, optim_method, clip_norm, clip_value, inputs, dataset: As in the constructor.
             val_outputs, val_labels, val_method, metrics: As in the constructor.
             tensor_with_value, updates, session_config: As in the constructor.
-            model_dir, val_split, num_workers, threads_per_worker: As in the constructor.
-            max_retries, gradient_compression, ignore, progress: As in the constructor.
-            sync_batch_norm: As in the constructor.
+            model_dir: As in the constructor.
 
         Returns:
             The optimizer.
@@ -225,17 +179,11 @@ class TFOptimizer:
             session_config=session_config,
             model_dir=model_dir,
             updates=updates,
-            val_split=val_split,
-            num_workers=num_workers,
-            threads_per_worker=threads_per_worker,
-            max_retries=max_retries,
-            gradient_compression=gradient_compression,
-            ignore=ignore,
-            progress=progress,
-            sync_batch_norm=sync_batch_norm,
+            **options,
         )
 
     @classmethod
+    @takes(TrainOpOptions)
     @filter_traceback
     def from_train_op(
         cls,
@@ -249,19 +197,10 @@ class TFOptimizer:
         sess: tf.Session | None = None,
         dataset: TFDataset | None = None,
         tensor_with_value: Mapping[tf.Tensor, tuple[Any, Any]] | None = None,
-        session_config: tf.ConfigProto | None = None,
-        model_dir: str | os.PathLike[str] | None = None,
         val_outputs: Tensors | None = None,
         val_labels: Tensors | None = None,
         val_method: ValidationMethods | None = None,
-        val_split: float = 0.0,
-        num_workers: int | tuple[int, int] | None = None,
-        threads_per_worker: int | None = None,
-        max_retries: int = 3,
-        gradient_compression: str | None = None,
-        ignore: Sequence[str] = (),
-        progress: bool = True,
-        sync_batch_norm: bool = True,
+        **options: Unpack[TrainOpOptions],
     ) -> TFOptimizer:
         """Train with a TensorFlow optimizer's own op. Its state is written back to the session.
 
@@ -270,9 +209,6 @@ class TFOptimizer:
             labels: The placeholders for the dataset's labels, if ``inputs`` has only features.
             loss, sess, inputs, dataset, val_outputs, val_labels: As in the constructor.
             val_method, metrics, tensor_with_value, updates: As in the constructor.
-            session_config, model_dir, val_split, num_workers: As in the constructor.
-            threads_per_worker, max_retries, gradient_compression, ignore: As in the constructor.
-            progress, sync_batch_norm: As in the constructor.
 
         Returns:
             The optimizer.
@@ -288,20 +224,12 @@ class TFOptimizer:
             val_method=val_method,
             metrics=metrics,
             tensor_with_value=tensor_with_value,
-            session_config=session_config,
-            model_dir=model_dir,
             updates=updates,
-            val_split=val_split,
-            num_workers=num_workers,
-            threads_per_worker=threads_per_worker,
-            max_retries=max_retries,
-            gradient_compression=gradient_compression,
-            ignore=ignore,
-            progress=progress,
-            sync_batch_norm=sync_batch_norm,
+            **options,
         )
 
     @classmethod
+    @takes(KerasOptions)
     @filter_traceback
     def from_keras(
         cls,
@@ -314,16 +242,7 @@ class TFOptimizer:
         *,
         sample_weight: str | None = None,
         class_weight: Mapping[int, float] | None = None,
-        val_split: float = 0.0,
-        clip_norm: float | None = None,
-        clip_value: float | tuple[float, float] | None = None,
-        num_workers: int | tuple[int, int] | None = None,
-        threads_per_worker: int | None = None,
-        max_retries: int = 3,
-        gradient_compression: str | None = None,
-        ignore: Sequence[str] = (),
-        progress: bool = True,
-        sync_batch_norm: bool = True,
+        **options: Unpack[KerasOptions],
     ) -> TFOptimizer:
         """Train a Keras model. Its weights and optimizer state are updated in place.
 
@@ -338,27 +257,13 @@ class TFOptimizer:
             optimizer: An optim method to use in place of the model's own optimizer.
             sample_weight: The name of the dataset's input that holds each record's weight.
             class_weight: A weight for each class, as in ``fit``.
-            clip_norm, clip_value, session_config, model_dir, val_split: As in the constructor.
-            num_workers, threads_per_worker, max_retries: As in the constructor.
-            gradient_compression, ignore, progress: As in the constructor.
-            sync_batch_norm: As in the constructor.
+            session_config, model_dir: As in the constructor.
 
         Returns:
             The optimizer.
         """
         config = TrainerConfig.of(
-            session_config=session_config,
-            model_dir=model_dir,
-            val_split=val_split,
-            clip_norm=clip_norm,
-            clip_value=clip_value,
-            num_workers=num_workers,
-            threads_per_worker=threads_per_worker,
-            max_retries=max_retries,
-            gradient_compression=gradient_compression,
-            ignore=ignore,
-            progress=progress,
-            sync_batch_norm=sync_batch_norm,
+            {**options, "session_config": session_config, "model_dir": model_dir}
         )
         records = config.records(dataset)
         methods = None if optimizer is None else check_methods(optimizer)
@@ -377,6 +282,7 @@ class TFOptimizer:
         return made
 
     @classmethod
+    @takes(Options)
     @filter_traceback
     def from_function(
         cls,
@@ -384,19 +290,7 @@ class TFOptimizer:
         variables: Any,
         optim_method: Any,
         dataset: TFDataset,
-        *,
-        session_config: tf.ConfigProto | None = None,
-        model_dir: str | os.PathLike[str] | None = None,
-        val_split: float = 0.0,
-        clip_norm: float | None = None,
-        clip_value: float | tuple[float, float] | None = None,
-        num_workers: int | tuple[int, int] | None = None,
-        threads_per_worker: int | None = None,
-        max_retries: int = 3,
-        gradient_compression: str | None = None,
-        ignore: Sequence[str] = (),
-        progress: bool = True,
-        sync_batch_norm: bool = True,
+        **options: Unpack[Options],
     ) -> TFOptimizer:
         """Train plain TensorFlow 2 code. Its variables are updated in place, in eager mode.
 
@@ -410,9 +304,6 @@ class TFOptimizer:
                 variables.
             optim_method: An optim method such as ``Adam()``, a dict of them, or a Keras optimizer.
             dataset: The records.
-            clip_norm, clip_value, session_config, model_dir, val_split: As in the constructor.
-            num_workers, threads_per_worker, max_retries: As in the constructor.
-            gradient_compression, ignore, progress, sync_batch_norm: As in the constructor.
 
         Returns:
             The optimizer.
@@ -430,20 +321,7 @@ class TFOptimizer:
             >>> float(slope)
             2.0
         """
-        config = TrainerConfig.of(
-            session_config=session_config,
-            model_dir=model_dir,
-            val_split=val_split,
-            clip_norm=clip_norm,
-            clip_value=clip_value,
-            num_workers=num_workers,
-            threads_per_worker=threads_per_worker,
-            max_retries=max_retries,
-            gradient_compression=gradient_compression,
-            ignore=ignore,
-            progress=progress,
-            sync_batch_norm=sync_batch_norm,
-        )
+        config = TrainerConfig.of(options)
         records, is_keras = config.records(dataset), hasattr(optim_method, "apply_gradients")
         methods = None if is_keras else check_methods(optim_method)
         function = FunctionFrontend(
