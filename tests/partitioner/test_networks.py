@@ -51,7 +51,26 @@ def test_batch_norm_under_a_fed_flag(version, is_training):
     with control_flow(version):
         flag = lambda: {tf.placeholder(tf.bool, []): is_training}  # noqa: E731
         trial = Trial(seeded(convnet), [IMAGES, Y], flag).check()
-    assert trial.partition.repeated < 0.5
+    assert trial.gathered == []
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("flag", [True, False])
+def test_a_fed_flag_around_other_branches_and_a_loop(version, flag):
+    def build(x, y, is_on):
+        w = weight("w", 4, 4)
+
+        def centred():
+            z = tf.cond(tf.logical_not(is_on), lambda: x * y, lambda: tf.tanh(x @ w))
+            return tf.cond(w[0, 0] > 0, lambda: z * 2, lambda: z * 3) - tf.reduce_mean(z, 0)
+
+        def looped():
+            return tf.while_loop(lambda n, _: n < 2, lambda n, z: (n + 1, z @ w), (0, x))[1]
+
+        return rmse(tf.cond(is_on, centred, looped) @ w, y)
+
+    with control_flow(version):
+        Trial(build, records(7), lambda: {tf.placeholder(tf.bool, []): flag}).check()
 
 
 class control_flow:

@@ -219,7 +219,7 @@ def test_the_whole_batchs_size_built_in(sc, model):
 @pytest.mark.filterwarnings("ignore::tfspark.TFSparkWarning")
 def test_a_short_last_batch_that_one_process_cannot_run_is_refused_before_training(sc):
     optimizer = optimizer_of(centred, dataset_of(sc, records(19), 8))
-    with pytest.raises(DataError, match="batch size 8 built in, but the last training batch has 3"):
+    with pytest.raises(DataError, match="the last training batch, whose 3 records are fewer"):
         optimizer.optimize()
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import tensorflow.compat.v1 as tf
@@ -36,7 +35,7 @@ class BatchSizes:
     """Asks the shape checker which row counts the graph accepts, once for each."""
 
     def __init__(self, model: ModelSpec, batch_size: int, workers: int | None, slots: int) -> None:
-        self._model = model
+        self._model, self._batch_size = model, batch_size
         self._accepts = cache(self._check)
         fixed = _fixed_sizes(model)
         self._fixed = min(fixed, default=None)
@@ -78,14 +77,14 @@ class BatchSizes:
             sampler.row_counts(), self.full_sizes, lambda n: self._accepts(split, n)
         )
 
-    def require_whole_batches(self, split: str, sampler: Sampler) -> None:
-        """Refuse a short last batch that the graph cannot take, where padding would be wrong."""
-        for rows in replace(sampler, workers=1).row_counts() if self.is_indivisible else ():
-            if rows != sampler.batch_size and not self._accepts(split, rows):
+    def require_rows(self, split: str, counts: Iterable[int]) -> None:
+        """Refuse a short last batch that the graph cannot take."""
+        for rows in counts if self.is_indivisible or split == Split.TRAINING else ():
+            if rows < self._batch_size and not self._accepts(split, rows):
                 raise DataError(
-                    f"the model has the batch size {sampler.batch_size} built in, but the last "
-                    f"{split} batch has {rows} records; read the batch size with tf.shape, or "
-                    "leave those records out"
+                    f"the model cannot take the last {split} batch, whose {rows} records are fewer "
+                    f"than {self._batch_size}; read the batch size with tf.shape and give "
+                    "tf.squeeze an axis, or leave those records out"
                 )
 
     def _trains(self, rows: int) -> bool:

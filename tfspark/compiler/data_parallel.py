@@ -27,6 +27,7 @@ class Averaged(NamedTuple):
     weight: Weight | None  # of each worker's loss; None for its rows
     divisors: Mapping[str, str]  # for ``GlobalCounts``
     same_ids: Collection[str]  # the variables whose sparse gradients have the same rows everywhere
+    needs_sync: bool  # the loss is a mean, but its batch norm rules averaging out
 
 
 @dataclass(frozen=True)
@@ -62,15 +63,14 @@ class DataParallel:
             if needs_sync:
                 raise self._share_built_in("batch norm", None, "sync_batch_norm=False")
             self.require_mean("the loss", found.obstacle)
-        elif needs_sync or found.obstacle is not None:
-            if found.obstacle is not None:
-                partitioner_logger.debug(
-                    "the step is no plain mean over records, because of %s%s",
-                    *(found.obstacle.type, where(found.obstacle)),
-                )
+        elif found.obstacle is not None:
+            partitioner_logger.debug(
+                "the step is no plain mean over records, because of %s%s",
+                *(found.obstacle.type, where(found.obstacle)),
+            )
             return None
         is_right = found.is_built_in or not _has_counter(model)
-        return Averaged(weight, found.divisors, same_ids) if is_right else None
+        return Averaged(weight, found.divisors, same_ids, needs_sync) if is_right else None
 
     def partition(
         self, model: ModelSpec, graph_def: tf.GraphDef, results: Results

@@ -34,6 +34,7 @@ class TrainStep:
     methods: tuple[OptimMethod, ...]  # in the order of their coefficients
     initial_state: Mapping[str, np.ndarray]
     is_mean: bool  # over records, so that a batch can be padded, and run in parts
+    may_repeat_one_row: bool  # which changes neither a mean nor batch norm's statistics
 
 
 def compile_train_step(
@@ -43,7 +44,8 @@ def compile_train_step(
 ) -> TrainStep:
     """Build the step. ``optim_method`` is None if the model's ``apply_ops`` update the weights."""
     model.check_serializable()
-    averaged = parallel.averaged(model)
+    mean = parallel.averaged(model)
+    averaged = None if mean is None or mean.needs_sync else mean
     copy = GraphCopy(model.graph)
     with copy.as_default():
         handles = {
@@ -165,7 +167,14 @@ def compile_train_step(
         step_spec = replace(step_spec, partition=partition)
     methods = tuple(method for method, _ in groups)
     serialized = graph_def.SerializeToString()
-    return TrainStep(step_spec, serialized, methods, builder.initial_state, averaged is not None)
+    return TrainStep(
+        step_spec,
+        serialized,
+        methods,
+        builder.initial_state,
+        averaged is not None,
+        mean is not None,
+    )
 
 
 def _fused_spec(step: FusedStep, loss: tf.Tensor, copy: GraphCopy) -> FusedStepSpec:

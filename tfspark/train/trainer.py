@@ -271,23 +271,12 @@ class Trainer:
         position = self.state.position
         last_step = fit_options.end_trigger.last_step(position, training.steps)
         self._callbacks.on_launch(last_step)
-        validation = self.train_step.step_spec.validation
-        is_mean = {
-            Split.TRAINING: self.train_step.is_mean,
-            Split.VALIDATION: not (validation and validation.needs_whole_batches),
-        }
         ends_epoch = last_step >= position.steps - position.epoch_steps + training.steps
-        for split, sampler in samplers.items():
-            if not is_mean[split] and (ends_epoch or split == Split.VALIDATION):
-                self.batch_sizes.require_whole_batches(split, sampler)
         config = WorkerConfig(
             step_spec=self.train_step.step_spec,
             schema=dataset.schema,
             samplers=samplers,
-            padded_sizes={
-                split: self.batch_sizes.padded_sizes(split, sampler) if is_mean[split] else {}
-                for split, sampler in samplers.items()
-            },
+            padded_sizes={s: self._padded_sizes(s, own, ends_epoch) for s, own in samplers.items()},
             methods=self.train_step.methods,
             clipping=fit_options.clipping,
             metrics=self.metrics,
@@ -309,6 +298,21 @@ class Trainer:
         return Coordinator(
             shards, search, config, state, self._on_report, lambda: self._interrupts.received
         )
+
+    def _padded_sizes(self, split: Split, sampler: Sampler, ends_epoch: bool) -> dict[int, int]:
+        """How to run the short batches that the graph refuses. Raises if one cannot be padded."""
+        step, is_training = self.train_step, split == Split.TRAINING
+        validation, partition = step.step_spec.validation, step.step_spec.partition
+        if step.is_mean if is_training else not (validation and validation.needs_whole_batches):
+            return self.batch_sizes.padded_sizes(split, sampler)
+        whole, sizes = replace(sampler, workers=1), {}
+        # Padding must not reach one worker's share of a batch that is split.
+        if is_training and step.may_repeat_one_row and (not partition or partition.min_rows > 1):
+            padded = self.batch_sizes.padded_sizes(split, whole)
+            sizes = {1: padded[1]} if 1 in padded else {}
+        if ends_epoch or not is_training:
+            self.batch_sizes.require_rows(split, whole.row_counts() - sizes.keys())
+        return sizes
 
     def _adopt_batching(self, sampler: Sampler) -> None:
         buckets = sampler.counts if isinstance(sampler, BucketBatchSampler) else ()

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.partitioner.batch_norm import unfuse_batch_norms
+from tfspark.compiler.partitioner.known_branches import inline_known_branches
 from tfspark.compiler.partitioner.placements import REPLICATED, Partial, Split, Use
 from tfspark.compiler.partitioner.planning import Planning
 from tfspark.compiler.partitioner.rewriting import Rewriter
 from tfspark.compiler.partitioner.spec import AllGather, PartitionSpec
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch
 from tfspark.graph import op_types
+from tfspark.graph.graph_defs import needed_nodes, node_name
 from tfspark.lint.graph.nodes import Edge
 from tfspark.lint.graph.stored import read_graph_def
 from tfspark.lint.infer.values import Spec, Value
@@ -58,9 +60,17 @@ def partition(
     ``inputs`` are the nodes that records feed, and ``constants`` those that are fed fixed values.
     ``batch_size`` serves to report sizes, and for a graph that has it built in.
     """
-    unfuse_batch_norms(graph_def)
+    originals = [node.name for node in graph_def.node]
     tensors = [*results.whole, *results.summed, *(name for pair in results.rows for name in pair)]
-    roots = {name.partition(":")[0] for name in (*tensors, *results.ops)}
+    flags = {
+        n: s.const[0]
+        for n, s in constants.items()
+        if s.dtype == "bool" and s.shape == () and s.const
+    }
+    fed, ops = {*inputs, *constants}, [f"^{name}" for name in results.ops]
+    inlined = inline_known_branches(graph_def, [*tensors, *ops], fed, flags)
+    unfuse_batch_norms(graph_def)
+    roots = set(map(node_name, inlined.values()))
     graph_def.node.add(name=_ROOT, op="NoOp", input=[f"^{name}" for name in sorted(roots)])
     graph = read_graph_def(graph_def, _ROOT, "")
     nodes = {node.name: node for node in graph.nodes}
@@ -69,7 +79,7 @@ def partition(
     rewriter = Rewriter(planning)
 
     def edge(name: str) -> Edge:
-        node, _, index = name.partition(":")
+        node, _, index = inlined[name].partition(":")
         return nodes[node], int(index or 0)
 
     def summed(name: str) -> str:
@@ -78,7 +88,7 @@ def partition(
 
     names = {name: rewriter.convert(edge(name), Use.WHOLE) for name in results.whole}
     names |= {name: summed(name) for name in results.summed}
-    names |= {name: rewriter.name(nodes[name]) for name in results.ops}
+    names |= {name: rewriter.name(nodes[inlined[f"^{name}"][1:]]) for name in results.ops}
     for values, indices in results.rows:
         found = (rewriter.placement(edge(name)) for name in (values, indices))
         if split := next((own for own in found if isinstance(own, Split) and not own.axis), None):
@@ -87,12 +97,17 @@ def partition(
             names[indices] = rewriter.convert(edge(indices), Use.WHOLE)
             names[values] = rewriter.convert(edge(values), Use.ONCE)
     graph_def.node.extend(rewriter.copies({node.name: node for node in graph_def.node}))
-    fused = rewriter.conversions.add_to(graph_def)
+    fused, layout = rewriter.conversions.add_to(graph_def), rewriter.conversions.layout.name
+    used = {
+        node.name for node in needed_nodes(graph_def, [*originals, *names.values(), *fused, layout])
+    }
+    graph_def.node.sort(key=lambda node: node.name not in used)
+    del graph_def.node[len(used) :]
 
     def shape(value: Value) -> tuple[int | None, ...]:
         return tuple(batch.scaled(size, batch_size) for size in value.dims)
 
-    spec = PartitionSpec(names, rewriter.conversions.layout.name, fused, _min_rows(planning))
+    spec = PartitionSpec(names, layout, fused, _min_rows(planning))
     infos = [
         CollectiveInfo(
             "all-gather" if isinstance(kind, AllGather) else "all-reduce", node.name, shape(value)

@@ -1,0 +1,183 @@
+"""Inlines the branch that a fed flag, such as ``is_training``, is known to take.
+
+No collective can run inside a branch, so batch norm under such a flag could not stay split.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+
+import tensorflow.compat.v1 as tf
+
+from tfspark.graph import op_types
+from tfspark.graph.graph_defs import needed_nodes, node_name
+from tfspark.graph.source_map import INLINED
+from tfspark.lint.graph.nodes import Node
+from tfspark.lint.graph.schedule import needed_by
+from tfspark.lint.graph.stored import read_function
+
+_IFS = ("If", "StatelessIf")
+_MERGES = ("Merge", "RefMerge")
+_SHARED = op_types.VARIABLES | op_types.TABLES | op_types.PLACEHOLDERS
+
+
+def inline_known_branches(
+    graph_def: tf.GraphDef, roots: Collection[str], fed: Collection[str], flags: Mapping[str, bool]
+) -> dict[str, str]:
+    """Add a copy of what ``roots`` need, without those branches, and return its name for each root.
+
+    ``fed`` are the nodes that are fed, and ``flags`` has the values of the boolean ones.
+    """
+    needed = needed_nodes(graph_def, roots)
+    copy = _Copy(graph_def, needed, flags)
+    if all(copy.predicate(node) is None for node in needed):
+        return {name: name for name in roots}
+    own = {node.name for node in needed if node.op not in _SHARED and node.name not in fed}
+
+    def renamed(source: str) -> str:
+        mark, name = "^" * source.startswith("^"), source.lstrip("^")
+        return f"{mark}{INLINED}/{name}" if node_name(name) in own else source
+
+    for node in needed:
+        if node.name in own:
+            copy.add(node, renamed(node.name), map(renamed, node.input))
+    graph_def.node.extend(copy.without_branches())
+    return {name: copy.resolved(renamed(name)) for name in roots}
+
+
+class _Copy:
+    def __init__(
+        self, graph_def: tf.GraphDef, needed: Iterable[tf.NodeDef], flags: Mapping[str, bool]
+    ) -> None:
+        self._functions = {each.signature.name: each for each in graph_def.library.function}
+        self._nodes, self._flags = {node.name: node for node in needed}, flags
+        self._added: list[tf.NodeDef] = []
+        self._aliases: dict[str, str] = {}  # the tensor that stands for a removed output
+
+    def add(self, node: tf.NodeDef, name: str, inputs: Iterable[str]) -> None:
+        made = tf.NodeDef(name=name, op=node.op, input=inputs, device=node.device, attr=node.attr)
+        made.attr.pop("_class", None)  # colocation hints, which name nodes as a function does
+        if "frame_name" in made.attr:
+            made.attr["frame_name"].s += f"/{INLINED}".encode()
+        self._nodes[name] = made
+        self._added.append(made)
+
+    def resolved(self, source: str) -> str:
+        return self.resolved(self._aliases[source]) if source in self._aliases else source
+
+    def predicate(self, node: tf.NodeDef) -> bool | None:
+        """The branch that the node takes, if it is a conditional and that is known."""
+        if node.op in _IFS or node.op in op_types.SWITCHES:
+            return self._value(node.input[node.op not in _IFS])
+        return None
+
+    def without_branches(self) -> list[tf.NodeDef]:
+        untaken = []
+        for node in self._added:  # which grows, so that nested branches are inlined too
+            if (is_true := self.predicate(node)) is not None and node.op in _IFS:
+                self._inline(node, is_true)
+            elif is_true is not None:
+                untaken.append(f"{node.name}:{int(not is_true)}")
+        dead = self._dead(untaken)
+        for output in untaken:
+            switch = self._nodes[node_name(output)]
+            if output.endswith(":0"):
+                self._aliases[f"{switch.name}:1"] = switch.name
+            _to_identity(switch, switch.input[0], switch.input[2:])
+        live = [node for node in self._added if node.name not in dead]
+        for node in live:
+            if node.op in _MERGES:
+                self._merge_live(node, dead)
+        for node in live:
+            node.input[:] = map(self.resolved, node.input)
+        for node in live:
+            if node.op == "OptionalGetValue":
+                self._unwrap(node)
+        return live
+
+    def _value(self, source: str) -> bool | None:
+        node = self._nodes[node_name(self.resolved(source))]
+        if (flag := self._flags.get(node.name)) is not None:
+            return flag
+        if node.op == "LogicalNot" and (inner := self._value(node.input[0])) is not None:
+            return not inner
+        is_passed = node.op in ("Identity", "Squeeze") or self.predicate(node) is not None
+        return self._value(node.input[0]) if is_passed and node.op not in _IFS else None
+
+    def _inline(self, node: tf.NodeDef, is_true: bool) -> None:
+        """The node itself becomes the op that waits for the branch's side effects."""
+        proto = self._functions[node.attr["then_branch" if is_true else "else_branch"].func.name]
+        body, protos = read_function(proto), {each.name: each for each in proto.node_def}
+        controls = [source for source in node.input if source.startswith("^")]
+        arguments = dict(zip(body.arguments, node.input[1:], strict=False))
+
+        def name(inner: Node, index: int) -> str:
+            return arguments.get(inner) or f"{node.name}/{inner.name}:{index}"
+
+        for inner in needed_by([*(each for each, _ in body.results), *body.effects]):
+            if inner not in arguments:
+                waits = (f"^{node_name(name(each, 0))}" for each in inner.controls)
+                inputs = [*(name(*edge) for edge in inner.inputs), *waits, *controls]
+                self.add(protos[inner.name], f"{node.name}/{inner.name}", inputs)
+        for number, (edge, dtype) in enumerate(
+            zip(body.results, node.attr["Tout"].list.type, strict=True)
+        ):
+            output = tf.NodeDef(op="Identity", attr={"T": tf.AttrValue(type=dtype)})
+            self.add(output, f"{node.name}/inlined_output_{number}", [name(*edge), f"^{node.name}"])
+            for spelling in {f"{node.name}:{number}", *[node.name] * (number == 0)}:
+                self._aliases[spelling] = f"{node.name}/inlined_output_{number}"
+        node.op = "NoOp"
+        node.ClearField("attr")
+        node.input[:] = [*controls, *(f"^{node.name}/{each.name}" for each in body.effects)]
+
+    def _dead(self, untaken: Iterable[str]) -> set[str]:
+        """Those outputs of TF 1's switches, and the names of the nodes that never run."""
+        users = defaultdict(list)
+        for node in self._added:
+            for source in node.input:
+                users[node_name(source)].append(node)
+        dead = set(untaken)
+        waiting = [user for output in dead for user in users[node_name(output)]]
+        while waiting:
+            node = waiting.pop()
+            # A loop's merge runs if its first input does, which enters the loop.
+            inputs = (s for s in node.input if "NextIteration" not in self._nodes[node_name(s)].op)
+            data = [s for s in inputs if not (node.op in _MERGES and s.startswith("^"))]
+            is_dead = (all if node.op in _MERGES else any)(_is_in(s, dead) for s in data)
+            if is_dead and node.name not in dead:
+                dead.add(node.name)
+                waiting += users[node.name]
+        return dead
+
+    def _merge_live(self, merge: tf.NodeDef, dead: Collection[str]) -> None:
+        live = [source for source in merge.input if not _is_in(source, dead)]
+        data = [source for source in live if not source.startswith("^")]
+        if len(data) == 1:
+            _to_identity(merge, data[0], live[1:])
+        else:
+            merge.input[:], merge.attr["N"].i = live, len(data)
+
+    def _unwrap(self, node: tf.NodeDef) -> None:
+        """A branch hands its gradient the tensors that it computed in an optional."""
+        source = self._nodes[node_name(node.input[0])]
+        while source.op == "Identity":
+            source = self._nodes[node_name(source.input[0])]
+        if (
+            source.op == "OptionalFromValue"
+            and len(types := node.attr["output_types"].list.type) == 1
+        ):
+            node.attr["T"].type = types[0]
+            _to_identity(node, source.input[0], node.input[1:])
+
+
+def _is_in(source: str, dead: Collection[str]) -> bool:
+    is_first_output = ":" not in source and not source.startswith("^")
+    return node_name(source) in dead or (f"{source}:0" if is_first_output else source) in dead
+
+
+def _to_identity(node: tf.NodeDef, source: str, controls: Iterable[str]) -> None:
+    dtype, node.op = node.attr["T"].type, "RefIdentity" if node.op.startswith("Ref") else "Identity"
+    node.input[:] = [source, *controls]
+    node.ClearField("attr")
+    node.attr["T"].type = dtype
