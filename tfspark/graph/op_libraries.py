@@ -10,6 +10,7 @@ import importlib
 import socket
 import sys
 from types import ModuleType
+from typing import Any
 
 import tensorflow.compat.v1 as tf
 from tensorflow.python.framework import op_def_registry
@@ -31,11 +32,23 @@ def record(graph_def: tf.GraphDef) -> None:
             node.attr[_MODULE].s = loaders[library].encode()
 
 
+def record_anew(graph_def: tf.GraphDef) -> None:
+    """Replace the records of a saved graph, which could name any module."""
+    for node in reachable_nodes(graph_def):
+        node.attr.pop(_MODULE, None)
+    record(graph_def)
+
+
+def is_custom(node: tf.NodeDef) -> bool:
+    """Whether ``record`` found the node's op in a library."""
+    return _MODULE in node.attr
+
+
 def load(graph_def: tf.GraphDef) -> None:
     """Import the modules that ``record`` found, for the ops that this process does not have."""
     functions = {function.signature.name for function in graph_def.library.function}
     for node in reachable_nodes(graph_def):
-        if node.op in functions or _is_registered(node.op):
+        if node.op in functions or definition(node.op) is not None:
             continue
         problem = (
             f"the model uses the op {node.op!r}, which {sys.executable} on "
@@ -49,7 +62,7 @@ def load(graph_def: tf.GraphDef) -> None:
                     f"{problem} ({error!s:.200}); install {module.partition('.')[0]} there, or "
                     "point PYSPARK_PYTHON at an environment that has it"
                 ) from None
-        if not _is_registered(node.op):
+        if definition(node.op) is None:
             raise ClusterError(
                 f"{problem}; import the package that defines it on the driver, and install the "
                 "same version on the executors. For an op of your own, keep the result of "
@@ -88,6 +101,6 @@ def _is_op_library(module: ModuleType) -> bool:
     return "_IS_TENSORFLOW_PLUGIN" in vars(module)
 
 
-def _is_registered(op: str) -> bool:
+def definition(op: str) -> Any:
     """Uses a private TensorFlow API: no public one looks up an op's definition."""
-    return op_def_registry.get(op) is not None
+    return op_def_registry.get(op)

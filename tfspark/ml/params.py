@@ -97,6 +97,18 @@ class TrainingParams(ScoringParams, HasLabelCol, HasWeightCol, HasValidationIndi
         "whether batch norm uses the whole batch's statistics, not each worker's",
         TypeConverters.toBoolean,
     )
+    modelParams = _param("modelParams", "the arguments of a function that builds the model", dict)
+    modelDir = _param("modelDir", "a folder or URL for checkpoints", TypeConverters.toString)
+    warmStartFrom = _param(
+        "warmStartFrom",
+        "an earlier modelDir or a .keras file to start from",
+        TypeConverters.toString,
+    )
+    allowUnmatched = _param(
+        "allowUnmatched",
+        "beginnings of the names of variables that a warm start need not match",
+        TypeConverters.toListString,
+    )
     progress = _param("progress", "whether to show progress", TypeConverters.toBoolean)
     task = _param(
         "task", "classification, regression, or auto to go by the loss", TypeConverters.toString

@@ -14,16 +14,21 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 import pyarrow as pa
+import tensorflow.compat.v1 as tf
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
 from pyspark.sql import SparkSession
 from pyspark.sql.utils import is_remote
 
 from tfspark.errors import TFSparkError
+from tfspark.graph import op_libraries
+from tfspark.graph.side_effects import first_acting_op
 from tfspark.ml.params import reset_uid
+from tfspark.settings import TRUST_STAGES
 from tfspark.spark import backends
 from tfspark.spark.scoring.model_broadcast import chunk_arrays
 
 FORMAT_VERSION = 1
+GRAPH = ".graph"  # the array that holds a transformer's graph
 _KEY = "tfspark"  # in Spark's metadata
 _SCHEMA = "name string, start long, content binary"
 
@@ -88,7 +93,10 @@ class Reader(MLReader):
                 f"{path} has format version {fields['format_version']}, and this tfspark reads up "
                 f"to {FORMAT_VERSION}; upgrade tfspark"
             )
-        stage = self._kind._from_content(fields, _read(self.sparkSession, path, fields["arrays"]))
+        arrays = _read(self.sparkSession, path, fields["arrays"])
+        if GRAPH in arrays and not backends.of(self.sparkSession).settings().trusts_stages:
+            arrays = {**arrays, GRAPH: _as_data(arrays[GRAPH], path)}
+        stage = self._kind._from_content(fields, arrays)
         reset_uid(stage, metadata["uid"])
         DefaultParamsReader.getAndSetParams(stage, metadata)
         return stage
@@ -110,6 +118,20 @@ def _read(session: SparkSession, path: str, index: Mapping[str, Any]) -> Arrays:
         if _summary(contents[name])["sha256"] != entry["sha256"]:
             raise TFSparkError(f"{path} is damaged: part of {name!r} is missing or has changed")
     return {name: _decoded(contents[name], entry) for name, entry in index.items()}
+
+
+def _as_data(graph: np.ndarray, path: str) -> np.ndarray:
+    """Refuse a graph that would write files or run code when it scores."""
+    saved, graph_def = (tf.GraphDef.FromString(graph.tobytes()) for _ in range(2))
+    op_libraries.record_anew(graph_def)
+    if (node := first_acting_op(graph_def)) is None:
+        return graph if graph_def == saved else np.frombuffer(graph_def.SerializeToString(), "u1")
+    if op_libraries.definition(node.op) is None:
+        raise TFSparkError(f"{path} has the op {node.op!r}; import its package before you load it")
+    raise TFSparkError(
+        f"{path} has the op {node.op!r}, which can write files or run code; if you trust the "
+        f"stage, set {TRUST_STAGES}=true"
+    )
 
 
 def _summary(content: np.ndarray) -> dict[str, Any]:

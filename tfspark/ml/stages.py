@@ -40,12 +40,13 @@ from tfspark.spark.scoring.udf import require_new_column
 from tfspark.spark.sources.dataframe import require_frame, split_by_indicator
 from tfspark.train.history import History
 from tfspark.train.optimizer import TFOptimizer, run_of
+from tfspark.train.warm_start.loading import warm_start
 from tfspark.triggers import MaxEpoch
 
 # A fit borrows the model's variables, and all of the cluster's slots. CrossValidator may ask for
 # several at once.
 _ONE_FIT = threading.Lock()
-_ARCHIVE, _GRAPH = "model.keras", ".graph"
+_ARCHIVE, _GRAPH = "model.keras", persistence.GRAPH
 
 
 class _UnsavedCallbacks(tuple[str, ...]):
@@ -77,7 +78,8 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
     Every ``fit`` starts from the model's present weights, and leaves the model as it was.
 
     Args:
-        model: A compiled Keras 3 or tf-keras model.
+        model: A compiled Keras 3 or tf-keras model, or a function that returns one. Each ``fit``
+            calls it with the param ``modelParams``, which a grid can therefore search.
         callbacks: Keras callbacks for each ``fit``. Only their names are saved, so a loaded
             stage refuses to fit until you set its attribute ``callbacks`` again.
         **params: Spark ML params, such as ``featuresCol``, ``labelCol``, ``epochs`` and
@@ -101,8 +103,10 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
 
     def __init__(self, model: Any, *, callbacks: Sequence[Any] = (), **params: Any) -> None:
         super().__init__()
-        adapter_for(model)
+        if not _is_builder(model):
+            adapter_for(model)
         self.model, self.callbacks = model, callbacks or ()
+        self._built_with: Mapping[str, Any] = {}  # the ``modelParams`` of a model that was loaded
         self.setParams(**params)
 
     @filter_traceback
@@ -139,8 +143,9 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
         )
         with _ONE_FIT:
             optimizer = TFOptimizer.from_keras(
-                self.model,
+                model := self._model(),
                 dataset,
+                model_dir=self._optional("modelDir"),
                 sample_weight=weights and distributed(dataset).schema.specs[-1].name,
                 num_workers=self._optional("numWorkers"),
                 progress=self.getOrDefault("progress"),
@@ -150,12 +155,15 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
             assert run.keras is not None
             converter = run.keras.converter
             # Before training, so that a model that cannot be scored is refused at once.
-            loss = getattr(self.model, "loss", None)
+            loss = getattr(model, "loss", None)
             outputs = output_columns.columns(task, loss, converter.prediction())
             before = converter.graph_builder.read(run.trainer.model.variables)
             try:
+                if source := self._optional("warmStartFrom"):
+                    allowed = self._optional("allowUnmatched") or ()
+                    warm_start(run.trainer, source, allowed, may_adapt=False)
                 if rate is not None:
-                    self.model.optimizer.learning_rate = check_float("learningRate", rate, least=0)
+                    model.optimizer.learning_rate = check_float("learningRate", rate, least=0)
                 history = optimizer.optimize(end, callbacks=self.callbacks)
                 fitted = _transformer(converter, outputs, distributed(dataset).schema, history)
             finally:
@@ -167,10 +175,23 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
     def _content(self) -> tuple[dict[str, Any], persistence.Arrays]:
         is_loaded = isinstance(self.callbacks, _UnsavedCallbacks)
         names = [each if is_loaded else type(each).__name__ for each in self.callbacks]
+        model, built_with = self._model(), self._optional("modelParams") or {}
         with tempfile.TemporaryDirectory() as folder:
-            self.model.save(f"{folder}/{_ARCHIVE}")
+            model.save(f"{folder}/{_ARCHIVE}")
             archive = np.fromfile(Path(folder, _ARCHIVE), np.uint8)
-        return {"keras": adapter_for(self.model).package, "callbacks": names}, {_ARCHIVE: archive}
+        fields = {"keras": adapter_for(model).package, "callbacks": names, "built_with": built_with}
+        return fields, {_ARCHIVE: archive}
+
+    def _model(self) -> Any:
+        arguments = self._optional("modelParams") or {}
+        if _is_builder(self.model):
+            return self.model(**arguments)
+        if arguments != self._built_with:
+            raise ValueError(
+                "modelParams needs a function that builds the model, and a function is not saved "
+                "with the stage; set the estimator's attribute model to it"
+            )
+        return self.model
 
     @classmethod
     def _from_content(cls, fields: Mapping[str, Any], arrays: persistence.Arrays) -> Self:
@@ -178,7 +199,9 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
         with tempfile.TemporaryDirectory() as folder:
             arrays[_ARCHIVE].tofile(Path(folder, _ARCHIVE))
             model = keras.models.load_model(f"{folder}/{_ARCHIVE}")
-        return cls(model, callbacks=_UnsavedCallbacks(fields.get("callbacks", ())))
+        made = cls(model, callbacks=_UnsavedCallbacks(fields.get("callbacks", ())))
+        made._built_with = fields.get("built_with", {})
+        return made
 
 
 class KerasTransformer(Model, ScoringParams, _Persistent):
@@ -282,6 +305,11 @@ class KerasTransformer(Model, ScoringParams, _Persistent):
         ]
         history = History(fields["history"]["epochs"], fields["history"]["timing"])
         return cls(net, specs, fields["weight_names"], history)
+
+
+def _is_builder(model: Any) -> bool:
+    """A Keras model can be called too."""
+    return callable(model) and not hasattr(model, "weights")
 
 
 def _transformer(
