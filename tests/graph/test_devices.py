@@ -120,7 +120,7 @@ def test_a_driver_with_a_gpu_traces_cudnn_only_for_workers_with_gpus(sc, kind):
         converter = run_of(TFOptimizer.from_keras(model, dataset)).keras.converter
         converter.prediction()
         assert not has_cudnn(converter)
-        workers = Workers(is_single=False, have_gpus=True)
+        workers = Workers(have_gpus=True)
         converter = KerasConverter(converter.adapter, distributed(dataset).schema, workers=workers)
         converter.evaluation(None)
         assert has_cudnn(converter)

@@ -50,7 +50,7 @@ class Job(NamedTuple):
 
 def train_keras(model, job, method=None):
     """Trains the model in place, and returns the ``StepSpec``."""
-    converter = KerasFrontend(model, None).converter(job.schema, Workers(job.workers == 1, False))
+    converter = KerasFrontend(model, None).converter(job.schema, Workers(have_gpus=False))
     return train(converter.training(EvalSpec(), None, method is None), job, method)[1]
 
 

@@ -42,7 +42,6 @@ from tfspark.metrics.methods import Metrics, OutputMethod, ValidationMethod
 class Workers:
     """What a trace for training needs to know about the workers that will run it."""
 
-    is_single: bool
     have_gpus: bool
 
 

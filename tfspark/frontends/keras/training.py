@@ -112,7 +112,7 @@ class KerasTraining:
         return converter, converter.training(evaluation, self._class_weight, self._own_optimizer)
 
     def _build(self, make: Callable[[KerasConverter], T]) -> T:
-        records, is_single = self.records, self.num_workers == _ONE_WORKER
+        records = self.records
         gpus = records.backend.conf().get("spark.task.resource.gpu.amount", "0")
-        workers = Workers(is_single, float(gpus) > 0)
+        workers = Workers(have_gpus=float(gpus) > 0)
         return self._frontend.build(make, records.schema, records.config.batch_size, workers)
