@@ -11,6 +11,7 @@ import tensorflow.compat.v1 as tf
 from tests.data.batches import planned_batches
 from tests.frontends.keras.twins import assert_same_variables
 from tests.harness import assert_same, classifier, in_one_process, values
+from tests.train import idle_weight_runs
 from tests.train.released_runs import (
     ARRAYS,
     BATCH,
@@ -82,6 +83,16 @@ def test_a_keras_model_resumes_with_its_optimizer_and_its_epochs_metrics(sc):
         assert [epoch[name] for epoch in epochs] == pytest.approx(
             fitted.history[name][2:], abs=1e-4
         )
+
+
+@pytest.mark.parametrize("kind", idle_weight_runs.KINDS)
+def test_a_keras_model_with_a_weight_that_gets_no_gradient_resumes_as_fit(sc, kind):
+    ours, theirs = idle_weight_runs.model_of(kind), idle_weight_runs.model_of(kind)
+    optimizer = idle_weight_runs.optimizer_for(ours)
+    optimizer.load_checkpoint(RELEASED.with_name("released-45f1fbc-idle") / kind)
+    optimizer.optimize(MaxEpoch(2))
+    theirs.fit(idle_weight_runs.X, idle_weight_runs.Y, 16, 2, verbose=0, shuffle=False)
+    assert_same_variables(ours.weights, theirs.weights)
 
 
 def test_summaries_are_read_and_added_to_under_any_folder_name(sc, tmp_path):

@@ -50,6 +50,7 @@ class CaptureStore(GraphBuilder):
         super().__init__()
         self._values = values
         self.seeds: set[str] = set()  # the variables that hold seed generators' states
+        self.idle: list[Any] = []  # the trained variables that get no gradient
         self._originals: dict[str, Any] = {}  # variables and table handles, by their copy's name
 
     @abstractmethod

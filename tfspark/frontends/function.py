@@ -33,7 +33,6 @@ class _FunctionStore(CaptureStore):
     def __init__(self, variables: Any, optimizer: Any) -> None:
         super().__init__(EagerValues())
         self._variables, self._optimizer = variables, optimizer
-        self.idle: list[Any] = []  # the trained variables that get no gradient
 
     def trained(self) -> list[Any]:
         """Read anew each time, since a module may create its variables in its first call."""

@@ -14,6 +14,8 @@ from tfspark.graph.variable_store import VariableStore
 
 #: In a slot's name, this follows the name of its weight. State that has no weight begins with it.
 SLOT = "/.optimizer/"
+#: The end of the name of Keras's slot for ``use_ema``.
+AVERAGE = "/model_variables_moving_average"
 
 
 def slot_names(store: VariableStore) -> dict[str, str]:

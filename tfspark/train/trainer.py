@@ -33,6 +33,7 @@ from tfspark.spark.resizing import Resize
 from tfspark.spark.slots import SlotSearch, SlotShortage, WorkerCount
 from tfspark.train.callbacks.callback_list import CallbackList
 from tfspark.train.checkpoint_matching import match_checkpoint, match_variables
+from tfspark.train.checkpoint_migration import from_format_1
 from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.interrupts import Interrupts
 from tfspark.train.non_finite import describe_non_finite
@@ -125,11 +126,13 @@ class Trainer:
         preprocessing, changes = Preprocessing(self.model, self.variable_store), {}
         if state.preprocessing is not None:
             changes = preprocessing.changes(state.preprocessing, may_adapt)
-        elif preprocessing.exists:
-            logger.warning(
-                "the checkpoint is older than tfspark 0.2 and has no vocabularies or statistics; "
-                "the model's own must be those that it was trained with"
-            )
+        else:
+            weights = from_format_1(weights, self.model, self.variable_store)
+            if preprocessing.exists:
+                logger.warning(
+                    "the checkpoint is older than tfspark 0.2 and has no vocabularies or "
+                    "statistics; the model's own must be those that it was trained with"
+                )
         try:
             weights, state = match_checkpoint(self.model, self.train_step, weights, state)
         except TrainingError:

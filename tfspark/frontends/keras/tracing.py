@@ -23,7 +23,6 @@ class KerasGraphBuilder(CaptureStore):
     def __init__(self, adapter: KerasAdapter) -> None:
         super().__init__(adapter)
         self.adapter = adapter
-        self.idle: list[Any] = []  # the trainable weights that get no gradient
 
     def owner(self) -> Owner:
         adapter = self.adapter

@@ -13,7 +13,7 @@ from tfspark.graph.id_flow import follow_ids
 from tfspark.graph.variable_specs import VariableSpec
 from tfspark.storage import PathLike
 from tfspark.train.preprocessing_state import Preprocessing
-from tfspark.train.slot_names import SLOT, slot_names
+from tfspark.train.slot_names import AVERAGE, SLOT, slot_names
 from tfspark.train.state import TrainingState
 from tfspark.train.trainer import Trainer
 from tfspark.train.warm_start.places import Change, Places, Unmatched, find_places, moved
@@ -21,7 +21,6 @@ from tfspark.train.warm_start.sources import Saved, read_saved
 from tfspark.training_progress import TrainingProgress
 
 _MOST_SHOWN = 10
-_AVERAGE = "/model_variables_moving_average"  # Keras's slot for ``use_ema``
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ def warm_start(
 ) -> WarmStart:
     """``allowed`` is ``allow_unmatched``, and ``may_adapt`` is as for ``Trainer.load``."""
     store = trainer.variable_store
-    saved = read_saved(path, store, trainer.model.trainable)
+    saved = read_saved(path, trainer.model, store)
     preprocessing = Preprocessing(trainer.model, store)
     unadapted = preprocessing.unadapted(saved.preprocessing or {}) if may_adapt else {}
     vocabularies = preprocessing.changed_vocabularies(saved.preprocessing, unadapted)
@@ -133,7 +132,7 @@ class _Matching:
     def _initial(self, spec: VariableSpec, name: str, weight: str | None) -> np.ndarray:
         if spec.initial is not None:
             return np.broadcast_to(np.array(spec.initial, spec.dtype), spec.shape)
-        if weight and name.endswith(_AVERAGE):
+        if weight and name.endswith(AVERAGE):
             return self.values[weight]
         return self._store.read([spec.name])[spec.name]
 

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfspark.compiler.model_spec import ModelSpec
 from tfspark.frontends.captures import Owner, is_variable, plain
 from tfspark.frontends.keras.adapters import adapter_for
 from tfspark.frontends.keras.tracing import KerasGraphBuilder
 from tfspark.graph.variable_store import VariableStore
 from tfspark.storage import PathLike, locate
+from tfspark.train.checkpoint_migration import from_format_1
 from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.preprocessing_state import layers_state
 from tfspark.train.slot_names import SLOT, named_slots, slot_names
@@ -30,20 +32,21 @@ class Saved:
     updates: Mapping[str, int] = field(default_factory=dict)  # of an optim method, by weight
 
 
-def read_saved(path: PathLike, store: VariableStore, trained: list[str]) -> Saved:
-    """``store`` and ``trained`` are of the model that is to start."""
+def read_saved(path: PathLike, model: ModelSpec, store: VariableStore) -> Saved:
+    """``model`` and ``store`` are those of the model that is to start."""
     if not locate(path).name.endswith(".keras"):
-        return _read_checkpoint(path, store, trained)
+        return _read_checkpoint(path, model, store)
     if not isinstance(store, KerasGraphBuilder):
         raise ValueError("only a Keras model starts from a .keras file; pass a checkpoint's folder")
     return _read_keras_file(path, store)
 
 
-def _read_checkpoint(path: PathLike, store: VariableStore, trained: list[str]) -> Saved:
+def _read_checkpoint(path: PathLike, model: ModelSpec, store: VariableStore) -> Saved:
     weights, state, _ = CheckpointStore(path).load(None)
     names = state.slot_names
     if state.preprocessing is None:  # format 1 has only numbers, which hold for the same weights
-        names = slot_names(store) if weights.keys() >= set(trained) else {}
+        weights = from_format_1(weights, model, store)
+        names = slot_names(store) if weights.keys() >= set(model.trainable) else {}
     values = {names.get(name, name): value for name, value in weights.items()}
     starts, steps = state.position.optimizer_starts, state.position.steps
     updates = {name: steps - starts.get(name, 0) for name in weights}
