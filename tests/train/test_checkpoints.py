@@ -188,6 +188,12 @@ def test_another_method_or_batch_size_gets_a_warning(sc, folder):
         assert optimizer.optimize(MaxEpoch(3)).epochs[0]["records"] == 40
 
 
+def test_as_many_other_records_start_the_epoch_again(sc, folder):
+    optimizer = loaded(dataset_of(sc, classification(40, seed=1), 16), folder)
+    with pytest.warns(TFSparkWarning, match="epoch 3, so that epoch starts again"):
+        assert optimizer.optimize(MaxEpoch(3)).epochs[0]["records"] == 40
+
+
 def test_what_cannot_be_loaded(dataset, folder):
     with pytest.raises(FileNotFoundError, match="has no checkpoint; "):
         loaded(dataset, folder / "elsewhere")

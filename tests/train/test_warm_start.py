@@ -12,7 +12,7 @@ from tests.frontends.keras.twins import assert_same_variables
 from tests.harness import RATE, assert_same, dataset_of, in_one_process, in_order, values, weight
 from tests.train import adapted_runs
 from tests.train.adapted_runs import BATCH, optimizer_for, tensors
-from tfspark import Adam, MaxEpoch, TFOptimizer, TrainingError, ZooOptimizer
+from tfspark import Adam, KerasModel, MaxEpoch, TFOptimizer, TrainingError, ZooOptimizer
 
 pytestmark = pytest.mark.usefixtures("sc")
 MONDAY = {"ad": ["a", "b", "c", "gone"], "tag": [10, 20, 30], "title": ["x", "y"]}
@@ -118,6 +118,16 @@ def test_rows_follow_their_tokens(tmp_path, name, package, source):
     expected = by_fit(OPTIMIZERS[name](package), package)
     np.testing.assert_allclose(scores(tuesday), expected, atol=1e-4)
     assert sorted(path.name for path in tmp_path.glob("checkpoint/run-*")) == ["run-1", "run-2"]
+
+
+def test_keras_model_starts_warm(tmp_path):
+    options = {"batch_size": BATCH, "epochs": 2, "shuffle": False, "verbose": 0}
+    monday, tuesday = (
+        click_model(tokens, OPTIMIZERS["Adam"](keras)) for tokens in (MONDAY, TUESDAY)
+    )
+    KerasModel(monday, tmp_path).fit(*DAYS[0], **options)
+    KerasModel(tuesday).fit(*DAYS[1], warm_start=tmp_path, **options)
+    np.testing.assert_allclose(scores(tuesday), by_fit(OPTIMIZERS["Adam"](keras)), atol=1e-4)
 
 
 WORDS = [(features["ad"][:, 0], labels) for features, labels in DAYS]

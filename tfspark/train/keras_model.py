@@ -107,14 +107,17 @@ class KerasModel:
             **options: Locally, arguments of ``model.fit``. On Spark, those of
                 ``TFOptimizer.from_keras``, and Keras's ``callbacks``, ``verbose``,
                 ``initial_epoch`` and ``validation_split``, which holds out the last records.
-                Arrays also take ``sample_weight``, ``shuffle`` and ``seed``.
+                Arrays also take ``sample_weight``, ``shuffle`` and ``seed``. ``warm_start`` and
+                ``allow_unmatched`` are the arguments of ``TFOptimizer.warm_start``, and make
+                arrays train on Spark.
 
         Returns:
             tfspark's ``History``, or Keras's after a local fit.
         """
         if isinstance(x, RDD | DataFrame):
             raise TypeError("x must be arrays or a TFDataset; see TFDataset.from_dataframe")
-        if self._fits_locally(x, distributed):
+        source, allowed = options.pop("warm_start", None), options.pop("allow_unmatched", False)
+        if source is None and self._fits_locally(x, distributed):
             if isinstance(validation_data, list | tuple) and len(validation_data) > 1:
                 val_x, val_y, *rest = validation_data
                 validation_data = (*for_keras(self.model, val_x, val_y), *rest)
@@ -138,8 +141,12 @@ class KerasModel:
         if share and validation_data is None:  # as in Keras, validation_data overrides it
             x = _with_tail_holdout(x, share)
         options = {"model_dir": self.model_dir, "optimizer": self.optimizer, **options}
-        run = run_of(TFOptimizer.from_keras(self.model, x, **options))
-        self._last_run, last = run, self._last_run
+        optimizer = TFOptimizer.from_keras(self.model, x, **options)
+        if source is not None:
+            optimizer.warm_start(source, allow_unmatched=allowed)
+            run_of(optimizer).retrace_if_changed()
+        run, last = run_of(optimizer), self._last_run if source is None else None
+        self._last_run = run
         return run.fit(epochs, after=last, callbacks=callbacks, first_epoch=done)
 
     @filter_traceback

@@ -203,7 +203,7 @@ class Trainer:
                     ) from None
                 warn("Spark computed lost records again and got different ones; counting anew")
                 self.dataset.forget_counts()
-                self.state = replace(self.state, batching=None)  # so the epoch starts again
+                self.state = replace(self.state, batching=None)  # the order may differ too
             except WorkerLost as loss:
                 # Only a later snapshot is progress, so a failure that recurs at one step ends.
                 steps = self.state.position.steps
@@ -321,9 +321,9 @@ class Trainer:
         buckets = sampler.counts if isinstance(sampler, BucketBatchSampler) else ()
         batching = (sampler.records, sampler.batch_size, sampler.seed is not None, *buckets)
         position = self.state.position
-        if position.epoch_steps and self.state.batching != batching:
+        if position.epoch_steps and (self.state.batching != batching or self.has_other_records()):
             warn(
-                "the record count, batch size, bucketing or shuffling has changed in the middle of "
+                "the records, batch size, bucketing or shuffling changed in the middle of "
                 f"epoch {position.epochs + 1}, so that epoch starts again"
             )
             position = replace(position, epoch_steps=0, epoch_loss_sum=0.0)
