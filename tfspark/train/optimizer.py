@@ -29,6 +29,7 @@ from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.config import Methods, TrainerConfig, check_methods
 from tfspark.train.history import History
 from tfspark.train.options import KerasOptions, Options, RunOptions, TrainOpOptions, takes
+from tfspark.train.resuming import resume
 from tfspark.train.run import TrainingRun
 from tfspark.train.warm_start.loading import WarmStart, warm_start
 from tfspark.triggers import Trigger
@@ -393,7 +394,9 @@ class TFOptimizer:
         """
         step = None if version is None else check_int("version", version)
         self._run.retrace_if_changed()
-        self._run.trainer.load(CheckpointStore(path), step, may_adapt=self._run.keras is not None)
+        resume(
+            self._run.trainer, CheckpointStore(path), step, may_adapt=self._run.keras is not None
+        )
 
     @filter_traceback
     def warm_start(

@@ -20,7 +20,7 @@ from tfspark.distributed.messages import (
     Resume,
     Snapshot,
 )
-from tfspark.errors import ClusterError, DataError, DiskError, TrainingError
+from tfspark.errors import ClusterError, DataError, DiskError
 from tfspark.graph import failed_ops
 from tfspark.graph.source_map import line_of_failed_op
 from tfspark.graph.variable_store import VariableStore
@@ -32,12 +32,11 @@ from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.resizing import Resize
 from tfspark.spark.slots import SlotSearch, SlotShortage, WorkerCount
 from tfspark.train.callbacks.callback_list import CallbackList
-from tfspark.train.checkpoint_matching import match_checkpoint, match_variables
-from tfspark.train.checkpoint_migration import from_format_1
+from tfspark.train.checkpoint_matching import match_variables
 from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.interrupts import Interrupts
 from tfspark.train.non_finite import describe_non_finite
-from tfspark.train.preprocessing_state import Preprocessing, other_preprocessing
+from tfspark.train.preprocessing_state import Preprocessing
 from tfspark.train.slot_names import slot_names
 from tfspark.train.state import TrainingState, Values
 from tfspark.triggers import Trigger, find_early_stopping
@@ -120,39 +119,12 @@ class Trainer:
             position = replace(position, call_start=position.steps)
             self.state = replace(self.state, position=position, best={}, best_step=None)
 
-    def load(self, source: CheckpointStore, version: int | None, may_adapt: bool) -> None:
-        """``may_adapt`` says that the model will be traced again if its layers' state changes."""
-        weights, state, entry = source.load(version)
-        preprocessing, changes = Preprocessing(self.model, self.variable_store), {}
-        if state.preprocessing is not None:
-            changes = preprocessing.changes(state.preprocessing, may_adapt)
-        else:
-            weights = from_format_1(weights, self.model, self.variable_store)
-            if preprocessing.exists:
-                logger.warning(
-                    "the checkpoint is older than tfspark 0.2 and has no vocabularies or "
-                    "statistics; the model's own must be those that it was trained with"
-                )
-        try:
-            weights, state = match_checkpoint(self.model, self.train_step, weights, state)
-        except TrainingError:
-            if changes:
-                raise other_preprocessing(preprocessing.describe(min(changes))) from None
-            raise
-        preprocessing.restore(changes)
-        self.variable_store.write(weights)
-        self.state = state
-        if self.store is not None:
-            self.store.resume_from(entry)
-
     def has_other_records(self) -> bool:
         """Whether the counters come from a checkpoint of other records than the dataset's."""
-        state = self.state
+        state, records = self.state, self.dataset.splits[Split.TRAINING]
         if state.fingerprint is not None:
-            return state.fingerprint != self.dataset.splits[Split.TRAINING].fingerprint()
-        return state.batching is not None and state.batching[0] != self.dataset.count(
-            Split.TRAINING
-        )
+            return state.fingerprint != records.fingerprint()
+        return state.batching is not None and state.batching[0] != records.count()
 
     def skip_epochs(self, epochs: int, steps_per_epoch: int) -> None:
         """Advance the counters to the start of a later epoch."""

@@ -36,7 +36,7 @@ class WarmStart:
 def warm_start(
     trainer: Trainer, path: PathLike, allowed: bool | Sequence[str], may_adapt: bool
 ) -> WarmStart:
-    """``allowed`` is ``allow_unmatched``, and ``may_adapt`` is as for ``Trainer.load``."""
+    """``allowed`` is ``allow_unmatched``, and ``may_adapt`` is as for ``resume``."""
     store = trainer.variable_store
     saved = read_saved(path, trainer.model, store)
     preprocessing = Preprocessing(trainer.model, store)
