@@ -13,6 +13,7 @@ from tfspark.data.bucket_sampler import BucketBatchSampler, Bucketing
 from tfspark.data.encoding import encode_partition
 from tfspark.data.sharding import Sharder, find_buckets
 from tfspark.dataset import distributed
+from tfspark.errors import TrainingError
 from tfspark.spark.sources.schema_parsing import flat_schema
 
 RANDOM = np.random.default_rng(0)
@@ -119,9 +120,13 @@ def test_a_loss_over_a_list_of_outputs_and_one_table_of_boxes(sc, graph, is_hard
     missed = errors(predict(dataset.feature_tensors), target)
     count = tf.cast(tf.reduce_sum(ragged.row_lengths()), tf.float32)
     loss = tf.div_no_nan(tf.reduce_sum(missed**2), count)
-    optimizer = TFOptimizer(
-        loss, SGD(RATE), None, missed, 0 * missed, [MAE(), Loss()], num_workers=2, progress=False
-    )
+    arguments = loss, SGD(RATE), None, missed, 0 * missed, [MAE(), Loss()]
+    options = {"num_workers": 2, "progress": False}
+    if is_hard_coded:  # a graph of 3 rows does not say which of 9 the gather would read
+        with pytest.raises(TrainingError, match="the loss needs all 9 records of a batch at once"):
+            TFOptimizer(*arguments, **options).optimize()
+        options["ignore"] = ["summed-loss"]
+    optimizer = TFOptimizer(*arguments, **options)
     (epoch,) = optimizer.optimize().epochs
 
     with tf.Graph().as_default(), tf.Session() as session:

@@ -87,7 +87,7 @@ def test_the_spark_ml_stage_is_refused_before_it_trains(monkeypatch):
 def test_several_workers_give_the_same_and_a_short_last_batch_is_refused():
     with pytest.warns(TFSparkWarning, match="one worker trains it"):
         assert_trains_as_fit(lambda: recurrent(tf_keras), DATA, DATA, tf_keras, workers=2)
-    with pytest.raises(DataError, match="the last training batch has 8"):
+    with pytest.raises(DataError, match="the last training batch, whose 8 records are fewer"):
         optimizer_of(recurrent(), (X[:40], Y[:40])).optimize()
 
 
