@@ -106,7 +106,7 @@ class RowIndependence:
         return any(self._inputs[op][0] != Part.SHAPES for op in sources if op in self._inputs)
 
     def _refuse_state(self) -> None:
-        read = {op.node for op in self._sources}
+        read = {op.node for op in self._sources if op_types.CACHE_TABLE not in op.node.name}
         for op in self._ops:
             if op_types.is_write(op.type) and (state := _variable_of(op.inputs[0])).node in read:
                 raise TrainingError(

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfspark.errors import TrainingError
-from tfspark.graph.op_types import is_write
+from tfspark.graph.op_types import CACHE_TABLE, is_write
 from tfspark.graph.source_map import where
 
 _Resource = tf.saved_model.experimental.TrackableResource
@@ -40,9 +40,10 @@ def rebuild(
             f"share; fill the table beforehand, or use a Hashing layer{where(first)}"
         )
     make = tf.raw_ops.MutableHashTableV2 if is_written else tf.raw_ops.HashTableV2
-    name = tf.compat.v1.get_default_graph().unique_name("table", mark_as_used=False)
+    kind = CACHE_TABLE if is_written else "table"
+    name = tf.compat.v1.get_default_graph().unique_name(kind, mark_as_used=False)
     types = {"key_dtype": lookup.attr["Tin"].type, "value_dtype": lookup.attr["Tout"].type}
-    return make(**types, shared_name=name, name="table")
+    return make(**types, shared_name=name, name=kind)
 
 
 def generator_states(layers: Iterable[Any]) -> list[tf.Variable]:

@@ -10,6 +10,8 @@ def _ops(names: str) -> frozenset[str]:
 VARIABLES = _ops("VarHandleOp Variable VariableV2")
 PLACEHOLDERS = _ops("Placeholder PlaceholderV2")
 PYTHON_CALLS = _ops("EagerPyFunc PyFunc PyFuncStateless")
+#: In the name of a table that only caches results, so that its writes change no output.
+CACHE_TABLE = "tfspark_cache_table"
 TABLES = _ops("HashTableV2 MutableDenseHashTableV2 MutableHashTableOfTensorsV2 MutableHashTableV2")
 SWITCHES = _ops("RefSwitch Switch")
 # These ops pass on a resource variable's handle, or a reference variable's reference.
