@@ -94,12 +94,16 @@ def load_graph(net: InferenceGraph, device: str = "") -> tuple[tf.Graph, list[Va
 
 
 def as_model(net: InferenceGraph) -> ModelSpec:
-    """The graph as a model again, with its outputs flat."""
+    """A stage's graph as a model again, with its outputs flat.
+
+    The graph is a Keras model's, so any table that it writes is a cache, under whatever name.
+    """
     tensor = load_graph(net)[0].get_tensor_by_name
     return ModelSpec(
         inputs={number: tensor(info.name) for number, info in net.inputs.items()},
         outputs=[tensor(info.name) for info in net.outputs],
         open_store=lambda: SessionStore(open_session(net)),
+        cache_tables=net.tables,
     )
 
 
