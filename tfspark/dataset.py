@@ -8,13 +8,13 @@ from copy import copy
 from typing import Any, TypeAlias
 
 import tensorflow.compat.v1 as tf
-from pyspark import RDD, SparkContext
 from pyspark.sql import DataFrame
 
 from tfspark.adapt import layers
 from tfspark.data.schema import Split
 from tfspark.errors import filter_traceback
 from tfspark.graph import placeholders
+from tfspark.spark.core import RDD, SparkContext
 from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.sources.arrays import read_arrays
 from tfspark.spark.sources.config import DatasetConfig, input_number, size_or_unset

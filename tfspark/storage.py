@@ -57,7 +57,7 @@ def check_writable(path: PathLike) -> str:
     return location.path if location.is_local else location.url
 
 
-def locate(given: PathLike) -> Location:
+def locate(given: PathLike, is_for_tasks: bool = False) -> Location:
     """Find a path's file system. What looks like a URL is never taken for a local path."""
     url = os.fspath(given)
     if is_file := _FILE_URL.match(url):

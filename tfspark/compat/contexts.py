@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf
 from pyspark.sql import SparkSession, SQLContext
 
 from tfspark.log import warn
 from tfspark.spark.context import init_nncontext, live_context
+from tfspark.spark.core import SparkContext
 
 _SETTINGS = {
     "driver_cores": "spark.driver.cores",

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from pyspark import RDD
 from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql import DataFrame
 from pyspark.sql.types import ArrayType, DataType, FloatType, StructField, StructType
+
+from tfspark.spark.core import RDD
 
 
 def convert_predict_rdd_to_dataframe(df: DataFrame, prediction_rdd: RDD) -> DataFrame:

@@ -71,9 +71,9 @@ def connect(
     connection.settimeout(None)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # Heartbeats that go unacknowledged end the connection, so a cut-off worker ends too.
-    connection.setsockopt(
-        socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(coordinator.timeout * 1000)
-    )
+    # Only Linux has the option. Elsewhere the caller is a Spark Connect client, on loopback.
+    if option := getattr(socket, "TCP_USER_TIMEOUT", None):
+        connection.setsockopt(socket.IPPROTO_TCP, option, int(coordinator.timeout * 1000))
     return connection
 
 

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 import tensorflow.compat.v1 as tf
-from pyspark import RDD
 from pyspark.sql import DataFrame
 
 from tfspark.arguments import check_batch_size
@@ -23,6 +22,7 @@ from tfspark.log import warn
 from tfspark.predict import evaluation
 from tfspark.predict.arrays import transformed_arrays
 from tfspark.predict.columns import Columns, bind_columns, named_columns, string_types
+from tfspark.spark.core import RDD
 from tfspark.spark.scoring.records import DEFAULT_ROWS, Records
 from tfspark.spark.sources.dataframe import require_frame
 

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import tensorflow.compat.v1 as tf
-from pyspark import RDD
 from pyspark.sql import DataFrame
 
 from tfspark.arguments import check_batch_size
@@ -25,6 +24,7 @@ from tfspark.predict import on_driver, signatures
 from tfspark.predict.columns import Columns
 from tfspark.predict.export import recorded_input_order
 from tfspark.predict.predictor import TFPredictor
+from tfspark.spark.core import RDD
 from tfspark.spark.scoring.records import DEFAULT_ROWS
 from tfspark.storage import locate
 

@@ -3,7 +3,6 @@
 from functools import cache
 from typing import Any
 
-from pyspark import RDD, SparkContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.utils import is_remote
 
@@ -12,6 +11,7 @@ from tfspark.spark.backend import Backend
 from tfspark.spark.classic import ClassicBackend
 from tfspark.spark.connect.backend import ConnectBackend
 from tfspark.spark.connect.partitions import FramePartitions
+from tfspark.spark.core import RDD, SparkContext
 
 
 def of(owner: Any) -> Backend:

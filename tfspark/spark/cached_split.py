@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
-from pyspark import RDD, StorageLevel, TaskContext
+from pyspark import StorageLevel, TaskContext
 
 from tfspark.data.blocks import Block, records_in, within_limit
 from tfspark.data.bucket_sampler import BucketBatchSampler, Bucketing, Sampler
@@ -22,6 +22,7 @@ from tfspark.data.transform import Transform
 from tfspark.errors import DataError, DiskError, TFSparkError
 from tfspark.spark import cleaner, jobs
 from tfspark.spark.backend import Backend, Partitions
+from tfspark.spark.core import RDD
 from tfspark.spark.serialization import make_transform
 
 

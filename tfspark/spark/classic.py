@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pyspark import RDD, Broadcast, InheritableThread, SparkContext, SparkFiles
+import pyspark
+from pyspark import InheritableThread
 
 from tfspark.errors import ClusterError
 from tfspark.spark import disks, jvm, py_files
 from tfspark.spark.backend import Backend
+from tfspark.spark.core import RDD, Broadcast, SparkContext
 
 
 def use_own_python(context: SparkContext) -> None:
@@ -51,7 +53,7 @@ class ClassicBackend(Backend):
         use_own_python(self._context)
         if not self._has_sent_code:
             # Replacement executors fetch the file later, so it must last as long as the context.
-            folder = Path(SparkFiles.getRootDirectory()) / "tfspark-source"
+            folder = Path(pyspark.SparkFiles.getRootDirectory()) / "tfspark-source"
             with disks.explained("the driver's disk", "sending tfspark to the executors"):
                 self._context.addPyFile(str(py_files.write_archive(folder)))
             self._has_sent_code = True

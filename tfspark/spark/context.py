@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn, cast
 
 import pyspark
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 from pyspark.sql.utils import is_remote
@@ -22,6 +22,7 @@ from tfspark.errors import ClusterError
 from tfspark.log import warn
 from tfspark.spark import disks, jvm
 from tfspark.spark.classic import use_own_python
+from tfspark.spark.core import SparkContext
 
 _JAVA_HELP = (
     "Every supported Spark runs on Java 17: install it (on Debian or Ubuntu, "
@@ -91,6 +92,11 @@ def init_nncontext(
         if settings or not is_remote() or SparkSession.getActiveSession() is None:
             SparkSession.builder.config(map=dict(settings)).getOrCreate()
         return cast(SparkContext, _NoContext())
+    if not hasattr(pyspark, "SparkContext"):
+        raise ClusterError(
+            "pyspark-client cannot start Spark; name a Spark Connect server in SPARK_REMOTE, or "
+            "install pyspark in its place"
+        )
     has_java = os.environ.get("JAVA_HOME") or shutil.which("java")
     if not has_java and not os.environ.get("PYSPARK_GATEWAY_PORT"):  # spark-submit has a JVM
         raise ClusterError(f"there is no java on PATH. {_JAVA_HELP}")

@@ -7,8 +7,6 @@ from copy import copy
 from dataclasses import dataclass
 from functools import partial
 
-from pyspark import RDD
-
 from tfspark.data.bucket_sampler import Sampler
 from tfspark.data.schema import Schema, Split
 from tfspark.data.transform import Transform
@@ -16,6 +14,7 @@ from tfspark.errors import ClusterError
 from tfspark.spark import cleaner, slots
 from tfspark.spark.backend import Backend, Partitions
 from tfspark.spark.cached_split import CachedSplit, Holdout, holdout_split, random_holdout
+from tfspark.spark.core import RDD
 from tfspark.spark.sources.config import DatasetConfig
 
 

@@ -4,9 +4,8 @@ import os
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from pyspark import Broadcast, SparkContext
-
 from tfspark.errors import ClusterError
+from tfspark.spark.core import Broadcast, SparkContext
 
 STOPPED = "the dataset's SparkContext has stopped; start another, and make the dataset again"
 _trackers: WeakKeyDictionary[SparkContext, Any] = WeakKeyDictionary()

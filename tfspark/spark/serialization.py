@@ -10,7 +10,7 @@ from itertools import starmap
 from types import SimpleNamespace
 from typing import Any
 
-from pyspark import Broadcast, cloudpickle
+from pyspark import cloudpickle
 
 from tfspark.data.blocks import BLOCK_BYTES, PICKLED, BadRecord, Block, group_by_size
 from tfspark.data.column import to_arrow
@@ -19,6 +19,7 @@ from tfspark.data.schema import Schema
 from tfspark.data.transform import Transform
 from tfspark.settings import Settings
 from tfspark.spark import backends
+from tfspark.spark.core import Broadcast
 
 _BYTES_OVERHEAD = 64
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
-from pyspark import RDD
 from pyspark.sql import DataFrame
 
 from tfspark.arguments import check_float, check_int
@@ -19,6 +18,7 @@ from tfspark.frontends.keras.adapters import adapter_for
 from tfspark.predict.columns import Columns
 from tfspark.predict.predictor import TFPredictor, predictor_rows, stacked
 from tfspark.spark.cached_split import tail_holdout
+from tfspark.spark.core import RDD
 from tfspark.spark.sources.pandas_frames import ColumnList
 from tfspark.train import keras_files
 from tfspark.train.config import Methods

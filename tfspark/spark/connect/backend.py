@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import pyspark
-from pyspark import SparkFiles, cloudpickle
+from pyspark import cloudpickle
 from pyspark.sql import DataFrame
 
 from tfspark.errors import ClusterError
@@ -32,7 +32,7 @@ class Artifact:
 
     @property
     def value(self) -> Any:
-        return pickle.loads(Path(SparkFiles.get(self.name)).read_bytes())
+        return pickle.loads(Path(pyspark.SparkFiles.get(self.name)).read_bytes())
 
 
 class ConnectBackend(Backend):

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
-from pyspark import RDD
 from pyspark.sql import DataFrame
 
 from tfspark.compiler import extraction
@@ -24,6 +23,7 @@ from tfspark.spark import backends, jobs
 from tfspark.spark.backend import Backend, Partitions
 from tfspark.spark.cached_split import Source
 from tfspark.spark.connect.partitions import FramePartitions
+from tfspark.spark.core import RDD
 from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.scoring import udf
 from tfspark.spark.scoring.batch_predictor import BatchPredictor

@@ -8,8 +8,7 @@ from datetime import UTC
 from functools import partial
 from typing import Any
 
-from py4j.protocol import Py4JJavaError
-from pyspark import RDD, StorageLevel
+from pyspark import StorageLevel
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -23,6 +22,7 @@ from tfspark.data.schema_inference import merge_stats
 from tfspark.errors import DataError
 from tfspark.spark import backends, jobs
 from tfspark.spark.cached_split import CachedSplit, Source
+from tfspark.spark.core import RDD, Py4JJavaError
 from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.sources import dataframe_columns
 from tfspark.spark.sources.base import by_split, path_list, splits_of

@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrameReader, SparkSession
 from pyspark.sql.types import StructType
@@ -19,6 +18,7 @@ from pyspark.sql.types import StructType
 from tfspark.data.limits import MOST_RECORD_BYTES
 from tfspark.errors import DataError
 from tfspark.spark import backends, jobs
+from tfspark.spark.core import Py4JJavaError
 from tfspark.spark.sources.dataframe_columns import name_folding
 from tfspark.spark.sources.listing import is_bookkeeping
 from tfspark.spark.sources.parquet_schemas import FileSchema, read_footer, schema_in

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from py4j.protocol import Py4JJavaError
-from pyspark import RDD
 from pyspark.errors import PySparkException
 from pyspark.sql.utils import is_remote
 
@@ -16,6 +14,7 @@ from tfspark.data.schema import STRING, FieldSpec, Schema, Split
 from tfspark.errors import ClusterError
 from tfspark.spark import backends
 from tfspark.spark.cached_split import CachedSplit, Source
+from tfspark.spark.core import RDD, Py4JJavaError
 from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.serialization import to_pickled_blocks
 from tfspark.spark.sources import rdd_readers

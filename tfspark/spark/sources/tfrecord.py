@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from pyspark import SparkContext
 from pyspark.sql import SparkSession
 from pyspark.sql.utils import is_remote
 
@@ -15,6 +14,7 @@ from tfspark.data.blocks import to_blocks
 from tfspark.errors import DataError
 from tfspark.spark import backends
 from tfspark.spark.cached_split import Source
+from tfspark.spark.core import SparkContext
 from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.serialization import to_pickled_blocks
 from tfspark.spark.sources.base import by_split, make_dataset, path_list
@@ -98,7 +98,7 @@ def _list(url: str) -> _Listing:
             yield from visit((each for each in inside if each["name"].rstrip("/") != name), name)
 
     try:
-        root = locate(re.sub(r"^s3[an]://", "s3://", url))
+        root = locate(re.sub(r"^s3[an]://", "s3://", url), is_for_tasks=True)
         root.forget_listings()
         system, path = root.fs, root.path
         if system.exists(path):
