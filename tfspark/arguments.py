@@ -1,10 +1,25 @@
-"""Checks of numeric arguments, so that every constructor words its errors alike."""
+"""Checks and declares arguments, so that all constructors word their errors and help alike."""
 
+import functools
+import inspect
 import math
+import re
+import textwrap
+from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
 MOST_BATCH_SIZE = 2**24  # float32 counts a batch's records exactly up to here
+
+_Target = TypeVar("_Target", bound=Callable[..., Any])
+_END_OF_ARGS = re.compile(r"(?ms)^( *)Args:$.*?(?=\n\n)")
+
+
+class Option(NamedTuple):
+    """Annotates a key of a ``TypedDict`` of keyword options."""
+
+    default: Any
+    help: str
 
 
 def check_int(name: str, value: Any, *, least: int = 0) -> int:
@@ -47,3 +62,46 @@ def check_float(
         limits = " and ".join(f"{word} {at:g}" for word, at in bounds.items() if at is not None)
         raise ValueError(f"{name} must be a number {limits}".rstrip() + f", not {value!r}")
     return result
+
+
+def takes(options: type) -> Callable[[_Target], _Target]:
+    """Show a function's or a class's ``**options`` one by one in ``help()``, and refuse others."""
+    declared = declared_options(options)
+
+    def decorate(target: Any) -> Any:
+        function = target.__init__ if inspect.isclass(target) else target
+        *own, _ = (signature := inspect.signature(function)).parameters.values()
+        known = {*declared, *(parameter.name for parameter in own)}
+
+        @functools.wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            if unknown := sorted(keywords.keys() - known):
+                raise TypeError(
+                    f"{target.__qualname__}() got an unexpected keyword argument {unknown[0]!r}"
+                )
+            return function(*arguments, **keywords)
+
+        added = (
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=o.default, annotation=kind
+            )
+            for name, (kind, o) in declared.items()
+        )
+        call.__signature__ = signature.replace(parameters=[*own, *added])  # type: ignore
+        if inspect.isclass(target):
+            target.__init__ = call  # type: ignore[method-assign]
+        documented = target if inspect.isclass(target) else call
+        documented.__doc__ = _END_OF_ARGS.sub(with_help, target.__doc__ or "", 1)
+        return documented
+
+    def with_help(section: re.Match[str]) -> str:
+        wrapper = textwrap.TextWrapper(100, section[1] + " " * 4, section[1] + " " * 8)
+        entries = (f"{name}: {option.help}" for name, (_, option) in declared.items())
+        return "\n".join([section[0], *map(wrapper.fill, entries)])
+
+    return decorate
+
+
+def declared_options(options: type) -> dict[str, tuple[Any, Option]]:
+    hints = get_type_hints(options, include_extras=True)
+    return {name: (get_args(hint)[0], get_args(hint)[1]) for name, hint in hints.items()}

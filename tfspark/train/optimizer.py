@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, Unpack
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.arguments import check_int
+from tfspark.arguments import check_int, takes
 from tfspark.compiler.constraints import with_constraints
 from tfspark.data.schema import Split
 from tfspark.dataset import TFDataset
@@ -28,7 +28,7 @@ from tfspark.train.callbacks.tensorboard import TrainSummary, ValidationSummary
 from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.config import Methods, TrainerConfig, check_methods
 from tfspark.train.history import History
-from tfspark.train.options import KerasOptions, Options, RunOptions, TrainOpOptions, takes
+from tfspark.train.options import KerasOptions, Options, RunOptions, TrainOpOptions
 from tfspark.train.resuming import resume
 from tfspark.train.run import TrainingRun
 from tfspark.train.warm_start.loading import WarmStart, warm_start

@@ -18,18 +18,18 @@ _DEFAULT_BATCH_SIZE = 32
 class DatasetConfig:
     def __init__(
         self,
-        *,
         batch_size: int | None,
         batch_per_thread: int | None,
         hard_code_batch_size: bool,
         shuffle: bool,
-        seed: int | None,
-        features: Any,
-        labels: Any,
-        transform: Callable[[Any], Any] | None,
-        val_transform: Callable[[Any], Any] | None,
-        bucket_by: str | None,
-        bucket_boundaries: Iterable[int] | None,
+        *,
+        seed: int | None = None,
+        features: Any = None,
+        labels: Any = None,
+        transform: Callable[[Any], Any] | None = None,
+        val_transform: Callable[[Any], Any] | None = None,
+        bucket_by: str | None = None,
+        bucket_boundaries: Iterable[int] | None = None,
     ) -> None:
         self.batch_size = size_or_unset("batch_size", batch_size)
         self.batch_per_thread = size_or_unset("batch_per_thread", batch_per_thread)
