@@ -104,6 +104,12 @@ def short_path(path: str) -> str:
         return path
 
 
+def first_sentence(message: str) -> str:
+    """Returns TensorFlow's message without the node and the shapes that it adds."""
+    said = re.sub(r"^(\w+Error: |\{\{function_node .*?\}\} )+", "", message.strip())
+    return re.split(r" for '\{\{node| for '[^']*' \(op:| \[Op:|\n", said)[0].rstrip(". ")
+
+
 def _ipython_name(filename: str) -> str:
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if hasattr(ipython, "get_ipython") and ipython else None

@@ -14,7 +14,7 @@ import tensorflow.compat.v1 as tf
 from tests.lint.cases.blocks import dense, mse, xent
 from tests.lint.running import control_flow
 from tfspark import Finding, ShapeError, TFSparkWarning, check_shapes, lint
-from tfspark.lint.graph.live import registered_function
+from tfspark.graph.symbolic.live import registered_function
 from tfspark.lint.rules import RULES
 
 pytestmark = pytest.mark.usefixtures("graph")

@@ -6,8 +6,8 @@ import tensorflow.compat.v1 as tf
 from tests.lint.cases import CASES, CRASHES
 from tests.lint.running import control_flow, run_at
 from tfspark import check_shapes
+from tfspark.graph.symbolic.stored import read_graph_def
 from tfspark.lint.checker import check_unfed
-from tfspark.lint.graph.stored import read_graph_def
 from tfspark.lint.rules import RULES
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # tf_keras's, on legacy cells

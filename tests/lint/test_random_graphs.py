@@ -6,9 +6,9 @@ import tensorflow.compat.v1 as tf
 from tests.lint.random_graphs import random_graph
 from tests.lint.running import control_flow, run_at
 from tfspark import lint
-from tfspark.lint.analysis.feeds import given_feeds
+from tfspark.graph.symbolic.feeds import given_feeds
+from tfspark.graph.symbolic.live import read_live
 from tfspark.lint.checker import check
-from tfspark.lint.graph.live import read_live
 
 SIZES = (1, 2, 3, 4)
 

@@ -11,8 +11,8 @@ from tfspark.distributed.collectives import gather_records
 from tfspark.distributed.communicator import Communicator
 from tfspark.graph.random_seeds import reseed
 from tfspark.graph.session import make_callable
-from tfspark.lint.infer.tf_shapes import array_spec
-from tfspark.lint.infer.values import Spec
+from tfspark.graph.symbolic.tf_shapes import array_spec
+from tfspark.graph.symbolic.values import Spec
 from tfspark.worker.partitioned_graph import PartitionedGraph
 
 # Unoptimised sessions start several times faster, and these run only once or twice.

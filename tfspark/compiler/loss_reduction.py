@@ -14,10 +14,10 @@ from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.partitioner.averaging import Averaging, Term
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch
 from tfspark.data.schema import Schema
+from tfspark.graph.symbolic.live import read_live
+from tfspark.graph.symbolic.tf_shapes import array_spec
+from tfspark.graph.symbolic.values import OpResult, Spec, Value
 from tfspark.graph.traversal import ancestors
-from tfspark.lint.graph.live import read_live
-from tfspark.lint.infer.tf_shapes import array_spec
-from tfspark.lint.infer.values import OpResult, Spec, Value
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from tfspark.errors import TrainingError
 from tfspark.graph import op_types
 from tfspark.graph.placeholders import UNPADDING
 from tfspark.graph.source_map import where
-from tfspark.lint.graph.live import read_live
-from tfspark.lint.infer.values import OpResult, Value, upstream
+from tfspark.graph.symbolic.live import read_live
+from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.log import warn
 
 # Over the batch axis, these ops give a batch of copies of a record other results than the record.

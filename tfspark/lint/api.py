@@ -84,7 +84,7 @@ def training_findings(
     ``batch_sizes`` are a worker's rows in a full batch. Any smaller size may occur too, but the
     run fills a short batch that the graph cannot take, so failing on one is only a warning.
     """
-    from tfspark.lint.analysis.feeds import given_feeds
+    from tfspark.graph.symbolic.feeds import given_feeds
     from tfspark.lint.checker import check
 
     ignored, sizes = checked_codes(ignore), checked_sizes(batch_sizes)
@@ -100,9 +100,9 @@ def runs_at(
     """Returns False only if evaluating these tensors or ops on ``rows`` records certainly fails."""
     import tensorflow as tf
 
-    from tfspark.lint.analysis.feeds import given_feeds
-    from tfspark.lint.graph.live import read_live
-    from tfspark.lint.infer.interpreter import Interpreter
+    from tfspark.graph.symbolic.feeds import given_feeds
+    from tfspark.graph.symbolic.interpreter import Interpreter
+    from tfspark.graph.symbolic.live import read_live
 
     flat = [
         fetch.op if isinstance(fetch, tf.Variable) else fetch
@@ -147,7 +147,7 @@ def _rare_collections() -> Iterator[None]:
 def _read_loss(loss: Any) -> Any:
     import tensorflow as tf
 
-    from tfspark.lint.graph.live import read_live
+    from tfspark.graph.symbolic.live import read_live
 
     if not tf.is_symbolic_tensor(loss):
         raise TypeError(

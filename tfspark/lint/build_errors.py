@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from tfspark.errors import ShapeError
-from tfspark.lint.findings import Finding, finding_at, first_sentence
-from tfspark.tracebacks import SourceLine, user_line
+from tfspark.lint.findings import Finding, finding_at
+from tfspark.tracebacks import SourceLine, first_sentence, user_line
 
 CODE = "build-error"
 _BUILDERS = ("keras", "tensorflow", "tf_keras", "tf_slim")

@@ -5,8 +5,11 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
+from tfspark.graph.symbolic.feeds import Feeds, observed_feeds
+from tfspark.graph.symbolic.interpreter import Interpreter
+from tfspark.graph.symbolic.nodes import Graph
+from tfspark.graph.symbolic.values import OpResult, upstream
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
-from tfspark.lint.analysis.feeds import Feeds, observed_feeds
 from tfspark.lint.analysis.formatting import describe
 from tfspark.lint.analysis.guessed_feeds import (
     constant_data,
@@ -19,9 +22,6 @@ from tfspark.lint.analysis.row_counts import meant_to_differ, separate_sides
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.findings import Finding, errors_first, finding_at
 from tfspark.lint.graph.datasets import reads_a_dataset, with_datasets_as_inputs
-from tfspark.lint.graph.nodes import Graph
-from tfspark.lint.infer.interpreter import Interpreter
-from tfspark.lint.infer.values import OpResult, upstream
 from tfspark.lint.rewriting import CannotRewrite, rewritten
 from tfspark.lint.rules import ABOUT_AXIS_ORDER, ABOUT_BATCH_SIZES, ABOUT_ROW_COUNTS, RULES
 from tfspark.lint.rules.problem import Problem

@@ -1,6 +1,5 @@
 """Defines a finding, and its text."""
 
-import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -102,9 +101,3 @@ def finding_at(
 
 def errors_first(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(dict.fromkeys(findings), key=lambda finding: finding.severity != "error")
-
-
-def first_sentence(message: str) -> str:
-    """Returns TensorFlow's message without the node and the shapes that it adds."""
-    said = re.sub(r"^(\w+Error: |\{\{function_node .*?\}\} )+", "", message.strip())
-    return re.split(r" for '\{\{node| for '[^']*' \(op:| \[Op:|\n", said)[0].rstrip(". ")

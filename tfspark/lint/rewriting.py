@@ -7,11 +7,11 @@ from dataclasses import replace
 import tensorflow.compat.v1 as tf
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.live import read_live
+from tfspark.graph.symbolic.nodes import Edge, Graph, Node, Shape
+from tfspark.graph.symbolic.schedule import needed_by
+from tfspark.graph.symbolic.values import Value
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.graph.live import read_live
-from tfspark.lint.graph.nodes import Edge, Graph, Node, Shape
-from tfspark.lint.graph.schedule import needed_by
-from tfspark.lint.infer.values import Value
 from tfspark.lint.rules.problem import Problem
 
 _LOSSES = {

@@ -25,8 +25,8 @@ from tfspark.compiler.partitioner.placements import (
 from tfspark.compiler.partitioner.propagation import factors, summands
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_float, is_zeros, owner
 from tfspark.graph import op_types
-from tfspark.lint.graph.nodes import Node
-from tfspark.lint.infer.values import OpResult, Value
+from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.values import OpResult, Value
 
 _EPSILON = 1e-6  # Keras adds less than this to a count, only to keep it from being zero
 _VARYING = op_types.VARIABLES | {"Unknown"}

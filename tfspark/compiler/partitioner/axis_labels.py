@@ -11,8 +11,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tfspark.graph import op_types
-from tfspark.lint.infer.fold import slice_index
-from tfspark.lint.infer.values import OpResult, Value, known
+from tfspark.graph.symbolic.fold import slice_index
+from tfspark.graph.symbolic.values import OpResult, Value, known
 
 Axes: TypeAlias = Sequence[Hashable]
 #: In place of an input's labels: it holds sizes or offsets, which are to be the worker's own.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tfspark.lint.graph.nodes import Node
-from tfspark.lint.graph.schedule import ENTER, EXIT, MERGE, NEXT, SWITCH, WhileFrame, schedule
+from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.schedule import ENTER, EXIT, MERGE, NEXT, SWITCH, WhileFrame, schedule
 
 _FUNCTION_CALLS = ("Case", "If", "PartitionedCall", "While")
 _HANDLES = ("StackV2", "TensorArrayGradV3", "TensorArrayV3")

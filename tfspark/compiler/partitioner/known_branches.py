@@ -13,9 +13,9 @@ import tensorflow.compat.v1 as tf
 from tfspark.graph import op_types
 from tfspark.graph.graph_defs import needed_nodes, node_name
 from tfspark.graph.source_map import INLINED
-from tfspark.lint.graph.nodes import Node
-from tfspark.lint.graph.schedule import needed_by
-from tfspark.lint.graph.stored import read_function
+from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.schedule import needed_by
+from tfspark.graph.symbolic.stored import read_function
 
 _IFS = ("If", "StatelessIf")
 _MERGES = ("Merge", "RefMerge")

@@ -18,9 +18,9 @@ from tfspark.compiler.partitioner.spec import AllGather, PartitionSpec
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch
 from tfspark.graph import op_types
 from tfspark.graph.graph_defs import needed_nodes, node_name
-from tfspark.lint.graph.nodes import Edge
-from tfspark.lint.graph.stored import read_graph_def
-from tfspark.lint.infer.values import Spec, Value
+from tfspark.graph.symbolic.nodes import Edge
+from tfspark.graph.symbolic.stored import read_graph_def
+from tfspark.graph.symbolic.values import Spec, Value
 
 _ROOT = "partitioner_root"
 

@@ -23,7 +23,7 @@ from tfspark.compiler.partitioner.propagation import Propagation, whole
 from tfspark.compiler.partitioner.sparse_rows import SparseRows
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_float
 from tfspark.graph import op_types
-from tfspark.lint.infer.values import OpResult, Value, upstream
+from tfspark.graph.symbolic.values import OpResult, Value, upstream
 
 # The name scopes of TensorFlow's ragged ops, whose row offsets are right for the worker's rows.
 # Slicing is not among them, because it can reorder the rows.

@@ -16,8 +16,8 @@ from tfspark.compiler.partitioner.placements import (
 )
 from tfspark.compiler.partitioner.propagation import Propagation, whole
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, owner
-from tfspark.lint.graph.nodes import Node
-from tfspark.lint.infer.values import OpResult, Value
+from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.values import OpResult, Value
 
 
 class Planning:

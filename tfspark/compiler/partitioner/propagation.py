@@ -19,7 +19,7 @@ from tfspark.compiler.partitioner.placements import (
 )
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_float, is_zeros, owner
 from tfspark.graph import op_types, per_record
-from tfspark.lint.infer.values import OpResult, Value, element_count, known
+from tfspark.graph.symbolic.values import OpResult, Value, element_count, known
 
 _SIZE_READERS = frozenset({"Rank", "Shape", "ShapeN", "Size", "TensorListElementShape"})
 # These ops carry sizes from a loop or a branch to its gradient, or take them as a hint.

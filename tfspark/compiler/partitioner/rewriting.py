@@ -15,8 +15,8 @@ from tfspark.compiler.partitioner.planning import Planning
 from tfspark.compiler.partitioner.spec import AllGather, AllReduce
 from tfspark.graph.random_seeds import PER_WORKER
 from tfspark.graph.source_map import PARTITIONED
-from tfspark.lint.graph.nodes import Edge, Node
-from tfspark.lint.infer.values import Value, known
+from tfspark.graph.symbolic.nodes import Edge, Node
+from tfspark.graph.symbolic.values import Value, known
 
 
 class Inserted(NamedTuple):

@@ -22,8 +22,8 @@ from tfspark.compiler.partitioner.placements import (
 from tfspark.compiler.partitioner.propagation import whole
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch
 from tfspark.graph import op_types
-from tfspark.lint.infer.sparse import SEGMENT_IDS, column_taken
-from tfspark.lint.infer.values import OpResult, Value
+from tfspark.graph.symbolic.sparse import SEGMENT_IDS, column_taken
+from tfspark.graph.symbolic.values import OpResult, Value
 
 
 class _Role(Enum):

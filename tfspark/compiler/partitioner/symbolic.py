@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from tfspark.graph.op_types import IDENTITIES, RESHAPES
-from tfspark.lint.analysis.batch_sweep import OPEN_SIZE, BatchSweep
-from tfspark.lint.analysis.feeds import Feeds
-from tfspark.lint.graph.nodes import Graph, Node
-from tfspark.lint.infer.interpreter import Interpreter
-from tfspark.lint.infer.values import OpResult, Spec, Value
+from tfspark.graph.symbolic.feeds import Feeds
+from tfspark.graph.symbolic.interpreter import Interpreter
+from tfspark.graph.symbolic.nodes import Graph, Node
+from tfspark.graph.symbolic.sizes import OPEN_SIZE, distinct_rows
+from tfspark.graph.symbolic.values import OpResult, Spec, SymbolicRun, Value
 
 # These ops only move elements, so an unknown element cannot hide a use of the batch size.
 _SELECTIONS = IDENTITIES | {"ConcatV2", "GatherV2", "Pack", "Slice", "StridedSlice", "Unpack"}
@@ -18,7 +19,7 @@ _PROBES = (1, 2, 4099)
 
 
 class SymbolicBatch:
-    """The shape checker's run of a graph on ``rows`` records.
+    """The symbolic run of a graph on ``rows`` records.
 
     A graph that has its batch size built in is run at ``built_in_rows``. Its constants then hide
     which sizes are the batch's, so it can be analysed but not split.
@@ -37,13 +38,19 @@ class SymbolicBatch:
             {node: inputs[node.name] for node in graph.nodes if node.name in inputs},
             {node: constants[node.name] for node in graph.nodes if node.name in constants},
         )
-        sweep = BatchSweep(self._interpreter, feeds, None, fills_batches=False)
-        self.is_built_in = bool(feeds.fixed_rows or sweep.general.run.certain)
-        self.rows = feeds.fixed_rows or built_in_rows if self.is_built_in else sweep.general.rows
-        self.run = self.unfilled = sweep.at(self.rows).run
+
+        @cache
+        def run(rows: int, open_size: int | None = None) -> SymbolicRun:
+            return self._interpreter.run(rows, feeds.at(rows, open_size))
+
+        self.rows = feeds.fixed_rows or distinct_rows(run(2))
+        self.is_built_in = bool(feeds.fixed_rows or run(self.rows).certain)
+        if self.is_built_in:
+            self.rows = feeds.fixed_rows or built_in_rows
+        self.run = self.unfilled = run(self.rows)
         self.has_open_sizes = any(map(feeds.open_axes, feeds.inputs))
-        if self.has_open_sizes and not sweep.at(self.rows, OPEN_SIZE).run.certain:
-            self.run = sweep.at(self.rows, OPEN_SIZE).run
+        if self.has_open_sizes and not run(self.rows, OPEN_SIZE).certain:
+            self.run = run(self.rows, OPEN_SIZE)
 
     def degree(self, number: Any) -> int:
         """The power of the batch size to which an integer is proportional."""

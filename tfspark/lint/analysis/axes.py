@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tfspark.graph import op_types as kinds
-from tfspark.lint.infer.values import OpResult, Value, known
+from tfspark.graph.symbolic.values import OpResult, Value, known
 
 AxisMap = dict[int, int]  # output axis -> input axis
 

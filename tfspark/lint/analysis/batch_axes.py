@@ -5,9 +5,9 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.values import OpResult, SymbolicRun, Value, element_count
 from tfspark.lint.analysis.axes import axis_map, reduced_axes, sliced_axes
-from tfspark.lint.graph.nodes import Node
-from tfspark.lint.infer.values import OpResult, SymbolicRun, Value, element_count
 
 
 class RowOrder(NamedTuple):

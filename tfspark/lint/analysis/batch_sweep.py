@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 from typing import TYPE_CHECKING
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.sizes import OPEN_SIZE, distinct_rows
+from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis.losses import CrossEntropy
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.findings import Severity
-from tfspark.lint.infer.values import OpResult, Value, upstream
 
 if TYPE_CHECKING:  # the rules import this module, and --explain needs no TensorFlow
-    from tfspark.lint.analysis.feeds import Feeds
-    from tfspark.lint.infer.interpreter import Interpreter
+    from tfspark.graph.symbolic.feeds import Feeds
+    from tfspark.graph.symbolic.interpreter import Interpreter
 
-OPEN_SIZE = 192  # stands in for an open size; it suits Inception, and halves six times
 _LARGE = 4099  # catches a graph that takes any batch up to some size written into it
-NEAR = 2  # no size in the graph comes this close to a multiple of the distinct batch size
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +82,7 @@ class BatchSweep:
         if feeds.fixed_rows:
             self.sizes = [feeds.fixed_rows]
         else:
-            self._distinct_rows = self._choose_distinct_rows()
+            self._distinct_rows = distinct_rows(self.at(2).run)
             self.sizes = sorted(set(sizes or (self._distinct_rows, 3, 2, 1)), reverse=True)
             if sizes is None:
                 self.sizes.append(_LARGE)
@@ -163,18 +160,6 @@ class BatchSweep:
                 if not any(value.op.failures for value in general.operands):
                     failure = general
             yield failure
-
-    def _choose_distinct_rows(self) -> int:
-        """Returns a prime, so that a size is a multiple of it only if it grows with the batch."""
-        seen: set[int] = set()
-        for op in self.at(2).run.ops:
-            for value in op.outputs:
-                seen.update(size for size in value.dims if size)
-                seen.update(n for n in value.spec.const or () if isinstance(n, int))
-        seen.add(OPEN_SIZE)
-        primes = (n for n in count(211) if all(n % d for d in range(2, math.isqrt(n) + 1)))
-        large = [size for size in seen if size > NEAR]
-        return next(p for p in primes if all((size + NEAR) % p > 2 * NEAR for size in large))
 
 
 def _is_setting(value: Value) -> bool:

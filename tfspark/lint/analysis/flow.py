@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.fold import slice_index
+from tfspark.graph.symbolic.values import OpResult, Value, known, upstream
 from tfspark.lint.analysis.axes import axis_map, sliced_axes, source_axis
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.fold import slice_index
-from tfspark.lint.infer.values import OpResult, Value, known, upstream
 
 Columns = frozenset[int] | None  # indices along the last axis; None means all
 Further = Callable[[OpResult], Sequence[Value]]

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from tfspark.graph import op_types as kinds
-from tfspark.lint.analysis.batch_sweep import NEAR, BatchSweep
+from tfspark.graph.symbolic.sizes import NEAR
+from tfspark.graph.symbolic.values import OpResult, Value
+from tfspark.lint.analysis.batch_sweep import BatchSweep
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, Value
 
 
 def place(op: OpResult) -> str:

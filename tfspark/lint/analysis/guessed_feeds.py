@@ -11,11 +11,11 @@ from dataclasses import replace
 from itertools import chain
 
 from tfspark.graph import op_types as kinds
-from tfspark.lint.analysis.feeds import Feeds, placeholders
-from tfspark.lint.graph.nodes import Graph, Node, Shape
-from tfspark.lint.graph.schedule import needed_by
-from tfspark.lint.infer.tf_shapes import const_spec, placeholder_spec
-from tfspark.lint.infer.values import Spec, element_count, known
+from tfspark.graph.symbolic.feeds import Feeds, placeholders
+from tfspark.graph.symbolic.nodes import Graph, Node, Shape
+from tfspark.graph.symbolic.schedule import needed_by
+from tfspark.graph.symbolic.tf_shapes import const_spec, placeholder_spec
+from tfspark.graph.symbolic.values import Spec, element_count, known
 
 Readers = Mapping[Node, list[tuple[Node, int]]]  # each op that reads a node, and at which input
 

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Literal
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis.origins import NOTHING, Origins, data_inputs
-from tfspark.lint.infer.values import OpResult, Value
 
 _POSITIVE_PART = {"Maximum", "Relu", "Select", "SelectV2"}
 

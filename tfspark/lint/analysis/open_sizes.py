@@ -9,9 +9,10 @@ from dataclasses import replace
 from itertools import product
 
 from tfspark.graph import op_types as kinds
-from tfspark.lint.analysis.batch_sweep import OPEN_SIZE, BatchSweep, Failure
+from tfspark.graph.symbolic.sizes import OPEN_SIZE
+from tfspark.graph.symbolic.values import OpResult, Value, element_count, known, upstream
+from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, Value, element_count, known, upstream
 
 # These sizes cover every remainder of six halvings, and the sizes that deeper nets need.
 _USUAL = (256, 512, 1024, 513, *range(OPEN_SIZE + 1, OPEN_SIZE + 64))

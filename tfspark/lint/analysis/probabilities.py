@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.axes import reduced_axes
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, Value
 
 _EPSILON = 0.01  # a constant up to this size only keeps a logarithm finite
 _SIGNED = {"BiasAdd", "Elu", "FusedBatchNormV3", "LeakyRelu", "LogSoftmax", "Selu", "Tanh"}

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.fold import slice_index
+from tfspark.graph.symbolic.values import Value, known
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.fold import slice_index
-from tfspark.lint.infer.values import Value, known
 
 
 class Range(NamedTuple):

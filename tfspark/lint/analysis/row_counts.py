@@ -5,11 +5,11 @@ show that one of them is meant to have its own row count.
 """
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.graph.nodes import Node
-from tfspark.lint.infer.values import OpResult, Value
 
 
 def meant_to_differ(failure: Failure) -> list[Node]:

@@ -9,14 +9,14 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from tfspark.graph.symbolic.nodes import Graph
+from tfspark.graph.symbolic.values import OpResult, SymbolicRun, Value, upstream
 from tfspark.lint.analysis.batch_axes import BatchAxes, batch_axes
 from tfspark.lint.analysis.losses import CrossEntropy, cross_entropies
 from tfspark.lint.analysis.origins import Origins, data_inputs
-from tfspark.lint.graph.nodes import Graph
-from tfspark.lint.infer.values import OpResult, SymbolicRun, Value, upstream
 
 if TYPE_CHECKING:  # the rules import this module, and --explain needs no TensorFlow
-    from tfspark.lint.analysis.feeds import Feeds
+    from tfspark.graph.symbolic.feeds import Feeds
 
 
 @dataclass(eq=False, repr=False)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import Value, element_count
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import Value, element_count
 
 _LINEAR = (kinds.REARRANGEMENTS | kinds.AVERAGES | {"Neg"}) - {"Cast", "Merge", "StopGradient"}
 _SUMS = kinds.ADDITIONS | {"AddN", "Pack", "Sub"}

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.origins import data_inputs
-from tfspark.lint.infer.values import OpResult, Value, upstream
 
 _MOST_TRIES = 8
 _HIGHEST_RANK = 5

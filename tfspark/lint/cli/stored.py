@@ -10,10 +10,10 @@ from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfspark.graph.op_types import VARIABLES
+from tfspark.graph.symbolic.stored import output_count, read_graph_def, untrained
 from tfspark.lint.checker import check_unfed
 from tfspark.lint.cli.targets import Target
 from tfspark.lint.findings import Finding
-from tfspark.lint.graph.stored import output_count, read_graph_def, untrained
 from tfspark.lint.scripts.script_run import CannotCheck
 
 

@@ -1,1 +1,1 @@
-"""Reads a live or stored TensorFlow graph into plain nodes, without changing it."""
+"""Reads what a checked script builds into plain nodes: tapes, dataset iterators and gradients."""

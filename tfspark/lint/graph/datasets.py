@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.lint.graph.live import tensor_attrs
-from tfspark.lint.graph.nodes import Edge, Graph, Node
-from tfspark.lint.graph.schedule import needed_by
+from tfspark.graph.symbolic.live import tensor_attrs
+from tfspark.graph.symbolic.nodes import Edge, Graph, Node
+from tfspark.graph.symbolic.schedule import needed_by
 
 # These ops give batches. Each has the attribute that lists its outputs' types.
 BATCH_SOURCES = {

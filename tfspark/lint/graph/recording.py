@@ -7,11 +7,11 @@ import tensorflow.compat.v1 as tf
 from tensorflow.python.framework import op_callbacks
 from tensorflow.python.framework.op_def_library import value_to_attr_value
 
+from tfspark.graph.symbolic.live import function_reader, read_live, tensor_attrs
+from tfspark.graph.symbolic.nodes import MOST_ELEMENTS, Edge, Function, Graph, Node, Site
+from tfspark.graph.symbolic.schedule import needed_by
+from tfspark.graph.symbolic.stored import op_definition
 from tfspark.lint.graph.frames import StackFrame, frames_below_user, python_frames
-from tfspark.lint.graph.live import function_reader, read_live, tensor_attrs
-from tfspark.lint.graph.nodes import MOST_ELEMENTS, Edge, Function, Graph, Node, Site
-from tfspark.lint.graph.schedule import needed_by
-from tfspark.lint.graph.stored import op_definition
 from tfspark.tracebacks import SourceLine
 
 

@@ -9,14 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfspark.graph import op_types as kinds
-from tfspark.lint.analysis.feeds import Feeds
+from tfspark.graph.symbolic.feeds import Feeds
+from tfspark.graph.symbolic.live import read_live, variable_updates
+from tfspark.graph.symbolic.nodes import Site
+from tfspark.graph.symbolic.tf_shapes import placeholder_spec
 from tfspark.lint.analysis.keras_losses import Activation, KerasLoss
 from tfspark.lint.build_errors import as_finding, raised_at
 from tfspark.lint.checker import check, check_refused
 from tfspark.lint.findings import Finding
-from tfspark.lint.graph.live import read_live, variable_updates
-from tfspark.lint.graph.nodes import Site
-from tfspark.lint.infer.tf_shapes import placeholder_spec
 from tfspark.lint.keras.locations import Locator
 from tfspark.lint.keras.losses import SQUASHES, LossCall, first_finding
 from tfspark.lint.keras.tracing import Span, TracedStep

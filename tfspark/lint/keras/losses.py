@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfspark.graph.symbolic.values import known
 from tfspark.lint.analysis.keras_losses import NAMES, Activation, KerasLoss
 from tfspark.lint.findings import Finding, finding_at
-from tfspark.lint.infer.values import known
 from tfspark.lint.rules import RULES
 from tfspark.tracebacks import SourceLine
 

@@ -10,8 +10,8 @@ Good:
     labels = tf.squeeze(y, axis=1)
 """
 
+from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
-from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
 

@@ -14,10 +14,10 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.values import OpResult, Value, element_count
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.graph.nodes import Node
-from tfspark.lint.infer.values import OpResult, Value, element_count
 from tfspark.lint.rules.problem import Problem
 
 _READS = {"TensorListGetItem": 0, "TensorArrayReadV3": 2}  # the index of the input that is the list

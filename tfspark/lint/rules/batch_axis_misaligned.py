@@ -13,6 +13,7 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.axes import axis_map
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
@@ -20,7 +21,6 @@ from tfspark.lint.analysis.formatting import named
 from tfspark.lint.analysis.losses import CrossEntropy
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.analysis.working_size import working_size
-from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.axes import reduced_axes
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
@@ -22,7 +23,6 @@ from tfspark.lint.analysis.formatting import named, place
 from tfspark.lint.analysis.probabilities import is_probability
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.analysis.terms import data_terms
-from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
 

@@ -17,11 +17,11 @@ from dataclasses import replace
 from itertools import combinations
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.formatting import named, shape
 from tfspark.lint.analysis.pairwise import Pairwise, find_pairwise, is_pairwise
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
 

@@ -12,11 +12,11 @@ Good:
 """
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.formatting import named, place
 from tfspark.lint.analysis.working_size import working_size
 from tfspark.lint.edits import Edit, assigned_name, find_call, first_parameter, module_name
-from tfspark.lint.infer.values import OpResult
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
 

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint import edits
 from tfspark.lint.analysis.keras_losses import NAMES, KerasLoss, Kind
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.edits import Edit
-from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules.problem import Rewrite
 
 

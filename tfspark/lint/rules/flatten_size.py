@@ -15,10 +15,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, element_count, known
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, element_count, known
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
 

@@ -13,13 +13,13 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value, element_count, known
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.keras_losses import KerasLoss
 from tfspark.lint.analysis.probabilities import as_softmax, log_likelihoods, probability_producers
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.findings import Severity
-from tfspark.lint.infer.values import OpResult, Value, element_count, known
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import KerasProblem, Problem, Rewrite
 

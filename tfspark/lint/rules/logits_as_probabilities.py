@@ -13,6 +13,7 @@ Good:
 
 from collections.abc import Iterator
 
+from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.keras_losses import KerasLoss
 from tfspark.lint.analysis.probabilities import (
@@ -21,7 +22,6 @@ from tfspark.lint.analysis.probabilities import (
     probability_producers,
 )
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import KerasProblem, Problem
 

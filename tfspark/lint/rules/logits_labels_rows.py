@@ -10,11 +10,11 @@ Good:
     logits = head(tf.concat([left, right], axis=1))
 """
 
+from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.formatting import place, sizes
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem
 

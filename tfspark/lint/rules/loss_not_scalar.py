@@ -13,8 +13,8 @@ Good:
 
 from collections.abc import Iterator
 
+from tfspark.graph.symbolic.values import Value, element_count
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import Value, element_count
 from tfspark.lint.rules.problem import Problem, Rewrite
 
 

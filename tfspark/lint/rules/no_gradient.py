@@ -14,12 +14,12 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.origins import data_inputs
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.analysis.terms import data_terms
 from tfspark.lint.findings import Severity
-from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules.problem import Problem
 
 _DELIBERATE = {"PreventGradient", "StopGradient"}

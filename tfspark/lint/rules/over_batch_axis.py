@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value, element_count
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.axes import reduced_axes
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
@@ -28,7 +29,6 @@ from tfspark.lint.analysis.probabilities import (
     unit_length_axes,
 )
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, Value, element_count
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
 

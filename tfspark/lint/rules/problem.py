@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
+from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.edits import Edit
 from tfspark.lint.findings import Severity
-from tfspark.lint.infer.values import OpResult, Value
 from tfspark.tracebacks import SourceLine
 
 

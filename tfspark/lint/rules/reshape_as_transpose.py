@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import Value, known
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import Value, known
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
 

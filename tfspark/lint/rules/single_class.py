@@ -13,6 +13,7 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.axes import reduced_axes
 from tfspark.lint.analysis.keras_losses import KerasLoss
@@ -25,7 +26,6 @@ from tfspark.lint.analysis.probabilities import (
 )
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.edits import find_word
-from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import KerasProblem, Problem
 

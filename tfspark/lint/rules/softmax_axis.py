@@ -13,6 +13,7 @@ Good:
 from collections.abc import Iterator, Sequence
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.axes import axis_map, reduced_axes
 from tfspark.lint.analysis.formatting import place
@@ -25,7 +26,6 @@ from tfspark.lint.analysis.probabilities import (
     softmaxes,
 )
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules.problem import KerasProblem, Problem
 
 

@@ -13,6 +13,7 @@ Good:
 from collections.abc import Iterator, Sequence
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.formatting import place
 from tfspark.lint.analysis.keras_losses import KerasLoss
@@ -25,7 +26,6 @@ from tfspark.lint.analysis.probabilities import (
     unit_length_axes,
 )
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules.problem import KerasProblem, Problem
 
 _BOUNDED = {"Softsign", "Tanh"}

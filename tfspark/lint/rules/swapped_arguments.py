@@ -13,6 +13,7 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.probabilities import (
     is_layer_output,
@@ -21,7 +22,6 @@ from tfspark.lint.analysis.probabilities import (
 )
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.analysis.terms import data_terms
-from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules.problem import Problem
 
 _CLIPS = ("ClipByValue", "Maximum")

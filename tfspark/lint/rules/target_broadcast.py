@@ -14,12 +14,12 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.axes import source_axis
 from tfspark.lint.analysis.formatting import size_text
 from tfspark.lint.analysis.probabilities import log_likelihoods
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, Value, upstream
 from tfspark.lint.rules.problem import Problem
 
 _NOISE = {"RandomStandardNormal", "StatelessRandomNormalV2"}

@@ -12,10 +12,10 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.formatting import named
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.infer.values import OpResult, Value
 from tfspark.lint.rules.problem import Problem
 
 _ARITHMETIC = kinds.ADDITIONS | kinds.DIFFERENCES | {"Mul", "Neg", "Square", "Sum"}

@@ -14,9 +14,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfspark.graph.symbolic.live import read_live
 from tfspark.lint.checker import check_unfed
 from tfspark.lint.findings import Finding
-from tfspark.lint.graph.live import read_live
 from tfspark.lint.keras import locations
 from tfspark.lint.keras.batches import Sample, record_shapes, sample_of
 from tfspark.lint.keras.checking import StepCheck

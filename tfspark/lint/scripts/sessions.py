@@ -9,12 +9,12 @@ import tensorflow.compat.v1 as tf
 from tensorflow.python.ops import gradients_util
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.live import read_live
 from tfspark.graph.traversal import ancestors, descendants
 from tfspark.lint.checker import check_fed, check_unfed
 from tfspark.lint.findings import Finding, errors_first
 from tfspark.lint.graph.datasets import BATCH_SOURCES
 from tfspark.lint.graph.gradients import variables_among
-from tfspark.lint.graph.live import read_live
 from tfspark.lint.patching import wrap
 from tfspark.lint.rules import ABOUT_BATCH_SIZES, ABOUT_SPARK
 from tfspark.lint.scripts.script_run import ScriptRun

@@ -12,12 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.nodes import Graph
 from tfspark.lint.build_errors import as_finding
 from tfspark.lint.checker import check_refused, check_unfed
 from tfspark.lint.findings import Finding, errors_first
 from tfspark.lint.graph.frames import calling_line
 from tfspark.lint.graph.gradients import variables_among, zero_gradients
-from tfspark.lint.graph.nodes import Graph
 from tfspark.lint.graph.recording import Recording
 from tfspark.lint.keras.locations import Locator, running_layer_line
 from tfspark.lint.keras.losses import SQUASHES, LossCall, first_finding

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tfspark.graph.op_types import PLACEHOLDERS
-from tfspark.lint.graph.nodes import Graph, Node
-from tfspark.lint.infer.tf_shapes import array_spec, dtype_attr
-from tfspark.lint.infer.values import Spec
+from tfspark.graph.symbolic.nodes import Graph, Node
+from tfspark.graph.symbolic.tf_shapes import array_spec, dtype_attr
+from tfspark.graph.symbolic.values import Spec
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tfspark.lint.graph.nodes import Node, Shape
+from tfspark.graph.symbolic.nodes import Node, Shape
 
 
 class Items(NamedTuple):

@@ -5,12 +5,12 @@ from functools import reduce
 from typing import Any
 
 from tfspark.graph.op_types import IDENTITIES, VARIABLES
-from tfspark.lint.graph.nodes import Node
-from tfspark.lint.infer.fold import fold
-from tfspark.lint.infer.kernel_checks import check_kernel
-from tfspark.lint.infer.lists import LIST_OPS, holding, join_items
-from tfspark.lint.infer.tf_shapes import ShapeFunctions, const_spec, dtype_attr
-from tfspark.lint.infer.values import ShapeFailure, Spec, join_shapes
+from tfspark.graph.symbolic.fold import fold
+from tfspark.graph.symbolic.kernel_checks import check_kernel
+from tfspark.graph.symbolic.lists import LIST_OPS, holding, join_items
+from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.tf_shapes import ShapeFunctions, const_spec, dtype_attr
+from tfspark.graph.symbolic.values import ShapeFailure, Spec, join_shapes
 
 
 def join(first: Spec, second: Spec) -> Spec:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tfspark.lint.graph.nodes import Node
+from tfspark.graph.symbolic.nodes import Node
 
 ENTER = {"Enter", "RefEnter"}
 EXIT = {"Exit", "RefExit"}

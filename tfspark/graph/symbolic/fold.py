@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tfspark.lint.graph.nodes import MOST_ELEMENTS, Node
-from tfspark.lint.infer.values import Spec, element_count, known
+from tfspark.graph.symbolic.nodes import MOST_ELEMENTS, Node
+from tfspark.graph.symbolic.values import Spec, element_count, known
 
 
 class _Unknown(Exception):

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from tfspark.lint.findings import first_sentence
-from tfspark.lint.graph.live import tensor_attrs
-from tfspark.lint.graph.nodes import MOST_ELEMENTS, Node, shape_from_proto
-from tfspark.lint.infer.values import ShapeFailure, Spec, element_count, known
+from tfspark.graph.symbolic.live import tensor_attrs
+from tfspark.graph.symbolic.nodes import MOST_ELEMENTS, Node, shape_from_proto
+from tfspark.graph.symbolic.values import ShapeFailure, Spec, element_count, known
+from tfspark.tracebacks import first_sentence
 
 _FOLLOWED = {"bool", "int8", "int16", "int32", "int64", "uint8", "float32", "float64"}
 _OPAQUE = {"resource", "variant"}

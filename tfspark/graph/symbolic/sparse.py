@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from tfspark.graph.op_types import IDENTITIES
-from tfspark.lint.graph.nodes import Node
-from tfspark.lint.infer.fold import slice_index
-from tfspark.lint.infer.values import OpResult, Spec, Value
+from tfspark.graph.symbolic.fold import slice_index
+from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.values import OpResult, Spec, Value
 
 #: The ops that reduce sorted segments, and which of their inputs has the segments' ids.
 SEGMENT_IDS = {

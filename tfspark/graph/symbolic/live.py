@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.lint.graph.nodes import MOST_ELEMENTS, Function, Graph, Node, Relocate
-from tfspark.lint.graph.stored import read_function, untrained
+from tfspark.graph.symbolic.nodes import MOST_ELEMENTS, Function, Graph, Node, Relocate
+from tfspark.graph.symbolic.stored import read_function, untrained
 from tfspark.tracebacks import frames_of
 
 

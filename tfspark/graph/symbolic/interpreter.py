@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 from tfspark.graph.op_types import PLACEHOLDERS
-from tfspark.lint.graph.nodes import Function, Graph, Node
-from tfspark.lint.graph.schedule import MERGE, SWITCH, WhileFrame, needed_by, schedule
-from tfspark.lint.infer import loops, sparse
-from tfspark.lint.infer.ops import OpEvaluator
-from tfspark.lint.infer.recorder import Frame, Recorder
-from tfspark.lint.infer.tf_shapes import placeholder_spec
-from tfspark.lint.infer.values import OpResult, Spec, SymbolicRun, Value
+from tfspark.graph.symbolic import loops, sparse
+from tfspark.graph.symbolic.nodes import Function, Graph, Node
+from tfspark.graph.symbolic.ops import OpEvaluator
+from tfspark.graph.symbolic.recorder import Frame, Recorder
+from tfspark.graph.symbolic.schedule import MERGE, SWITCH, WhileFrame, needed_by, schedule
+from tfspark.graph.symbolic.tf_shapes import placeholder_spec
+from tfspark.graph.symbolic.values import OpResult, Spec, SymbolicRun, Value
 
 _CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 _BRANCHES = {"Case", "If", "StatelessCase", "StatelessIf"}

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from tfspark.lint.graph.nodes import Node, Shape
-from tfspark.lint.infer.tf_shapes import ShapeFunctions
-from tfspark.lint.infer.values import Items, ShapeFailure, Spec, as_shape, known
+from tfspark.graph.symbolic.nodes import Node, Shape
+from tfspark.graph.symbolic.tf_shapes import ShapeFunctions
+from tfspark.graph.symbolic.values import Items, ShapeFailure, Spec, as_shape, known
 
 _FORWARD = {
     "Conv2DBackpropInput": "Conv2D",

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.lint.graph.nodes import Edge, Function, Graph, Node, Relocate
-from tfspark.lint.graph.schedule import needed_by
+from tfspark.graph.symbolic.nodes import Edge, Function, Graph, Node, Relocate
+from tfspark.graph.symbolic.schedule import needed_by
 
 
 def read_graph_def(

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.lint.graph.nodes import Node, Shape
-from tfspark.lint.infer.tf_shapes import dtype_attr
-from tfspark.lint.infer.values import Items, Spec, as_shape, join_shapes, known
+from tfspark.graph.symbolic.nodes import Node, Shape
+from tfspark.graph.symbolic.tf_shapes import dtype_attr
+from tfspark.graph.symbolic.values import Items, Spec, as_shape, join_shapes, known
 
 _ANYTHING = Items(None, None)
 

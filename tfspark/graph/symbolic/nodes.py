@@ -1,4 +1,4 @@
-"""The checker's own form of a graph: nodes, and the functions that they call."""
+"""The symbolic run's own form of a graph: nodes, and the functions that they call."""
 
 from __future__ import annotations
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from tfspark.lint.graph.nodes import Edge, Node
-from tfspark.lint.infer.ops import join
-from tfspark.lint.infer.values import Guard, OpResult, Spec, Value
+from tfspark.graph.symbolic.nodes import Edge, Node
+from tfspark.graph.symbolic.ops import join
+from tfspark.graph.symbolic.values import Guard, OpResult, Spec, Value
 
 
 @dataclass

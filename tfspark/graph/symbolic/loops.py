@@ -7,10 +7,10 @@ from turn to turn becomes unknown, until nothing changes any more.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tfspark.lint.graph.nodes import Node
-from tfspark.lint.graph.schedule import NEXT, WhileFrame
-from tfspark.lint.infer.recorder import Frame, Recorder
-from tfspark.lint.infer.values import OpResult, Spec, Value
+from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.recorder import Frame, Recorder
+from tfspark.graph.symbolic.schedule import NEXT, WhileFrame
+from tfspark.graph.symbolic.values import OpResult, Spec, Value
 
 _OPS_PER_LOOP = 2_000
 _OPS_PER_RUN = 6_000
