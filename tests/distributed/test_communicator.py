@@ -114,7 +114,7 @@ def all_reduce(hosts, prefix=(), length=100_000, encrypts=False, meddle=None, **
                 break
         # The period is prime, so that no two chunks are alike.
         pattern = (np.arange(length) % 1021 + 1).astype(np.float32)
-        server.send(0, InitialState(b"", {"pattern": pattern}, {}, {}, {}))
+        server.send(0, InitialState(b"", None, {"pattern": pattern}, {}, {}, {}))
         for host, worker in zip(hosts, workers, strict=True):
             output = worker.communicate(timeout=60)[0].decode()
             assert worker.returncode == 0, output

@@ -6,6 +6,14 @@ import struct
 import pytest
 
 from tfspark import ClusterError
+from tfspark.compiler.partitioner.spec import AllGather
+from tfspark.compiler.step_spec import (
+    GradientExchange,
+    GradientSpec,
+    ProgramSpec,
+    RunCollectives,
+    Stage,
+)
 from tfspark.distributed import messages, wire
 from tfspark.training_progress import EvalResult
 
@@ -14,6 +22,11 @@ RESULT = EvalResult(3, float("inf"), None, (("dict", 0.1), ("Loss", 2.0)))
 
 def read(data):
     return wire.read(io.BytesIO(data).readinto)
+
+
+EXCHANGE = GradientExchange((GradientSpec("w", (2, 3), "a:0", "b:0"),), "loss:0")
+CALLS = {"call": RunCollectives((AllGather(0, None),))}
+PROGRAM = ProgramSpec((Stage(("x:0",), ("op",), EXCHANGE),), CALLS, (), "layout:0", None)
 
 
 @pytest.mark.parametrize(
@@ -25,7 +38,7 @@ def read(data):
         messages.Peers((messages.Listening(1, "::1", 4000),)),
         messages.Evaluated(RESULT, {"array": 0.5}),
         messages.Snapshot({"steps": 3}, (RESULT, RESULT), {}, save=True, is_best=False),
-        messages.InitialState(b"\0graph", {}, {}, {}, {}),
+        messages.InitialState(b"\0graph", PROGRAM, {}, {}, {}, {}),
     ],
     ids=lambda message: type(message).__name__,
 )

@@ -18,7 +18,7 @@ from tests.harness import (
 from tests.partitioner.threads import ThreadCommunicator
 from tests.worker.team import Job, train_graph, train_keras
 from tfspark import SGD, Adam, TrainingError, ZooOptimizer
-from tfspark.compiler import elementwise_updates
+from tfspark.compiler.passes import elementwise_updates
 from tfspark.optim.clipping import Clipping
 from tfspark.worker.replica import Replica
 
@@ -49,7 +49,7 @@ def mlp(features, labels, dtype=np.float32, **options):
 def on_workers(model, method=None, job=JOB, minimize=None):
     """Returns the variables, and the names of the sharded weights."""
     found, step = train_graph(lambda inputs: model(*inputs.inputs), job, method, minimize)
-    return found, {each.weight for each in step.elementwise}
+    return found, step.sharded
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,8 @@ def test_a_worker_holds_only_its_share_of_the_state(monkeypatch):
     held, gather = [], Replica.gather_state
 
     def measure(replica):
-        held.append(sum(each.size for each in replica.read(sorted(replica.sharded.slots)).values()))
+        slots = [f"wide/.optimizer/Adam/{slot}" for slot in Adam().initial_state()]
+        held.append(sum(each.size for each in replica.read(slots).values()))
         return gather(replica)
 
     def model(features, labels):
@@ -172,7 +173,7 @@ def test_a_keras_optimizer_is_sharded_only_if_it_is_elementwise(name, options, s
         return model
 
     ours, theirs = twins(make)
-    assert len(train_keras(ours, JOB).elementwise) == sharded
+    assert len(train_keras(ours, JOB).sharded) == sharded
     for rows in BATCHES:
         theirs.train_on_batch(*(array[rows] for array in ARRAYS))
     assert_same_variables(ours.weights, theirs.weights, 5e-6)

@@ -1,4 +1,4 @@
-"""Which losses need no partitioning, because the workers' values can be averaged."""
+"""Which losses are means, so that their values on the parts of a batch can be averaged."""
 
 import keras
 import pytest
@@ -6,6 +6,7 @@ import tensorflow.compat.v1 as tf
 
 from tests.harness import weight
 from tests.partitioner.random_losses import KEEP_APART, MIX, composed
+from tfspark.compiler.data_parallel import DataParallel
 from tfspark.compiler.loss_reduction import Batching, Reductions
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.data.schema import FieldSpec, Schema
@@ -196,12 +197,7 @@ def test_usual_keras_models_and_metrics_are_averaged(name):
     model = keras.Model(x, body(x))
     model.compile("sgd", loss, metrics=metrics())
     converter = KerasFrontend(model, None).converter(schema := Schema(specs))
-    spec = converter.training(converter.evaluation(None), None, own_optimizer=False)
-    sums = [spec.metric_state.fetch] if spec.metric_state else []
-    found = Reductions(spec, [spec.loss, *spec.updates, *sums], Batching(schema, 8, 4), True)
-    found.mean(spec.loss)
-    for tensor in sums:
-        found.sum(tensor)
-    assert found.obstacle is None
-    assert found.has_batch_norm == (name == "convnet")
-    assert found.divisors or name != "masked"
+    spec = converter.training(converter.evaluation(None), None, own_optimizer=True)
+    parts = DataParallel(Batching(schema, 8, 4))._reductions(spec)[0]
+    assert parts.obstacle is None
+    assert parts.has_batch_norm == (name == "convnet")

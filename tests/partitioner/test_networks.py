@@ -110,7 +110,7 @@ def test_strings_and_masks_are_gathered():
 
 def test_a_bare_squeeze_needs_two_rows_on_each_worker():
     trial = Trial(lambda x, y: rmse(tf.squeeze(x @ weight("w", 4, 1)), y[:, 0]), records(7))
-    assert trial.check((7, 3), (5, 3)).partition.spec.min_rows == 2
+    assert trial.check((7, 3), (5, 3)).partition.min_rows == 2
 
 
 def draws(shape):

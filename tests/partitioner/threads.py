@@ -7,13 +7,16 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.partitioner.partition import Results, partition
-from tfspark.distributed.collectives import gather_records
+from tfspark.compiler.passes.schedule import schedule_collectives
+from tfspark.compiler.program import Program
+from tfspark.distributed.collectives import Collectives
 from tfspark.distributed.communicator import Communicator
+from tfspark.graph.node_index import NodeIndex
 from tfspark.graph.random_seeds import reseed
 from tfspark.graph.session import make_callable
 from tfspark.graph.symbolic.tf_shapes import array_spec
 from tfspark.graph.symbolic.values import Spec
-from tfspark.worker.partitioned_graph import PartitionedGraph
+from tfspark.worker.graph_calls import GraphCalls
 
 # Unoptimised sessions start several times faster, and these run only once or twice.
 CONFIG = tf.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=1)
@@ -101,25 +104,31 @@ class Trial:
             return session.run(self.fetches, feed | self.constants)
 
     def by_worker(self, rows, workers):
-        spec, names = self.partition.spec, [t.name for t in (*self.inputs, *self.constants)]
+        found, names = self.partition, [t.name for t in (*self.inputs, *self.constants)]
         constants = [np.array(value, t.dtype.name) for t, value in self.constants.items()]
+        is_split = rows // workers >= found.min_rows
+        graph = NodeIndex(tf.GraphDef.FromString(self.graph_def.SerializeToString()))
+        program = Program(graph, [], {}, [], "", "", [], layout=found.layout, marks=found.marks)
+        program = schedule_collectives(program) if is_split else program
 
         def work(communicator):
-            graph_def = tf.GraphDef.FromString(self.graph_def.SerializeToString())
+            graph_def = tf.GraphDef.FromString(graph.graph_def.SerializeToString())
             reseed(graph_def, 0, communicator.rank, 0, is_partitioned=True)
-            partitioned = PartitionedGraph(graph_def, spec, communicator)
-            with tf.Graph().as_default() as graph:
+            calls, collectives = GraphCalls(graph_def, program.calls), Collectives(communicator)
+            for name, call in program.calls.items():
+                calls.functions[name] = lambda layout, *arrays, call=call: collectives.run(
+                    call.collectives, int(layout[2]), arrays
+                )
+            with tf.Graph().as_default() as imported:
                 tf.import_graph_def(graph_def, name="")
-            own = [array[communicator.rank : rows : workers].copy() for array in self.arrays]
-            with tf.Session(graph=graph, config=CONFIG) as session:
+            place = (communicator.rank, workers) if is_split else (0, 1)
+            own = [array[place[0] : rows : place[1]].copy() for array in self.arrays]
+            layout = np.array([*place, len(own[0]), rows], np.int32)
+            with tf.Session(graph=imported, config=CONFIG) as session:
                 session.run(self.initializer)
-                if not partitioned.covers(rows):
-                    whole = [gather_records(communicator, array) for array in own]
-                    found = make_callable(session, names, self.fetches)(*whole, *constants)
-                    return [value / workers for value in found]
-                fetches = [spec.names[name] for name in self.fetches]
-                run = make_callable(session, [*names, spec.layout], fetches)
-                return partitioned.with_layout(run)(rows, *own, *constants)
+                run = make_callable(session, [*names, found.layout], self.fetches)
+                terms = run(*own, *constants, layout)
+                return terms if is_split else [value / workers for value in terms]
 
         return on_threads(workers, work)
 

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import psutil
 from pyspark import cloudpickle
+from tfspark.worker.partitioned_graph import PartitionedGraph
 
 from tfspark import TriggerOr
 from tfspark.distributed.driver_client import DriverClient
@@ -21,7 +22,6 @@ from tfspark.distributed.messages import Heartbeat
 from tfspark.distributed.rpc import Channel
 from tfspark.triggers import Trigger
 from tfspark.worker import reporting
-from tfspark.worker.partitioned_graph import PartitionedGraph
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # workers may be unable to import it
 

@@ -82,7 +82,7 @@ def train_alone(make_loss, arrays, method, steps):
         shard_files.append(Path(folder), Split.TRAINING, np.arange(block.rows), block)
         shard = shard_files.Shard(Path(folder), Split.TRAINING, schema.specs, sampler, 0)
     initial_state = InitialState(
-        train_step.graph_def, {**weights, **train_step.initial_state}, {}, {}, {}
+        *train_step.for_launch(1, False), {**weights, **train_step.initial_state}, {}, {}, {}
     )
     driver = Driver()
     TrainingLoop(config, initial_state, {Split.TRAINING: shard}, Communicator(), driver).run()

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from tests.partitioner.threads import on_threads
+from tests.partitioner.threads import ThreadCommunicator, on_threads
 from tests.worker.solo import Driver
 from tfspark import EveryEpoch, MaxEpoch
 from tfspark.compiler.batch_sizes import BatchSizes
 from tfspark.compiler.data_parallel import DataParallel
 from tfspark.compiler.loss_reduction import Batching
 from tfspark.compiler.model_spec import EvalSpec, ModelSpec
+from tfspark.compiler.step_spec import ProgramSpec, StepSpec
 from tfspark.compiler.train_step import compile_train_step
 from tfspark.data import shard_files
 from tfspark.data.blocks import to_blocks
@@ -38,6 +39,7 @@ class Job(NamedTuple):
     workers: int = 3
     epochs: int = 2
     clipping: Clipping = Clipping()
+    compresses: bool = False
 
     @classmethod
     def of(cls, arrays, **options):
@@ -48,14 +50,34 @@ class Job(NamedTuple):
         return cls(Schema(tuple(specs)), list(zip(*arrays, strict=True)), **options)
 
 
+class Plan(NamedTuple):
+    """How the workers ran the step."""
+
+    step: StepSpec
+    program: ProgramSpec
+
+    @property
+    def sharded(self):
+        exchanges = (stage.exchange for stage in self.program.stages if stage.exchange)
+        buckets = (each for exchange in exchanges for each in exchange.buckets if each.is_sharded)
+        return {gradient.variable for each in buckets for gradient in each.gradients}
+
+    @property
+    def sparse(self):
+        """The variables of whose gradients each worker computes only its own rows."""
+        return {
+            each.variable for each in self.program.stages[0].exchange.sparse if not each.is_whole
+        }
+
+
 def train_keras(model, job, method=None):
-    """Trains the model in place, and returns the ``StepSpec``."""
+    """Trains the model in place, and returns the ``Plan``."""
     converter = KerasFrontend(model, None).converter(job.schema, Workers(have_gpus=False))
     return train(converter.training(EvalSpec(), None, method is None), job, method)[1]
 
 
 def train_graph(make_loss, job, method=None, minimize=None):
-    """``make_loss`` takes the ``Placeholders``. Returns the weights, and the ``StepSpec``."""
+    """``make_loss`` takes the ``Placeholders``. Returns the weights, and the ``Plan``."""
     with tf.Graph().as_default() as graph:
         placeholders = Placeholders(job.schema.specs, None)
         model = ModelSpec(
@@ -66,20 +88,30 @@ def train_graph(make_loss, job, method=None, minimize=None):
         names = [variable.op.name for variable in tf.global_variables()]
         if minimize is not None:
             model = with_train_op(model, minimize(loss))
-    weights, step_spec = train(model, job, method)
-    return {name: weights[name] for name in names}, step_spec
+    weights, plan = train(model, job, method)
+    return {name: weights[name] for name in names}, plan
 
 
 def train(model, job, method):
     batch_sizes = BatchSizes(model, job.batch_size, job.workers, job.workers)
     batch_sizes.preflight(())
     batching = Batching(job.schema, job.batch_size, batch_sizes.full_sizes[0])
-    parallel = DataParallel(batching, job.workers == 1, ignore=["repeated-step"])
+    parallel = DataParallel(
+        batching,
+        job.workers == 1,
+        True,
+        ["repeated-step"],
+        batch_sizes.is_open,
+        batch_sizes.takes_one_row,
+    )
     step = compile_train_step(model, method, parallel)
     store = model.open_store()
     weights = store.read(model.variables)
     sampler = BatchSampler(len(job.records), job.batch_size, job.workers)
-    padded_sizes = batch_sizes.padded_sizes(Split.TRAINING, sampler) if step.is_mean else {}
+    padded_sizes = batch_sizes.for_launch(step, Split.TRAINING, sampler, True)
+    graph_def, program = step.for_launch(
+        job.workers, job.workers > 1 and not ThreadCommunicator.is_one_host
+    )
     config = WorkerConfig(
         step_spec=step.step_spec,
         schema=job.schema,
@@ -96,6 +128,7 @@ def train(model, job, method):
         seed=0,
         threads=1,
         session_config=b"",
+        compress_gradients=job.compresses,
     )
     (block,) = to_blocks(job.schema, job.records, np.inf)
     indices = sampler.indices(np.arange(block.rows))
@@ -107,11 +140,11 @@ def train(model, job, method):
             shards = config.open_shards(Path(folder), communicator.rank)
         # A session may keep the memory that it is fed, so each worker gets its own.
         values = {name: each.copy() for name, each in (weights | step.initial_state).items()}
-        state, driver = InitialState(step.graph_def, values, {}, {}, {}), Driver()
+        state, driver = InitialState(graph_def, program, values, {}, {}, {}), Driver()
         TrainingLoop(config, state, shards, communicator, driver).run()
         return driver.snapshots
 
     last = on_threads(job.workers, work)[0][-1]
     trained = {name: value for name, value in last.items() if name in weights}
     store.write(trained)
-    return weights | trained, step.step_spec
+    return weights | trained, Plan(step.step_spec, program)

@@ -20,9 +20,7 @@ from tests.harness import (
 from tests.partitioner.threads import ThreadCommunicator
 from tests.worker.team import Job, train_graph, train_keras
 from tfspark import SGD, TrainingError
-from tfspark.compiler import elementwise_updates
-from tfspark.compiler.batch_sizes import BatchSizes
-from tfspark.distributed import buckets
+from tfspark.compiler.passes import bucket, elementwise_updates
 from tfspark.distributed.background import BackgroundExchanges
 from tfspark.distributed.communicator import CollectiveError
 from tfspark.graph.source_map import line_of_failed_op
@@ -38,21 +36,21 @@ SHAPES = {"first": (4, 37), "second": (37, 61), "third": (61, 3)}
 @pytest.fixture(autouse=True)
 def replicas(monkeypatch):
     """Makes a bucket of each weight, and exchanges so slow that a stale weight would be read."""
-    monkeypatch.setattr(buckets, "_LEAST_BYTES", 400)
-    monkeypatch.setattr(buckets, "_MOST_BUCKETS", 100)
+    monkeypatch.setattr(bucket, "_LEAST_BYTES", 400)
+    monkeypatch.setattr(bucket, "_MOST_BUCKETS", 100)
     monkeypatch.setattr(elementwise_updates, "_LEAST_EACH", 100)
     monkeypatch.setattr(elementwise_updates, "_LEAST_TOTAL", 100)
     monkeypatch.setattr(overlap_trial, "_WARM_UP_STEPS", 4)  # then one step takes the other way
-    start, made, plan = BackgroundExchanges.start, [], Replica._plan_exchanges
+    start, made, plan = BackgroundExchanges.start, [], Replica.__init__
 
     def slowly(background, exchange):
         return start(background, lambda: time.sleep(0.005) or exchange())
 
     monkeypatch.setattr(BackgroundExchanges, "start", slowly)
-    monkeypatch.setattr(Replica, "_plan_exchanges", lambda *a: made.append(a[0]) or plan(*a))
+    monkeypatch.setattr(Replica, "__init__", lambda *a: made.append(a[0]) or plan(*a))
     yield made
     assert made
-    assert all(replica.overlapped for replica in made)
+    assert all("tfspark_send_0_0" in replica.program.calls for replica in made)
 
 
 @pytest.fixture(params=["sharded", "whole"])
@@ -122,12 +120,6 @@ def test_kinds_of_graph(model):
     assert_same(on_workers(model), in_one_process(model, ARRAYS, BATCHES))
 
 
-def test_several_runs_in_a_step(monkeypatch):
-    """As when fewer workers go on with a graph that has its batch size built in."""
-    monkeypatch.setattr(BatchSizes, "padded_sizes", lambda *_: dict.fromkeys([1, 2, 3], 2))
-    assert_same(on_workers(plain), in_one_process(plain, ARRAYS, BATCHES))
-
-
 def test_a_loop_of_tensorflow_1():
     tf.disable_control_flow_v2()
     try:
@@ -178,18 +170,21 @@ def test_the_order_of_exchanges_and_products(replicas):
     """A layer's gradient leaves before the layer below is reached, and its weights come last."""
     on_workers(plain)
     replica = replicas[0]
-    layers = [[each.variable for each in bucket.gradients] for bucket in replica.buckets]
-    assert layers == [["third"], ["second"], ["first"]]
+    layers = [
+        [each.variable for each in bucket.gradients]
+        for bucket in replica.program.stages[0].exchange.buckets
+    ]
+    assert layers == [["third"], ["second"], ["first"], ["bias"]]
     graph = replica._session.graph
 
     def products_before(call):
-        op = graph.get_operation_by_name(replica.overlapped.name(f"tfspark/{call}"))
+        op = graph.get_operation_by_name(f"tfspark_{call}")
         return {each for each in ancestors([op]) if each.type == "MatMul"}
 
-    assert [len(products_before(f"receive_{number}")) for number in range(3)] == [0, 1, 2]
-    assert [len(products_before(f"send_{number}")) for number in range(3)] == [4, 6, 8]
-    (send,) = (op for op in graph.get_operations() if "send_0" in op.name)
-    later = products_before("send_2") - products_before("send_0")
+    assert [len(products_before(f"receive_1_{number}_0")) for number in range(3)] == [0, 1, 2]
+    assert [len(products_before(f"send_0_{number}")) for number in range(3)] == [4, 6, 8]
+    (send,) = (op for op in graph.get_operations() if "send_0_0" in op.name)
+    later = products_before("send_0_2") - products_before("send_0_0")
     assert all(send in ancestors([product]) for product in later)
 
 

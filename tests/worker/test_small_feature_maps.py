@@ -1,6 +1,5 @@
 """A worker's convolutions get the padded filter gradient, and the result is one process's."""
 
-import pytest
 import tensorflow.compat.v1 as tf
 
 from tests.harness import (
@@ -14,21 +13,21 @@ from tests.harness import (
 )
 from tests.worker.team import Job, train_graph
 from tfspark import SGD
-from tfspark.worker import replica
+from tfspark.compiler.passes import lower
 
 ARRAYS = classification(17)
 
 
-@pytest.mark.parametrize("finish", [tf.identity, tf.sqrt], ids=["averaged", "partitioned"])
-def test_every_filter_gradient_of_a_worker_is_padded(finish, monkeypatch):
+def test_every_filter_gradient_of_a_worker_is_padded(monkeypatch):
     def model(features, labels):
         maps = tf.nn.conv2d(tf.reshape(features, [-1, 2, 2, 1]), weight("w", 3, 3, 1, 3), 2, "SAME")
-        return finish(cross_entropy(labels, maps[:, 0, 0]))
+        return cross_entropy(labels, maps[:, 0, 0])
 
-    pad, graphs = replica.pad_small_feature_maps, []
-    monkeypatch.setattr(replica, "pad_small_feature_maps", lambda g: graphs.append(g) or pad(g))
-    found, step = train_graph(lambda batch: model(*batch.inputs), Job.of(ARRAYS), SGD(RATE))
-    assert (step.partition is None) == (finish is tf.identity)
+    pad, graphs = lower.pad_small_feature_maps, []
+    monkeypatch.setattr(lower, "pad_small_feature_maps", lambda g: graphs.append(g) or pad(g))
+    found, _ = train_graph(lambda batch: model(*batch.inputs), Job.of(ARRAYS), SGD(RATE))
     assert_same(found, in_one_process(model, ARRAYS, in_order(17, 8)))
-    gradients = [node for each in graphs for node in each.node if node.op == "Conv2DBackpropFilter"]
+    gradients = [
+        node for each in graphs for node in each.graph_def.node if node.op == "Conv2DBackpropFilter"
+    ]
     assert {node.attr["padding"].s for node in gradients} == {b"VALID"}

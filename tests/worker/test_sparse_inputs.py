@@ -43,29 +43,29 @@ def model(optimizer, package=keras, loss="mse", kind=None, first=(), sparse=True
 
 
 @pytest.mark.parametrize(
-    ("make", "package", "is_averaged"),
+    ("make", "package"),
     [
-        (lambda: model(keras.optimizers.Adagrad(0.3)), keras, True),
-        (lambda: model(keras.optimizers.Adam(0.1)), keras, True),
-        (lambda: model(tf_keras.optimizers.Adagrad(0.3), tf_keras), tf_keras, True),
-        (lambda: model(keras.optimizers.Adagrad(0.3), loss=rmse), keras, False),
-        (lambda: model(keras.optimizers.Adagrad(0.3), kind=OwnStep), keras, False),
+        (lambda: model(keras.optimizers.Adagrad(0.3)), keras),
+        (lambda: model(keras.optimizers.Adam(0.1)), keras),
+        (lambda: model(tf_keras.optimizers.Adagrad(0.3), tf_keras), tf_keras),
+        (lambda: model(keras.optimizers.Adagrad(0.3), loss=rmse), keras),
+        (lambda: model(keras.optimizers.Adagrad(0.3), kind=OwnStep), keras),
     ],
     ids=["Adagrad", "Adam", "tf-keras", "RMSE", "own step"],
 )
-def test_a_sparse_keras_input_trains_as_fit(make, package, is_averaged):
+def test_a_sparse_keras_input_trains_as_fit(make, package):
     ours, theirs = twins(make, package)
-    step_spec = train_keras(ours, JOB)
+    plan = train_keras(ours, JOB)
     theirs.fit(scipy.sparse.csr_matrix(X), Y, JOB.batch_size, JOB.epochs, shuffle=False, verbose=0)
     assert_same_variables(ours.weights, theirs.weights, 1e-5)
-    assert step_spec.inputs.keys() == SPARSE_INPUTS
-    assert (step_spec.partition is None) == is_averaged
-    assert step_spec.fused or any(each.fetch_ids for each in step_spec.gradients)
+    assert plan.step.inputs.keys() == SPARSE_INPUTS
+    assert plan.sparse
+    assert not plan.step.gathers_rows
 
 
 def test_a_dense_keras_input_gets_dense_batches():
     ours, theirs = twins(lambda: model("sgd", sparse=False))
-    assert train_keras(ours, JOB).inputs.keys() == {0, 1}
+    assert train_keras(ours, JOB).step.inputs.keys() == {0, 1}
     theirs.fit(X, Y, JOB.batch_size, JOB.epochs, shuffle=False, verbose=0)
     assert_same_variables(ours.weights, theirs.weights, 1e-5)
 
@@ -73,7 +73,7 @@ def test_a_dense_keras_input_gets_dense_batches():
 def test_a_model_that_refuses_a_sparse_tensor_gets_dense_batches():
     ours, theirs = twins(lambda: model("sgd", first=[keras.layers.LayerNormalization()]))
     with pytest.warns(UserWarning, match=r"each batch of \['x'\] is made dense"):
-        assert train_keras(ours, JOB).inputs.keys() == {0, 1}
+        assert train_keras(ours, JOB).step.inputs.keys() == {0, 1}
     theirs.fit(X, Y, JOB.batch_size, JOB.epochs, shuffle=False, verbose=0)
     assert_same_variables(ours.weights, theirs.weights, 1e-4)
 
@@ -93,7 +93,7 @@ def summed(x, table):
 
 
 product = tf.sparse.sparse_dense_matmul
-LAYERS = {  # each with whether the workers' results may be averaged
+LAYERS = {  # each with whether it stays split
     "product": (product, True),
     "scaled": (lambda x, w: product(x.with_values(tf.tanh(x.values)), w), True),
     "dense": (lambda x, w: tf.sparse.to_dense(x) @ w, True),
@@ -134,11 +134,11 @@ def on_workers(layer, **options):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_graph_on_a_sparse_tensor_trains_as_one_process(name):
-    layer, is_averaged = LAYERS[name]
-    found, step_spec = on_workers(layer, method=SGD(0.1))
+    layer, is_split = LAYERS[name]
+    found, (step_spec, _) = on_workers(layer, method=SGD(0.1))
     assert_same(found, in_one_process(layer, tf.train.GradientDescentOptimizer(0.1)))
     assert step_spec.inputs.keys() <= SPARSE_INPUTS
-    assert (step_spec.partition is None) == is_averaged
+    assert not (is_split and step_spec.gathers_rows)
 
 
 def test_two_look_ups_in_one_table_train_as_one_process():
@@ -165,6 +165,6 @@ def test_a_graph_is_exported_with_the_parts_of_its_sparse_tensor(graph, tmp_path
 
 
 def test_the_gradient_of_a_sparse_product_is_rows():
-    _, step_spec = on_workers(product, method=Adam(lazy=True))
-    assert step_spec.gradients[0].fetch_ids
-    assert not step_spec.updated_whole
+    _, plan = on_workers(product, method=Adam(lazy=True))
+    assert plan.sparse == {"table"}
+    assert not plan.step.updated_whole

@@ -1,10 +1,10 @@
-"""Builds the ops that update the weights from the all-reduced gradients."""
+"""Builds the ops that update the weights from the whole batch's gradients."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -48,25 +48,29 @@ def assign_methods(
     return [(by_prefix[prefix], names) for prefix, names in groups.items() if names]
 
 
-@dataclass
 class UpdateBuilder:
-    """Collects each variable's gradient feed, optimizer slots and update ops."""
+    """Adds one optimizer's update to the graph, with a placeholder for each gradient that it takes.
 
-    dtype: tf.DType  # of the gradients that are fed
-    gradients: list[GradientSpec] = field(default_factory=list)
-    state: list[VariableSpec] = field(default_factory=list)
-    initial_state: dict[str, np.ndarray] = field(default_factory=dict)
-    updates: list[tf.Operation] = field(default_factory=list)
-    updated_whole: list[str] = field(default_factory=list)  # although their gradients are rows
+    The update waits for ``gate``, an op that is to wait for those placeholders.
+    """
+
+    def __init__(self, dtype: tf.DType) -> None:
+        self.dtype, self.gate = dtype, tf.no_op("gate")
+        self.gradients: list[GradientSpec] = []
+        self.slots: dict[str, VariableSpec] = {}  # by their ops
+        self.initial_state: dict[str, np.ndarray] = {}
+        self.updates: list[tf.Operation] = []
+        self.updated_whole: list[str] = []  # although their gradients are rows
+        #: The tensor that is to replace each mark of the graph's own optimizer, by the mark's op.
+        self.totals: dict[str, tf.Tensor] = {}
 
     def add(
         self,
         method: OptimMethod,
         coefficients: Sequence[Sequence[tf.Tensor]],
         trained: Sequence[tuple[VariableHandle, tf.Tensor | tf.IndexedSlices]],
-        after: tf.Operation,
     ) -> None:
-        """Train these variables by ``method``, once the op ``after`` has run.
+        """Train these variables by ``method``.
 
         Each variable has its own ``coefficients``, since its state may be younger than the others'.
         """
@@ -91,12 +95,12 @@ class UpdateBuilder:
                 if isinstance(value, np.ndarray):
                     part = value[end - size : end].reshape(handle.shape)
                     self.initial_state[name] = part.astype(dtype.name)
-                    self.state.append(state[slot].stored(changes=False))
+                    stored = state[slot].stored(changes=False)
                 else:
-                    stored = state[slot].stored(changes=True, initial=value)
-                    self.state.append(replace(stored, slot_of=handle.name))
+                    stored = replace(state[slot].stored(True, value), slot_of=handle.name)
+                self.slots[state[slot].source.op.name] = stored
             gradient, rows = self._exchange(handle, as_rows(local), keeps_rows=method.lazy)
-            with tf.control_dependencies([after]):
+            with tf.control_dependencies([self.gate]):
                 numbers = [tf.cast(number, dtype) for number in numbers]
                 self._apply_update(method, handle, state, tf.cast(gradient, dtype), rows, numbers)
 
@@ -105,24 +109,21 @@ class UpdateBuilder:
         handle: VariableHandle,
         local: tf.Tensor | tf.IndexedSlices,
         mark: tf.Tensor | tf.IndexedSlices,
-        after: tf.Operation,
-    ) -> dict[str, tf.Tensor]:
-        """For the graph's own optimizer, map each op of ``mark`` to its all-reduced input.
+    ) -> None:
+        """Give the graph's own optimizer the whole batch's gradient at ``mark``.
 
         IndexedSlices stay sparse, with duplicate indices, since many optimizers update
         differently for a dense gradient. Indices that are distinct in one process stay so.
         """
         if isinstance(local, tf.IndexedSlices):
-            values, ids = tf.cast(local.values, self.dtype), tf.cast(local.indices, tf.int64)
-            totals = self._exchange_rows(handle, tf.identity(values), tf.identity(ids))
-            if before_unique(local.indices) is not local.indices:
-                totals = _sum_duplicates(*totals)
+            is_distinct = before_unique(local.indices) is not local.indices
+            totals = self._exchange_rows(handle, local, sums_duplicates=is_distinct)
             pairs = list(zip((mark.values, mark.indices), totals, strict=True))
         else:
             pairs = [(mark, self._exchange(handle, local)[0])]
-        with tf.control_dependencies([after]):
+        with tf.control_dependencies([self.gate]):
             # A copy, because a variable that is assigned a gradient would share the buffer.
-            return {
+            self.totals |= {
                 part.op.name: tf.cast(tf.raw_ops.DeepCopy(x=total), part.dtype)
                 for part, total in pairs
             }
@@ -130,12 +131,11 @@ class UpdateBuilder:
     def _exchange(
         self, handle: VariableHandle, local: tf.Tensor | tf.IndexedSlices, keeps_rows: bool = False
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """Record where a worker fetches ``local``, and return the all-reduced values and rows."""
+        """Record where a worker fetches ``local``, and return the whole batch's values and rows."""
         if isinstance(local, tf.IndexedSlices):
-            values = tf.cast(local.values, self.dtype)
             if keeps_rows or is_large(handle):
-                unique = _sum_duplicates(values, tf.cast(local.indices, tf.int64))
-                return _sum_duplicates(*self._exchange_rows(handle, *unique))
+                return self._exchange_rows(handle, local, sums_duplicates=True)
+            values = tf.cast(local.values, self.dtype)
             local = tf.unsorted_segment_sum(values, local.indices, handle.shape[0])
         fetch = tf.identity(tf.cast(local, self.dtype))
         feed = tf.placeholder(self.dtype, handle.shape)
@@ -143,13 +143,15 @@ class UpdateBuilder:
         return feed, None
 
     def _exchange_rows(
-        self, handle: VariableHandle, values: tf.Tensor, ids: tf.Tensor
+        self, handle: VariableHandle, local: tf.IndexedSlices, sums_duplicates: bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
+        values = tf.identity(tf.cast(local.values, self.dtype))
+        ids = tf.identity(tf.cast(local.indices, tf.int64))
         feed = tf.placeholder(self.dtype, [None, *handle.shape[1:]])
         rows = tf.placeholder(tf.int64, [None])
         names = values.name, feed.name, ids.name, rows.name
-        self.gradients.append(GradientSpec(handle.name, handle.shape, *names))
-        return feed, rows
+        self.gradients.append(GradientSpec(handle.name, handle.shape, *names, sums_duplicates))
+        return sum_duplicates(feed, rows) if sums_duplicates else (feed, rows)
 
     def _apply_update(
         self,
@@ -177,7 +179,7 @@ class UpdateBuilder:
             self.updates += [state[slot].assign(value, rows) for slot, value in new_state.items()]
 
 
-def _sum_duplicates(values: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def sum_duplicates(values: tf.Tensor, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     distinct, group = tf.unique(rows)
     return tf.unsorted_segment_sum(values, group, tf.size(distinct)), distinct
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 
 import tensorflow.compat.v1 as tf
 
 from tfspark import lint
 from tfspark.compiler.model_spec import ModelSpec
+from tfspark.compiler.train_step import TrainStep
 from tfspark.data.bucket_sampler import Sampler
 from tfspark.data.padding import choose_padded_sizes
 from tfspark.data.sampler import BatchSampler
@@ -45,9 +47,12 @@ class BatchSizes:
         self.full_sizes = sorted(fixed or sampler.row_counts())
         #: Whether the graph has the whole batch's size built in, so that no op can be split.
         self.is_indivisible = not self._trains(batch_size + 1) and self._trains(batch_size)
+        #: Whether the graph takes any large batch, and whether it takes a single row.
+        self.is_open = self._trains(batch_size + 1) and self._trains(batch_size)
+        self.takes_one_row = self._trains(1)
         # A top k over the batch, say, takes any large batch but not a worker's share.
         needs_many = not self._trains(max(2, self.full_sizes[0])) and self._trains(batch_size)
-        if model.fused is not None or self.is_indivisible or needs_many:
+        if model.loss is None or self.is_indivisible or needs_many:
             self.full_sizes = [batch_size]
             return
         # A graph written for TFPark may hard-code the batch size divided by the core count.
@@ -58,9 +63,9 @@ class BatchSizes:
 
     def preflight(self, ignore: Sequence[str]) -> None:
         loss = self._model.loss
-        if self._model.fused is not None:
+        if loss is None:
             # The step chooses its own gradients, and is given whole batches with no padding.
-            loss = self._model.fused.forward_loss
+            loss = self._model.checked_loss
             ignore = (*ignore, "no-gradient", "fixed-batch-size")
         if loss is None:
             return
@@ -72,12 +77,27 @@ class BatchSizes:
             ignore=ignore,
         )
 
-    def padded_sizes(self, split: str, sampler: Sampler) -> dict[int, int]:
-        return choose_padded_sizes(
-            sampler.row_counts(), self.full_sizes, lambda n: self._accepts(split, n)
+    def for_launch(
+        self, step: TrainStep, split: Split, sampler: Sampler, ends_epoch: bool
+    ) -> dict[int, int]:
+        """How to run the short batches that the graph refuses. Raises if one cannot be padded."""
+        is_training, validation = split == Split.TRAINING, step.step_spec.validation
+        whole = replace(sampler, workers=1).row_counts()
+        if is_training and step.alone.parts:
+            return self._padded_sizes(split, sampler.row_counts() | whole)
+        if not is_training and not (validation and validation.needs_whole_batches):
+            return self._padded_sizes(split, sampler.row_counts())
+        sizes = self._padded_sizes(
+            split, whole & {1} if is_training and step.may_repeat_one_row else ()
         )
+        if ends_epoch or not is_training:
+            self._require_rows(split, whole - sizes.keys())
+        return sizes
 
-    def require_rows(self, split: str, counts: Iterable[int]) -> None:
+    def _padded_sizes(self, split: str, counts: Iterable[int]) -> dict[int, int]:
+        return choose_padded_sizes(counts, self.full_sizes, partial(self._accepts, split))
+
+    def _require_rows(self, split: str, counts: Iterable[int]) -> None:
         """Refuse a short last batch that the graph cannot take."""
         for rows in counts if self.is_indivisible or split == Split.TRAINING else ():
             if rows < self._batch_size and not self._accepts(split, rows):
@@ -95,7 +115,7 @@ class BatchSizes:
         if self._fixed is not None:
             return rows == self._fixed
         if split == Split.TRAINING:
-            roots, inputs = model.training_roots, model.placeholders
+            roots, inputs = model.batch_roots, model.placeholders
             return lint.runs_at(roots, rows, inputs=inputs, constants=model.train_feeds)
         compared = [*model.evaluation.outputs, *model.evaluation.labels]
         return _runs_at(model, model.validation_roots, rows, compared)

@@ -44,17 +44,27 @@ def trace_constraint(variable: Any) -> Constraint:
 
 
 def apply_constraints(
-    model: ModelSpec, copy: GraphCopy, handles: Mapping[str, VariableHandle], trained: Sequence[str]
+    model: ModelSpec,
+    copy: GraphCopy,
+    handles: Mapping[str, VariableHandle],
+    trained: Sequence[str],
+    updates: Sequence[tf.Operation],
 ) -> list[tf.Operation]:
     """Add the ops that constrain the ``trained`` variables, one after another as in Keras."""
     constraints = {name: model.constraints[name] for name in trained if name in model.constraints}
+
+    def current(tensor: tf.Tensor) -> tf.Tensor:
+        """A reference variable's one read may have run before the update."""
+        is_read = tensor.op.type == "Identity" and tensor.op.inputs[0].op.name in handles
+        return tf.identity(copy.lookup(tensor.op.inputs[0] if is_read else tensor))
+
     # Captured tensors are computed first, so that none of them races with an assignment.
     before = [copy.lookup(t.op) for each in constraints.values() for t in each.captures.values()]
-    assignments = []
+    before, assignments = [tf.group(*before, *updates)], []
     for name, constraint in constraints.items():
         _require_same_on_all_workers(model, name, constraint)
         with tf.control_dependencies(before):
-            inputs = {key: tf.identity(copy.lookup(t)) for key, t in constraint.captures.items()}
+            inputs = {key: current(t) for key, t in constraint.captures.items()}
             (value,) = tf.import_graph_def(
                 constraint.graph.as_graph_def(add_shapes=True),
                 inputs,

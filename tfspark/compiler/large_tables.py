@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 
 import tensorflow.compat.v1 as tf
 
@@ -24,17 +24,15 @@ def is_updated_whole(variable: tf.Operation, update: Set[tf.Operation]) -> bool:
     return any("Scatter" not in op.type and "SparseApply" not in op.type for op in writes)
 
 
-def without_copy_on_read(update: tf.Operation, tables: Iterable[VariableHandle]) -> tf.Operation:
-    """Return an op that runs ``update``, and then lets the tables be read without a copy.
+def without_copy_on_read(
+    updates: Sequence[tf.Operation], tables: Iterable[VariableHandle]
+) -> list[tf.Operation]:
+    """Return ops that wait for ``updates``, and then let the tables be read without a copy.
 
     Once rows of a resource variable have been written, TensorFlow copies all of it for each read,
     and Keras 3 reads a table before it gathers rows. The next write of rows switches that on again,
     and copies the table only if a tensor still shares its memory.
     """
-    with tf.control_dependencies([update]):
-        switches = [
-            tf.raw_ops.DisableCopyOnRead(resource=table.source)
-            for table in tables
-            if table.is_resource and is_large(table)
-        ]
-    return tf.group(*switches) if switches else update
+    with tf.control_dependencies([tf.group(*updates)]):
+        large = (table for table in tables if table.is_resource and is_large(table))
+        return [tf.raw_ops.DisableCopyOnRead(resource=table.source) for table in large]

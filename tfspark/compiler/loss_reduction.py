@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,14 @@ from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.partitioner.averaging import Averaging, Term
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch
 from tfspark.data.schema import Schema
+from tfspark.graph.graph_defs import node_name
 from tfspark.graph.symbolic.live import read_live
 from tfspark.graph.symbolic.tf_shapes import array_spec
-from tfspark.graph.symbolic.values import OpResult, Spec, Value
+from tfspark.graph.symbolic.values import Spec, Value
 from tfspark.graph.traversal import ancestors
+
+_Naming = Callable[[tf.Tensor], str]
+_own_name = attrgetter("name")
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Batching:
     size: int  # of the whole batch
     rows: int  # of one run on a full batch, which a graph may have built in
 
-    def input_specs(self, model: ModelSpec) -> dict[str, Spec]:
+    def input_specs(self, model: ModelSpec, name_of: _Naming = _own_name) -> dict[str, Spec]:
         """The inputs by op name. The records give the sizes that a placeholder leaves open."""
         specs, fields = {}, self.schema.specs
         for number, tensor in model.inputs.items():
@@ -36,12 +41,14 @@ class Batching:
             if number < len(fields) and shape.is_compatible_with([None, *fields[number].shape]):
                 shape = shape.merge_with([None, *fields[number].shape])
             sizes = None if shape.rank is None else tuple(shape.as_list())
-            specs[tensor.op.name] = Spec(tensor.dtype.name, sizes)
+            specs[node_name(name_of(tensor))] = Spec(tensor.dtype.name, sizes)
         return specs
 
 
-def constant_specs(feeds: Mapping[tf.Tensor, np.ndarray]) -> dict[str, Spec]:
-    return {t.op.name: array_spec(value, t.dtype.name) for t, value in feeds.items()}
+def constant_specs(
+    feeds: Mapping[tf.Tensor, np.ndarray], name_of: _Naming = _own_name
+) -> dict[str, Spec]:
+    return {node_name(name_of(t)): array_spec(value, t.dtype.name) for t, value in feeds.items()}
 
 
 class Weight(NamedTuple):
@@ -101,18 +108,6 @@ class Reductions:
     def rows(self, tensor: tf.Tensor) -> None:
         self._note(self._averaging.rows(self._value(tensor)), tensor)
 
-    def are_same_ids(self, ids: tf.Tensor) -> bool:
-        """Note a sparse gradient's indices. Return whether every worker has the same ones."""
-        self.rows(ids)
-        return not self.is_built_in and self._averaging.is_replicated(self._value(ids))
-
-    def note_custom_gradients(self) -> None:
-        """A custom gradient, which may clip by the batch's norm, is not seen in the loss."""
-        for op in self._batch.run.ops:
-            is_custom = op.type == "IdentityN" and op.node.attr("_gradient_op_type", None)
-            if is_custom and not self.is_built_in and not _is_silu(op.inputs[0].op):
-                self._note(Term(obstacle=op))
-
     def _value(self, tensor: tf.Tensor) -> Value:
         value = self._batch.run.outputs[self._nodes[tensor.op.name]][tensor.value_index]
         assert value is not None
@@ -132,11 +127,6 @@ class Reductions:
     def divisors(self) -> dict[str, str]:
         """The dtype of each count that is to be summed over the whole batch first, by name."""
         return {name: self._counts[name].dtype.name for name in sorted(self._counts)}
-
-
-def _is_silu(op: OpResult) -> bool:
-    """``tf.nn.silu`` has a custom gradient only to save memory."""
-    return op.type == "Mul" and op.inputs[1].op.type == "Sigmoid"
 
 
 def _tensor_of(value: Value) -> tf.Tensor:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.loss_reduction import Batching, Reductions, Weight
 from tfspark.compiler.model_spec import MetricState, ModelSpec
-from tfspark.compiler.step_spec import EpochMetricSpec
 from tfspark.graph.clone import GraphCopy
 from tfspark.graph.traversal import ancestors
 from tfspark.graph.variables import VariableHandle
@@ -55,16 +54,18 @@ def validation(
     return validation_spec, found.obstacle
 
 
-def epoch_metrics(
-    metric_state: MetricState, copy: GraphCopy, dtype: tf.DType
-) -> tuple[EpochMetricSpec, tf.Operation]:
-    """Also return the op that adds a batch's sums, which are fed as ``dtype``, to the epoch's."""
-    spec = _state_spec(metric_state, copy)
-    shape = (spec.size,)
+def epoch_means(
+    means: Sequence[tf.Tensor], batch: tf.Tensor
+) -> tuple[VariableHandle, tf.Operation, list[tf.Tensor]]:
+    """A variable for sums over the epoch, the op that adds the batch's, and the means after it."""
+    shape, rows = (1 + len(means),), tf.cast(tf.shape(batch)[0], tf.float64)
     handle = tf.raw_ops.VarHandleOp(dtype=tf.float64, shape=shape, shared_name=EPOCH_SUMS)
-    sums, feed = VariableHandle(EPOCH_SUMS, handle, shape, tf.float64), tf.placeholder(dtype, shape)
-    add = sums.assign(sums.read() + tf.cast(feed, tf.float64))
-    return EpochMetricSpec(spec, sums.stored(changes=True, initial=0.0), feed.name), add
+    sums = VariableHandle(EPOCH_SUMS, handle, shape, tf.float64)
+    added = tf.stack([rows, *(tf.cast(each, tf.float64) * rows for each in means)])
+    add = tf.raw_ops.AssignAddVariableOp(resource=handle, value=added)
+    with tf.control_dependencies([add]):
+        count, *totals = tf.unstack(sums.read(), len(means) + 1)
+    return sums, add, [total / count for total in totals]
 
 
 def _state_spec(metric_state: MetricState, copy: GraphCopy) -> MetricStateSpec:

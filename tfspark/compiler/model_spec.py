@@ -13,7 +13,7 @@ import tensorflow.compat.v1 as tf
 from tfspark.errors import TrainingError
 from tfspark.graph.op_types import PYTHON_CALLS, TABLES, VARIABLES
 from tfspark.graph.source_map import where
-from tfspark.graph.traversal import ancestors, is_written, nested_ops, unfed
+from tfspark.graph.traversal import ancestors, descendants, is_written, nested_ops, unfed
 from tfspark.graph.variable_store import VariableStore
 from tfspark.graph.variables import all_variables
 from tfspark.metrics.methods import Metrics
@@ -22,29 +22,21 @@ Gradients: TypeAlias = Mapping[str, tf.Tensor | tf.IndexedSlices]  # by variable
 
 
 @dataclass(frozen=True, eq=False)
-class ApplyOps:
-    """The part of a graph that applies gradients: a TF 1 train op, or a Keras optimizer."""
+class OptimizerCall:
+    """Where the graph's own optimizer takes gradients: a TF 1 train op's, or a Keras optimizer."""
 
     marks: Gradients  # the identity ops through which the gradients enter
-    roots: Sequence[tf.Operation]
-    ops: Set[tf.Operation]  # all that ``roots`` need, as far back as the marks
-    # Control edges (op, what it waits for) to drop, since the batch has run by then.
-    cuts: Set[tuple[str, str]] = frozenset()
-    rate: tf.Tensor | None = None
+    loss_scale: tf.Tensor | None = None  # by which it divides them
+    may_overflow: bool = False  # it skips gradients that are not finite
+
+    @property
+    def ops(self) -> list[tf.Operation]:
+        return [part.op for mark in self.marks.values() for part in parts_of(mark)]
 
 
-@dataclass(frozen=True, eq=False)
-class FusedStep:
-    """A step whose ``updates`` compute and apply gradients, as a Keras ``train_step`` may."""
-
-    cause: str  # for messages: why the step is of this kind
-    logs: Mapping[str, tf.Tensor]  # scalars
-    has_loss: bool  # otherwise the model's ``loss`` is a constant NaN
-    rate: tf.Tensor | None
-    reset: Sequence[tf.Operation]  # of the metrics, before each epoch
-    weights: Sequence[str]  # the variables that it trains, without optimizers' and metrics' state
-    metric_variables: Set[str]
-    forward_loss: tf.Tensor | None  # for the shape checker
+def parts_of(gradient: tf.Tensor | tf.IndexedSlices) -> list[tf.Tensor]:
+    is_sparse = isinstance(gradient, tf.IndexedSlices)
+    return [gradient.values, gradient.indices] if is_sparse else [gradient]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,23 +86,27 @@ class ModelSpec:
 
     evaluation: EvalSpec = field(default_factory=EvalSpec)
 
-    # Training
-    loss: tf.Tensor | None = None
+    # Training. Either ``updates`` apply gradients, or an optim method does.
+    loss: tf.Tensor | None = None  # None if the user's own step only logs it
+    checked_loss: tf.Tensor | None = None  # what the shape checker then gets
     updates: Sequence[tf.Operation] = ()
-    var_list: Sequence[tf.Variable] | None = None  # None means all trainable variables
-    gradients: Gradients | None = None  # if the graph has them already
-    # What those gradients come from, if not from the loss: other losses, or themselves.
+    optimizer_calls: Sequence[OptimizerCall] = ()  # among ``updates``, in order
+    rate: tf.Tensor | None = None  # the learning rate of the graph's own optimizer
+    weights: Sequence[str] = ()  # what the user's own step trains
+    var_list: Sequence[tf.Variable] | None = None  # for an optim method; None means all trainable
+    gradients: Gradients | None = None  # for an optim method, if the graph has them already
+    constraints: Mapping[str, Constraint] = field(default_factory=dict)  # for an optim method
+    # What the gradients come from, if not from the loss: other losses, or themselves.
     objectives: Sequence[tf.Tensor] = ()
-    apply_ops: ApplyOps | None = None
-    fused: FusedStep | None = None
-    metric_state: MetricState | None = None  # metrics of the training batches
+    means: Mapping[str, tf.Tensor] = field(default_factory=dict)  # scalars to average over an epoch
+    logs: Mapping[str, tf.Tensor] = field(default_factory=dict)  # scalars for the epoch so far
+    metric_variables: Sequence[str] = ()  # the state behind ``logs``
+    reset: Sequence[tf.Operation] = ()  # of that state, before each epoch
     seeds: Set[str] = frozenset()  # the variables that hold random generators' states
-    # By variable name, for optim methods. The ops in ``apply_ops`` apply constraints themselves.
-    constraints: Mapping[str, Constraint] = field(default_factory=dict)
 
     @property
     def graph(self) -> tf.Graph:
-        roots = tf.nest.flatten([self.loss, self.outputs, self.validation_roots])
+        roots = tf.nest.flatten([self.loss, self.outputs, self.validation_roots, self.updates])
         return next(root for root in roots if root is not None).graph
 
     @property
@@ -124,10 +120,30 @@ class ModelSpec:
     @property
     def training_roots(self) -> list[Any]:
         gradients = tf.nest.flatten(self.gradients or [], expand_composites=True)
-        sums = self.metric_state and self.metric_state.fetch
-        roots = [self.loss, *self.updates, *gradients, sums]
-        if self.fused is not None:
-            roots += [*self.fused.logs.values(), self.fused.rate]
+        figures = [self.loss, self.rate, *self.means.values(), *self.logs.values()]
+        scales = (call.loss_scale for call in self.optimizer_calls)
+        return [root for root in (*figures, *self.updates, *gradients, *scales) if root is not None]
+
+    @cached_property
+    def update_ops(self) -> set[tf.Operation]:
+        """The marks of the gradients, and all that follows them."""
+        marks = (op for call in self.optimizer_calls for op in call.ops)
+        return descendants(marks, self.training_ops, controlled=True)
+
+    @cached_property
+    def side_effects(self) -> list[tf.Operation]:
+        """What the step runs on the batch besides its gradients, such as batch norm's updates."""
+        sources = [tensor.op for tensor in self.placeholders]
+        on_batch = descendants(sources, self.training_ops, controlled=True) - self.update_ops
+        awaited = (each for op in self.update_ops for each in op.control_inputs)
+        return sorted(on_batch & {*self.updates, *awaited}, key=lambda op: op.name)
+
+    @property
+    def batch_roots(self) -> list[Any]:
+        """All of the step that works on the batch."""
+        gradients = tf.nest.flatten(self.gradients or [], expand_composites=True)
+        marks = (op for call in self.optimizer_calls for op in call.ops)
+        roots = [self.loss, *self.means.values(), *self.side_effects, *gradients, *marks]
         return [root for root in roots if root is not None]
 
     @property
@@ -143,11 +159,9 @@ class ModelSpec:
 
     @cached_property
     def ops(self) -> set[tf.Operation]:
-        applying = () if self.apply_ops is None else self.apply_ops.ops
         captured = [t for each in self.constraints.values() for t in each.captures.values()]
-        resets = () if self.fused is None else self.fused.reset
-        others = ancestors([*self.validation_roots, *captured, *resets], self.fed)
-        return self.training_ops.union(others, applying)
+        others = ancestors([*self.validation_roots, *captured, *self.reset], self.fed)
+        return self.training_ops | others
 
     @cached_property
     def global_step(self) -> tf.Variable | None:
@@ -182,7 +196,7 @@ class ModelSpec:
 
     @cached_property
     def written(self) -> list[str]:
-        """The variables that the graph itself changes, such as batch-norm statistics."""
+        """The variables that the graph itself changes in training."""
         return [name for name, v in self.variables.items() if is_written(v.op, self.training_ops)]
 
     @cached_property

@@ -6,14 +6,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tfspark.compiler.partitioner.spec import PartitionSpec
+from tfspark.compiler.partitioner.spec import AllGather, AllReduce, Collective
 from tfspark.graph.variable_specs import TableSpec, VariableSpec
-from tfspark.metrics.specs import MeanSpec, MetricStateSpec, ValidationSpec
+from tfspark.metrics.specs import ValidationSpec
 
 
 @dataclass(frozen=True)
 class GradientSpec:
-    """One variable's gradient: ``fetch`` gives a worker's, and ``feed`` takes the all-reduced.
+    """One variable's gradient: ``fetch`` gives a worker's, and ``feed`` takes the whole batch's.
 
     A sparse gradient also has ``fetch_ids`` and ``feed_ids``, for the indices of its rows.
     """
@@ -24,7 +24,8 @@ class GradientSpec:
     feed: str
     fetch_ids: str | None = None
     feed_ids: str | None = None
-    has_same_ids: bool = False  # in every run, as for positions; the runs' rows are then added up
+    sums_duplicates: bool = False  # so a worker may add up its rows of one id before sending them
+    is_whole: bool = False  # ``fetch`` is the whole batch's already
 
     @property
     def size(self) -> int:
@@ -32,67 +33,139 @@ class GradientSpec:
 
 
 @dataclass(frozen=True)
-class ElementwiseUpdate:
-    """The nodes that update one weight. They would do the same on any part of its elements."""
+class Bucket:
+    """Dense gradients that are summed as one buffer."""
 
-    weight: str
-    slots: tuple[str, ...]  # the other variables among the nodes, which nothing else uses
-    nodes: frozenset[str]
-    copied: frozenset[str]  # those that the rest of the step needs too: the weight and its reads
-
-
-@dataclass(frozen=True)
-class EpochMetricSpec:
-    """Keras's metrics in training. Their sums are a variable, so a checkpoint includes them."""
-
-    metric_state: MetricStateSpec
-    sums: VariableSpec
-    step_feed: str  # the global batch's sums, which ``apply`` adds to the stored ones
+    gradients: tuple[GradientSpec, ...]
+    is_sharded: bool = False  # each worker gets only the sums of its shard
+    is_sent_early: bool = False  # by a ``SendBucket``, while the graph goes on
 
 
 @dataclass(frozen=True)
-class FusedStepSpec:
-    """A step that is one run of ``updates``, with the all-reduces inside it."""
+class Rider:
+    """A collective that nothing waits for, so that it can travel with the gradients."""
 
-    figures: str  # a vector: the loss, the learning rate, then the logs
-    logs: tuple[str, ...]
-    has_loss: bool
-    reset: str  # of the metrics, before each epoch
-    weights: tuple[str, ...]
+    fetch: str
+    feed: str
+    collective: Collective
+
+
+@dataclass(frozen=True)
+class GradientExchange:
+    """Sums, checks and clips the gradients that one call of an optimizer applies."""
+
+    gradients: tuple[GradientSpec, ...]
+    loss: str | None = None  # a worker's term of the step's loss
+    loss_scale: str | None = None  # by which the optimizer is going to divide the gradients
+    may_overflow: bool = False  # the optimizer skips gradients that are not finite
+    riders: tuple[Rider, ...] = ()
+    buckets: tuple[Bucket, ...] = ()
+
+    @property
+    def sparse(self) -> list[GradientSpec]:
+        return [each for each in self.gradients if each.fetch_ids]
+
+    @property
+    def fetches(self) -> list[str]:
+        """The dense gradients, each sparse one's ids and rows, the riders, the loss, the scale."""
+        dense = (g.fetch for each in self.buckets if not each.is_sent_early for g in each.gradients)
+        sparse = (name for each in self.sparse for name in (each.fetch_ids, each.fetch))
+        riders = (each.fetch for each in self.riders)
+        return list(filter(None, (*dense, *sparse, *riders, self.loss, self.loss_scale)))
+
+    @property
+    def feeds(self) -> list[str]:
+        totals = (name for each in self.gradients for name in (each.feed, each.feed_ids) if name)
+        return [*totals, *(each.feed for each in self.riders)]
+
+
+@dataclass(frozen=True)
+class WeightExchange:
+    """Gives every worker the new weights, of which each has updated a shard."""
+
+    buckets: tuple[Bucket, ...]  # in the order in which a forward pass needs them
+    # The variables that hold a worker's parts of the weights and of the optimizer's state. Each
+    # has the name of the whole variable, and is a ``slot_of`` the weight.
+    parts: tuple[VariableSpec, ...]
+    fetches: tuple[str, ...]  # the updated parts of the buckets' weights
+    is_awaited_in_graph: bool = False  # by a ``ReceiveWeights`` before each use
+
+
+@dataclass(frozen=True)
+class RunCollectives:
+    """A call from the graph. It takes the layout, and then one tensor for each collective."""
+
+    collectives: tuple[Collective, ...]
+
+
+@dataclass(frozen=True)
+class SendBucket:
+    """A call from the graph, which starts the sum of a bucket."""
+
+    stage: int
+    bucket: int
+
+
+@dataclass(frozen=True)
+class ReceiveWeights:
+    """A call from the graph, which waits for a bucket of the weights that a stage updates."""
+
+    stage: int
+    bucket: int
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One session call, and what the workers then exchange."""
+
+    feeds: tuple[str, ...]
+    targets: tuple[str, ...]
+    exchange: GradientExchange | WeightExchange | None
+
+
+@dataclass(frozen=True)
+class PartsSpec:
+    """For a graph that has its number of rows built in, and so takes a batch in several runs."""
+
+    weight: str | None  # what the loss is divided by in a run, unless that is the rows
+    divisors: Mapping[str, str]  # for ``GlobalCounts``
+    summed: tuple[str, ...]  # the variables whose changes are added up, and not averaged
+
+
+@dataclass(frozen=True)
+class ProgramSpec:
+    """The step as one launch runs it."""
+
+    stages: tuple[Stage, ...]
+    calls: Mapping[str, RunCollectives | SendBucket | ReceiveWeights]  # by PyFunc node
+    written_early: tuple[str, ...]  # the variables that the first stage changes
+    layout: str | None  # the partitioner's placeholder
+    parts: PartsSpec | None
 
 
 @dataclass(frozen=True)
 class StepSpec:
-    """A step is two runs, unless ``fused``: the gradients and, after the all-reduce, ``apply``."""
+    """What holds for the step on any number of workers."""
 
-    dtype: str  # of everything that is all-reduced
+    dtype: str  # of the gradients that are exchanged
     inputs: Mapping[int, str]  # placeholders, by ``Part.number``
-    constants: tuple[str, ...]  # tensors that are fed one value in training, another in validation
-    loss: MeanSpec
-    divisors: Mapping[str, str]  # for ``GlobalCounts``
-    gradients: tuple[GradientSpec, ...]
-    updates: str  # UPDATE_OPS and the user's
-    # The state is the float variables that ``updates`` writes, flattened into one vector.
-    state_size: int
-    state_now: str
-    state_after_updates: str
-    state_feed: str
-    state_assign: str
     trained: tuple[tuple[str, ...], ...]  # the names of the variables of each optim method
     coefficients: str  # one step's numbers for each of those variables in turn, as one vector
-    apply: str
+    rate: str  # of the graph's own optimizer; NaN if it is not known
+    logs: str  # a vector of the metrics of the epoch so far
+    log_names: tuple[str, ...]
+    reset: str  # of those metrics, before each epoch
+    weights: tuple[str, ...]  # the variables that are trained
     stored: tuple[VariableSpec, ...]
     tables: tuple[TableSpec, ...]
     validation: ValidationSpec | None
-    rate: str | None = None  # the learning rate of the graph's own optimizer, if it is known
-    epoch_metrics: EpochMetricSpec | None = None
-    constrain: str | None = None  # a third run, after ``apply``, if a variable has a constraint
-    partition: PartitionSpec | None = None  # if the workers' results cannot simply be averaged
-    fused: FusedStepSpec | None = None
     updated_whole: tuple[str, ...] = ()  # large tables that move whole, although a batch uses rows
-    elementwise: tuple[ElementwiseUpdate, ...] = ()  # the updates that several workers shard
+    min_rows: int = 1  # a batch is split only if every worker gets so many rows
+    gathers_rows: bool = False  # so all workers must pad their records alike
 
-    @property
-    def weights(self) -> tuple[str, ...]:
-        """The names of the variables that are trained."""
-        return self.fused.weights if self.fused else tuple(g.variable for g in self.gradients)
+
+#: The classes that a ``ProgramSpec`` is made of, for sending it.
+PROGRAM_TYPES = (
+    *(ProgramSpec, PartsSpec, Stage, GradientExchange, WeightExchange, Bucket, GradientSpec, Rider),
+    *(RunCollectives, SendBucket, ReceiveWeights, AllReduce, AllGather, VariableSpec),
+)

@@ -1,262 +1,155 @@
-"""Compiles a ``ModelSpec`` into the workers' graph: gradients, weight updates and validation."""
+"""Compiles a ``ModelSpec`` into the workers' graph: the training step, and validation."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler import large_tables, metric_ops
-from tfspark.compiler.apply_gradients import UpdateBuilder, assign_methods
-from tfspark.compiler.constraints import apply_constraints
 from tfspark.compiler.data_parallel import DataParallel
-from tfspark.compiler.elementwise_updates import find_elementwise_updates, unbundle_gradients
-from tfspark.compiler.model_spec import ApplyOps, FusedStep, ModelSpec
-from tfspark.compiler.partitioner.partition import Results
-from tfspark.compiler.step_spec import FusedStepSpec, StepSpec
-from tfspark.errors import TrainingError
+from tfspark.compiler.loss_reduction import constant_specs
+from tfspark.compiler.model_spec import ModelSpec
+from tfspark.compiler.passes.elementwise_updates import find_elementwise_updates
+from tfspark.compiler.passes.lower import lower
+from tfspark.compiler.passes.partition import partition
+from tfspark.compiler.passes.run_in_parts import run_in_parts
+from tfspark.compiler.program import Program
+from tfspark.compiler.step_spec import PartsSpec, ProgramSpec, StepSpec
+from tfspark.compiler.whole_step import Methods, WholeStep, scoped
 from tfspark.graph.clone import GraphCopy, pruned
 from tfspark.graph.onednn import mark_small_feature_maps
-from tfspark.graph.random_seeds import PER_WORKER, generator_states
-from tfspark.graph.source_map import line_of_failed_op, where
+from tfspark.graph.op_types import VARIABLES
+from tfspark.graph.source_map import STEP_SCOPE
 from tfspark.graph.traversal import ancestors, is_written
-from tfspark.graph.variables import VariableHandle, add_table_initializer
+from tfspark.graph.variables import add_table_initializer
+from tfspark.metrics.specs import ValidationSpec
 from tfspark.optim.methods import OptimMethod
 
 
 @dataclass(frozen=True)
 class TrainStep:
     step_spec: StepSpec
-    graph_def: bytes
+    alone: Program  # for one worker
+    together: Program  # for several
+    others: tf.GraphDef  # validation, and the ops that load and save variables and tables
+    constants: Mapping[str, np.ndarray]  # to feed in training
     methods: tuple[OptimMethod, ...]  # in the order of their coefficients
     initial_state: Mapping[str, np.ndarray]
-    is_mean: bool  # over records, so that a batch can be padded, and run in parts
-    may_repeat_one_row: bool  # which changes neither a mean nor batch norm's statistics
+    model_state: Set[str]  # the variables that change, without the optimizer's and the metrics'
+    may_repeat_one_row: bool
+
+    def for_launch(self, workers: int, overlaps: bool) -> tuple[bytes, ProgramSpec]:
+        """The workers' graph. With ``overlaps``, exchanges run while the graph computes."""
+        graph_def, spec = lower(
+            self.together if workers > 1 else self.alone, workers == 1, overlaps
+        )
+        known = {node.name for node in graph_def.node}
+        graph_def.node.extend(node for node in self.others.node if node.name not in known)
+        return graph_def.SerializeToString(), spec
 
 
 def compile_train_step(
-    model: ModelSpec,
-    optim_method: OptimMethod | Mapping[str, OptimMethod] | None,
-    parallel: DataParallel,
+    model: ModelSpec, optim_method: Methods | None, parallel: DataParallel
 ) -> TrainStep:
-    """Build the step. ``optim_method`` is None if the model's ``apply_ops`` update the weights."""
+    """Build the step. ``optim_method`` is None if the model's own ``updates`` apply gradients."""
     model.check_serializable()
-    mean = parallel.averaged(model)
-    averaged = None if mean is None or mean.needs_sync else mean
-    copy = GraphCopy(model.graph)
+    parts, copy = parallel.parts(model), GraphCopy(model.graph)
+    first_added = len(copy.get_operations())
     with copy.as_default():
-        handles = {
-            name: VariableHandle(
-                name, copy.lookup(v.op).outputs[0], tuple(v.shape.as_list()), v.dtype.base_dtype
-            )
-            for name, v in model.variables.items()
-        }
-        gradients = {} if model.fused else _gradients(model, copy, handles)
-        groups = []
-        if optim_method is not None:
-            groups = assign_methods(optim_method, list(gradients), handles)
-        first_added = len(copy.get_operations())
-        averaged_state = [] if model.fused else model.written
-        state = [handles[name] for name in averaged_state if handles[name].dtype.is_floating]
-        is_double = any(
-            handle.dtype == tf.float64 for handle in (*state, *(handles[n] for n in gradients))
-        )
-        dtype = tf.float64 if is_double else tf.float32
-
-        loss = metric_ops.mean(copy, model.loss, averaged.weight if averaged else None)
-        validation = None
-        if model.validation_roots:
-            validation, obstacle = metric_ops.validation(model, copy, parallel.batching)
-            if parallel.batching.rows == parallel.batching.size:
-                validation = replace(validation, needs_whole_batches=obstacle is not None)
-            elif not validation.needs_whole_batches:
-                parallel.require_mean("a validation metric", obstacle)
-        updates = tf.group(*map(copy.lookup, model.updates), copy.lookup(model.loss))
-        if model.fused is not None:
-            weights = map(handles.__getitem__, model.fused.weights)
-            updates = large_tables.without_copy_on_read(updates, weights)
-        with tf.control_dependencies([updates]):
-            state_after_updates = _read_flat(state, dtype)
-        state_size = sum(math.prod(handle.shape) for handle in state)
-        state_feed = tf.placeholder(dtype, [state_size])
-        state_assign = _assign_flat(state, state_feed)
-
-        builder = UpdateBuilder(dtype)
-        counts = [len(method.coefficients(1.0, 1)) for method, _ in groups]
-        total = sum(count * len(names) for (_, names), count in zip(groups, counts, strict=True))
-        coefficients = tf.placeholder(tf.float64, [total])
-        numbers = iter(tf.unstack(tf.cast(coefficients, dtype)))
-        for (method, names), count in zip(groups, counts, strict=True):
-            trained = [(handles[name], gradients[name]) for name in names]
-            by_variable = [[next(numbers) for _ in range(count)] for _ in names]
-            builder.add(method, by_variable, trained, state_assign)
-        constraining = apply_constraints(model, copy, handles, list(gradients))
-        extra_ops, stepped, rate = [state_assign], set(), None
-        reduced: dict[str, tf.Tensor] = {}
-        if (apply_ops := model.apply_ops) is not None:
-            for name, mark in apply_ops.marks.items():
-                reduced |= builder.bind_gradient(handles[name], gradients[name], mark, state_assign)
-            extra_ops += map(copy.lookup, apply_ops.roots)
-            stepped = {
-                name for name, v in model.variables.items() if is_written(v.op, apply_ops.ops)
-            }
-            rate = None if apply_ops.rate is None else tf.identity(copy.lookup(apply_ops.rate)).name
-        if model.global_step is not None and model.global_step.op.name not in stepped:
-            counter = handles[model.global_step.op.name]
-            stepped.add(counter.name)
-            # As in TensorFlow's optimizers, constraints see the count from before the step.
-            with tf.control_dependencies(constraining or [state_assign]):
-                (constraining or extra_ops).append(counter.assign(counter.read() + 1))
-
-        changing = {*gradients, *model.written, *model.evaluation.written, *stepped}
-        seeds = {*model.seeds, *generator_states(model.graph, model.written)}
-        stored = [
-            replace(handle.stored(name in changing), is_seed=name in seeds)
-            for name, handle in handles.items()
-        ]
-        epoch_metrics = None
-        if model.metric_state is not None:
-            epoch_metrics, add = metric_ops.epoch_metrics(model.metric_state, copy, dtype)
-            stored.append(epoch_metrics.sums)
-            extra_ops.append(add)
-        tables = [handles[each.variable] for each in builder.gradients if each.fetch_ids]
-        apply = large_tables.without_copy_on_read(tf.group(*builder.updates, *extra_ops), tables)
-        step_spec = StepSpec(
-            dtype=dtype.name,
-            inputs=metric_ops.inputs(model, model.training_ops),
-            constants=tuple(tensor.name for tensor in model.train_feeds),
-            loss=loss,
-            divisors=averaged.divisors if averaged else {},
-            gradients=tuple(
-                replace(each, has_same_ids=bool(averaged and each.variable in averaged.same_ids))
-                for each in builder.gradients
-            ),
-            updates=updates.name,
-            state_size=state_size,
-            state_now=_read_flat(state, dtype).name,
-            state_after_updates=state_after_updates.name,
-            state_feed=state_feed.name,
-            state_assign=state_assign.name,
-            trained=tuple(tuple(names) for _, names in groups),
-            coefficients=coefficients.name,
-            apply=apply.name,
-            stored=(*stored, *builder.state),
-            tables=tuple(add_table_initializer(copy.lookup(op)) for op in model.tables),
-            validation=validation,
-            rate=rate,
-            epoch_metrics=epoch_metrics,
-            constrain=tf.group(*constraining).name if constraining else None,
-            fused=_fused_spec(model.fused, model.loss, copy) if model.fused else None,
-            updated_whole=(*builder.updated_whole, *_updated_whole(model, tables)),
-        )
-    keep = [*copy.get_operations()[first_added:], *(tensor.op for tensor in model.fed)]
-    graph_def = pruned(copy, ancestors(map(copy.lookup, keep)))
+        step = WholeStep(model, copy, optim_method)
+        weight = metric_ops.mean(copy, model.loss, parts.weight).weight if parts else None
+        first_other = len(copy.get_operations())
+        validation = _validation(model, copy, parallel) if model.validation_roots else None
+        tables = tuple(add_table_initializer(copy.lookup(op)) for op in model.tables)
+    stored = tuple(step.variables.values())
+    loading = (copy.as_graph_element(name) for s in stored for name in (s.read, s.assign))
+    roots = [*copy.get_operations()[first_other:], *loading, step.reset]
+    others = ancestors([*roots, *map(copy.lookup, model.fed)])
+    used = ancestors([*copy.get_operations()[first_added:], *map(copy.lookup, model.training_ops)])
+    graph_def = pruned(copy, others | used)
     mark_small_feature_maps(graph_def, copy)
-    if apply_ops is not None:
-        _detach(graph_def, apply_ops, reduced)
-        unbundle_gradients(graph_def, apply_ops)
+    rest = tf.GraphDef(
+        node=(n for n in graph_def.node if copy.get_operation_by_name(n.name) in others)
+    )
+    alone = together = step.program(graph_def, filter(None, [weight]))
+    min_rows, gathers_rows = 1 if parts or parallel.takes_one_row else 2, False
     if not parallel.is_single:
-        written = {*model.written, *model.evaluation.written, *model.constraints}
-        elementwise = find_elementwise_updates(graph_def, copy, step_spec, written)
-        step_spec = replace(step_spec, elementwise=elementwise)
-    if averaged is None and not parallel.is_single:
-        partition = parallel.partition(model, graph_def, _results(step_spec))
-        step_spec = replace(step_spec, partition=partition)
-    methods = tuple(method for method, _ in groups)
-    serialized = graph_def.SerializeToString()
+        validated = {op.name for op in ancestors(model.validation_roots, model.fed)}
+        scalars = partial(_is_scalar, copy)
+        together = find_elementwise_updates(alone, scalars, validated, model.evaluation.written)
+    if parts is not None:
+        divisors = {scoped(name): dtype for name, dtype in parts.divisors.items()}
+        summed = (*model.metric_variables, metric_ops.EPOCH_SUMS)
+        spec = PartsSpec(weight and scoped(weight), divisors, summed)
+        alone = together = run_in_parts(together, spec)
+    elif not parallel.is_single:
+        inputs = parallel.batching.input_specs(model, step.feed_of)
+        constants = constant_specs(model.train_feeds, step.feed_of)
+        together, found = partition(together.copy(), inputs, constants, parallel.batching.size)
+        parallel.report(model, found)
+        min_rows = max(min_rows, found.min_rows)
+        gathers_rows = any(each.kind == "all-gather" for each in found.collectives)
+    weights = tuple(model.weights or step.trained)
+    step_spec = StepSpec(
+        dtype=step.dtype.name,
+        inputs={n: step.feed_of(t) for n, t in model.inputs.items() if t.op in model.training_ops},
+        trained=tuple(tuple(names) for _, names in step.groups),
+        coefficients=scoped(step.coefficients.name),
+        rate=scoped(step.rate.name),
+        logs=scoped(step.logs.name),
+        log_names=(*model.logs, *model.means),
+        reset=step.reset.name,
+        weights=weights,
+        stored=stored,
+        tables=tables,
+        validation=validation,
+        updated_whole=(*step.update.updated_whole, *_updated_whole(model, step)),
+        min_rows=min_rows,
+        gathers_rows=gathers_rows,
+    )
     return TrainStep(
         step_spec,
-        serialized,
-        methods,
-        builder.initial_state,
-        averaged is not None,
-        mean is not None,
+        alone,
+        together,
+        rest,
+        {step.feed_of(tensor): value for tensor, value in model.train_feeds.items()},
+        tuple(method for method, _ in step.groups),
+        step.update.initial_state,
+        {*weights, *(() if model.weights else _statistics(model))},
+        parts is None and parallel.may_repeat_one_row(model),
     )
 
 
-def _fused_spec(step: FusedStep, loss: tf.Tensor, copy: GraphCopy) -> FusedStepSpec:
-    rate = math.nan if step.rate is None else copy.lookup(step.rate)
-    figures = [copy.lookup(loss), rate, *map(copy.lookup, step.logs.values())]
-    return FusedStepSpec(
-        figures=tf.stack([tf.reduce_mean(tf.cast(each, tf.float64)) for each in figures]).name,
-        logs=tuple(step.logs),
-        has_loss=step.has_loss,
-        reset=tf.group(*map(copy.lookup, step.reset)).name,
-        weights=tuple(step.weights),
-    )
+def _validation(model: ModelSpec, copy: GraphCopy, parallel: DataParallel) -> ValidationSpec:
+    validation, obstacle = metric_ops.validation(model, copy, parallel.batching)
+    if parallel.batching.rows == parallel.batching.size:
+        return replace(validation, needs_whole_batches=obstacle is not None)
+    if not validation.needs_whole_batches:
+        parallel.require_mean("a validation metric", obstacle)
+    return validation
 
 
-def _updated_whole(model: ModelSpec, tables: Sequence[VariableHandle]) -> list[str]:
+def _is_scalar(copy: GraphCopy, name: str) -> bool:
+    """Whether a tensor of the program is a single number, and not a variable's handle."""
+    tensor = copy.get_tensor_by_name(name.removeprefix(STEP_SCOPE))
+    is_variable = tensor.dtype == tf.resource or tensor.op.type in VARIABLES
+    return tensor.shape.rank == 0 and not is_variable
+
+
+def _statistics(model: ModelSpec) -> set[str]:
+    """The variables that the step changes apart from its update, such as batch norm's."""
+    ops = model.training_ops - model.update_ops
+    written = {name for name in model.written if is_written(model.variables[name].op, ops)}
+    return written - set(model.metric_variables)
+
+
+def _updated_whole(model: ModelSpec, step: WholeStep) -> list[str]:
     """The large tables of which the graph's own optimizer moves every row."""
-    update = set() if model.apply_ops is None else model.apply_ops.ops
-    names = (table.name for table in tables if large_tables.is_large(table))
-    return [n for n in names if large_tables.is_updated_whole(model.variables[n].op, update)]
-
-
-def _results(step: StepSpec) -> Results:
-    """What the first run of a step computes."""
-    if step.fused is not None:
-        return Results(whole=[step.fused.figures], ops=[step.updates])
-    dense = [each.fetch for each in step.gradients if each.fetch_ids is None]
-    sums = [step.epoch_metrics.metric_state.fetch] if step.epoch_metrics else []
-    return Results(
-        whole=[step.state_after_updates],
-        summed=[*dense, step.loss.value, *sums],
-        rows=[(each.fetch, each.fetch_ids) for each in step.gradients if each.fetch_ids],
-        ops=[step.updates],
-    )
-
-
-def _detach(graph_def: tf.GraphDef, apply_ops: ApplyOps, reduced: Mapping[str, tf.Tensor]) -> None:
-    """Rewire the graph's optimizer to take the all-reduced gradients, and to need no records."""
-    names = {op.name for op in apply_ops.ops}
-    for node in graph_def.node:
-        if node.name in names and "seed2" in node.attr:  # or the workers' weights would drift apart
-            node.attr[PER_WORKER].b = False
-        if node.name in reduced:
-            node.input[:] = [reduced[node.name].name]
-        elif apply_ops.cuts:
-            node.input[:] = [
-                name
-                for name in node.input
-                if name[0] != "^" or (node.name, name[1:]) not in apply_ops.cuts
-            ]
-
-
-def _gradients(
-    model: ModelSpec, copy: GraphCopy, handles: Mapping[str, VariableHandle]
-) -> dict[str, tf.Tensor | tf.IndexedSlices]:
-    assert model.loss is not None
-    if model.gradients:
-        return tf.nest.map_structure(copy.lookup, dict(model.gradients), expand_composites=True)
-    sources = [handles[name].source for name in model.trainable]
-    try:
-        found = tf.gradients(copy.lookup(model.loss), sources) if sources else []
-    except LookupError as error:
-        reason = str(error).split(". ")[0].replace("\n", " ")
-        raise TrainingError(
-            f"the loss cannot be differentiated: {reason}; wrap that op in tf.stop_gradient, "
-            f"or give it a tf.custom_gradient{line_of_failed_op(model.graph, str(error))}"
-        ) from None
-    pairs = zip(model.trainable, found, strict=True)
-    gradients = {name: gradient for name, gradient in pairs if gradient is not None}
-    if not gradients:
-        raise TrainingError(
-            "no trainable variable gets a gradient from the loss, so there is nothing to train; "
-            f"look for trainable=False, stop_gradient or a cast to int{where(model.loss.op)}"
-        )
-    return gradients
-
-
-def _read_flat(handles: Sequence[VariableHandle], dtype: tf.DType) -> tf.Tensor:
-    parts = [tf.reshape(tf.cast(handle.read(), dtype), [-1]) for handle in handles]
-    return tf.concat([tf.zeros([0], dtype), *parts], 0)
-
-
-def _assign_flat(handles: Sequence[VariableHandle], flat: tf.Tensor) -> tf.Operation:
-    parts = tf.split(flat, [math.prod(handle.shape) for handle in handles]) if handles else []
-    pairs = zip(handles, parts, strict=True)
-    return tf.group(*(handle.assign(tf.reshape(part, handle.shape)) for handle, part in pairs))
+    names = (table.name for table in step.tables if large_tables.is_large(table))
+    return [
+        n for n in names if large_tables.is_updated_whole(model.variables[n].op, model.update_ops)
+    ]

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tfspark.compiler.partitioner.spec import AllGather, AllReduce
-from tfspark.distributed.all_reduce import make_all_reduce
+from tfspark.compiler.partitioner.spec import AllGather, Collective
 from tfspark.distributed.communicator import Communicator
+from tfspark.distributed.sum_buffer import ShardLayout, SumBuffer
 
-_LARGE = 4096  # a sum of so many numbers gets a buffer, which workers on one host share
+_LARGE = 8192  # a sum of so many numbers gets a buffer, which workers on one host share
 _REDUCTIONS: dict[str, Any] = {
     "All": np.all,
     "Any": np.any,
@@ -29,11 +29,11 @@ class Collectives:
         self._communicator = communicator
         # Every worker asks for the same buffers in the same order, so all keep the same ones.
         self._buffer = lru_cache(16)(
-            lambda size, dtype: make_all_reduce(communicator, 0, size, dtype, compress=False)
+            lambda shapes, dtype: SumBuffer(ShardLayout(shapes, dtype, communicator), communicator)
         )
 
     def run(
-        self, collectives: Sequence[AllReduce | AllGather], rows: int, arrays: Sequence[np.ndarray]
+        self, collectives: Sequence[Collective], rows: int, arrays: Sequence[np.ndarray]
     ) -> list[np.ndarray]:
         """Run one collective on each array, which a worker with so many ``rows`` has computed."""
         results, sums = list(map(np.asarray, arrays)), defaultdict(list)
@@ -41,31 +41,40 @@ class Collectives:
             if isinstance(collective, AllGather):
                 results[number] = _gather_along(self._communicator, array, rows, collective)
             elif collective.op == "Sum":
-                is_half = array.itemsize == 2 and array.dtype.kind not in "iu"
-                sums[np.dtype(np.float32) if is_half else array.dtype].append(number)
+                sums[_summed_as(array), array.size >= _LARGE].append(number)
             else:
                 everyone = gather_records(self._communicator, array[None])
                 results[number] = np.asarray(_REDUCTIONS[collective.op](everyone, 0), array.dtype)
-        for dtype, numbers in sums.items():
-            flat = self._sum([results[number].reshape(-1) for number in numbers], dtype)
-            ends = pairwise(np.cumsum([0, *(results[n].size for n in numbers)]))
-            for number, (start, end) in zip(numbers, ends, strict=True):
-                own = results[number]
-                with np.errstate(over="ignore"):  # as a float16 sum may, under loss scaling
-                    results[number] = flat[start:end].reshape(own.shape).astype(own.dtype)
+        for (dtype, is_large), numbers in sums.items():
+            add = self._sum_large if is_large else self._sum_small
+            with np.errstate(over="ignore"):  # as a float16 sum may, under loss scaling
+                for number, total in zip(
+                    numbers, add([results[n] for n in numbers], dtype), strict=True
+                ):
+                    results[number] = total.astype(results[number].dtype)
         return results
 
-    def _sum(self, parts: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
-        """The result is valid until the next call."""
-        size = sum(map(len, parts))
-        if size < _LARGE:
-            flat = np.concatenate(parts, dtype=dtype)
-            self._communicator.all_reduce(flat)
-            return flat
-        buffer = self._buffer(size, dtype)
-        np.concatenate(parts, out=buffer.tail)
-        buffer.all_reduce()
-        return buffer.tail
+    def _sum_small(self, parts: Sequence[np.ndarray], dtype: np.dtype) -> list[np.ndarray]:
+        flat, start, totals = np.concatenate(parts, axis=None, dtype=dtype), 0, []
+        self._communicator.all_reduce(flat)
+        for part in parts:
+            totals.append(flat[start : (start := start + part.size)].reshape(part.shape))
+        return totals
+
+    def _sum_large(self, parts: Sequence[np.ndarray], dtype: np.dtype) -> list[np.ndarray]:
+        buffer = self._buffer(tuple(part.shape for part in parts), dtype)
+        for own, part in zip(buffer.arrays, parts, strict=True):
+            own[...] = part
+        buffer.sum(scatters=False)
+        self._communicator.barrier()
+        return buffer.arrays
+
+
+def _summed_as(array: np.ndarray) -> np.dtype:
+    """Small sums are widened, so that one message holds all that are floats."""
+    if array.dtype.kind in "iuc":
+        return array.dtype
+    return np.dtype(np.float64 if array.size < _LARGE or array.itemsize == 8 else np.float32)
 
 
 def gather_records(communicator: Communicator, own: np.ndarray) -> np.ndarray:

@@ -21,13 +21,14 @@ from typing import NamedTuple, dataclass_transform
 import numpy as np
 
 from tfspark import errors
+from tfspark.compiler.step_spec import PROGRAM_TYPES, ProgramSpec
 from tfspark.training_progress import EvalResult
 
 Arrays = Mapping[str, np.ndarray]
 BEFORE_VALIDATION, AFTER_STEP = "before validation", "after step"  # where the workers may pause
 
 #: The only classes that a receiver constructs, by name.
-TYPES: dict[str, type] = {"EvalResult": EvalResult}
+TYPES: dict[str, type] = {kind.__name__: kind for kind in (EvalResult, *PROGRAM_TYPES)}
 
 
 @dataclass_transform(frozen_default=True)
@@ -177,12 +178,9 @@ class Evaluated(Report):
 
 
 class MetricSums(Report):
-    """The state of Keras's metrics after the latest step, or after an epoch's validation."""
+    """The state of Keras's metrics after an epoch's validation."""
 
-    is_validation: bool
     sums: np.ndarray | None
-    loss_sum: float = 0.0  # over the epoch's training ``records``; ``sums`` may leave it out
-    records: int = 0
 
 
 class Histograms(Report):
@@ -225,6 +223,7 @@ class InitialState(Message):
     """The graph and its values, which are too large to go with the Spark task."""
 
     graph_def: bytes
+    program: ProgramSpec
     values: Arrays  # of the step's variables, by name
     feeds: Arrays  # the tables' keys and values, by tensor name
     training_constants: Arrays

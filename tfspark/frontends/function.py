@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.compiler.model_spec import EvalSpec, MetricState, ModelSpec
+from tfspark.compiler.model_spec import EvalSpec, ModelSpec
 from tfspark.data.schema import Schema
 from tfspark.errors import TrainingError
 from tfspark.frontends import tensor_args
@@ -21,6 +21,7 @@ from tfspark.frontends.captures import (
 )
 from tfspark.frontends.constraints import with_traced_constraints
 from tfspark.frontends.keras import optimizers
+from tfspark.frontends.keras.optimizer_calls import OptimizerCalls
 from tfspark.graph.placeholders import Placeholders
 from tfspark.graph.random_seeds import generator_states
 from tfspark.graph.tracing import Trace, with_autograph
@@ -97,39 +98,41 @@ class FunctionFrontend:
     def training(self, validates: bool) -> ModelSpec:
         store, inputs = self._new_graph(self._rows)
         optimizer = self._optimizer
+        calls = OptimizerCalls([optimizer], "pass a new optimizer")
 
         def run(*tensors: tf.Tensor) -> list[Any]:
             with tf.GradientTape() as tape:
                 loss, metrics = self._loss_and_metrics(tensors, training=True)
                 target = optimizer.scale_loss(loss) if hasattr(optimizer, "scale_loss") else loss
-            return [loss, metrics, tape.gradient(target, list(map(plain, store.trained())))]
+            gradients = tape.gradient(target, list(map(plain, store.trained())))
+            if all(gradient is None for gradient in gradients):
+                raise TrainingError(
+                    "none of the variables gets a gradient from the loss, so there is nothing to "
+                    "train; pass those that loss_fn uses, and look for stop_gradient or a cast to "
+                    "int"
+                )
+            if optimizer is None:
+                return [loss, metrics, gradients, None, []]
+            rate = optimizers.learning_rate(optimizer)
+            with calls.marking() as marks:
+                optimizer.apply_gradients(zip(gradients, store.trained(), strict=True))
+            return [loss, metrics, gradients, rate, marks]
 
         with shape_errors():
             trace = Trace.of(run, inputs)
-        if all(gradient is None for gradient in trace.results[2]):
-            raise TrainingError(
-                "none of the variables gets a gradient from the loss, so there is nothing to "
-                "train; pass those that loss_fn uses, and look for stop_gradient or a cast to int"
-            )
-        inlined = store.inline(trace, inputs, "training")
-        loss, metrics, found = inlined.results
-        variables = store.trained()
-        gradients, store.idle = optimizers.by_name(store, variables, found)
-        apply_ops = None
-        if optimizer is not None:
-            remedy = "pass a new optimizer"
-            apply_ops = optimizers.trace_update(
-                store, optimizer, variables, gradients, inputs, remedy
-            )
+        store.idle = calls.idle
+        inlined = store.inline(trace, inputs, "training", calls.gated(trace))
+        loss, metrics, gradients, rate, marks = inlined.results
         model = ModelSpec(
             inputs=dict(enumerate(inputs)),
             open_store=lambda: store,
             evaluation=self._evaluation(store, inputs) if validates else EvalSpec(),
             loss=loss,
             updates=inlined.effects,
-            gradients=gradients,
-            apply_ops=apply_ops,
-            metric_state=_epoch_means(metrics, inputs[0]) if metrics else None,
+            optimizer_calls=calls.inlined(store, marks),
+            rate=rate,
+            gradients=None if marks else optimizers.by_name(store, store.trained(), gradients),
+            means=metrics,
             seeds=store.seeds,
         )
         return with_traced_constraints(model, store) if optimizer is None else model
@@ -217,14 +220,6 @@ def _required_arguments(function: Callable[..., Any]) -> int:
         for each in inspect.signature(function).parameters.values()
         if each.default is each.empty and each.name != "training"
     )
-
-
-def _epoch_means(metrics: Mapping[str, tf.Tensor], batch: tf.Tensor) -> MetricState:
-    with batch.graph.as_default():
-        rows = tf.cast(tf.shape(batch)[0], tf.float64)
-        sums = tf.stack([rows, *(tf.cast(each, tf.float64) * rows for each in metrics.values())])
-        feed = tf.placeholder(tf.float64, [1 + len(metrics)], "metric_sums")
-        return MetricState(sums, feed, {n: feed[k] / feed[0] for k, n in enumerate(metrics, 1)})
 
 
 def _is_module(value: Any) -> bool:

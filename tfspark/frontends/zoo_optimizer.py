@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow.compat.v1 as tf
 
 # The key is not a string, so that TensorFlow leaves this collection out of saved meta graphs.
 _COLLECTION = ("tfspark", "marked gradients")
+
+
+class Marked(NamedTuple):
+    gradient: tf.Tensor | tf.IndexedSlices
+    variable: tf.Variable
+    loss: Any
 
 
 class ZooOptimizer(tf.train.Optimizer):
@@ -37,7 +43,7 @@ class ZooOptimizer(tf.train.Optimizer):
         marked = [(None if own is None else mark(own), variable) for own, variable in pairs]
         for gradient, variable in marked:
             if gradient is not None:
-                tf.add_to_collection(_COLLECTION, (gradient, variable, loss))
+                tf.add_to_collection(_COLLECTION, Marked(gradient, variable, loss))
         return marked
 
     def apply_gradients(self, *arguments: Any, **keywords: Any) -> tf.Operation:
@@ -59,17 +65,5 @@ def mark(gradient: tf.Tensor | tf.IndexedSlices) -> tf.Tensor | tf.IndexedSlices
     return tf.identity(gradient, "whole_batch_gradient")
 
 
-def mark_ops(marked: tf.Tensor | tf.IndexedSlices) -> list[tf.Operation]:
-    if isinstance(marked, tf.IndexedSlices):
-        return [marked.values.op, marked.indices.op]
-    return [marked.op]
-
-
-def unmarked(marked: tf.Tensor | tf.IndexedSlices) -> tf.Tensor | tf.IndexedSlices:
-    parts = [op.inputs[0] for op in mark_ops(marked)]
-    return tf.IndexedSlices(*parts) if isinstance(marked, tf.IndexedSlices) else parts[0]
-
-
-def marks_in(graph: tf.Graph) -> list[tuple[tf.Tensor | tf.IndexedSlices, tf.Variable, Any]]:
-    """Each marked gradient, with its variable and its loss."""
+def marks_in(graph: tf.Graph) -> list[Marked]:
     return graph.get_collection(_COLLECTION)

@@ -10,9 +10,8 @@ import tensorflow.compat.v1 as tf
 from tfspark.graph.traversal import bodies, nested_ops
 from tfspark.tracebacks import frames_of, user_line
 
-#: The partitioner names its copies of a node with these scopes in front.
-PARTITIONED, INLINED = "partitioned", "partitioned_branches"
-_COPY = re.compile(rf"(?<!\S)({PARTITIONED}/)?({INLINED}/)?")
+#: The training step has copies of the model's nodes, with this in front of their names.
+STEP_SCOPE = "tfspark_step/"
 
 _NODE = re.compile(r"(?:\{\{function_node (\S+?)\}\})?\{\{node (\S+?)\}\}|operation ?'([^']+)'")
 _GRADIENT = re.compile(r"^gradients(?:_\d+)?/(.+?)_grad(?:_\d+)?(?:/|$)")
@@ -25,7 +24,7 @@ def line_of_failed_op(graph: tf.Graph, message: str) -> str:
 
 def failed_ops(graph: tf.Graph, message: str) -> Iterator[tf.Operation]:
     """Yield the ops of ``graph``, or of its functions, that the error message names."""
-    for function, node, operation in _NODE.findall(_COPY.sub("", message)):
+    for function, node, operation in _NODE.findall(message.replace(STEP_SCOPE, "")):
         forward = _GRADIENT.match(node)
         name = forward[1] if forward else node or operation
         op = _in_function(graph, function, name) if function else _find(graph, name)
@@ -35,7 +34,7 @@ def failed_ops(graph: tf.Graph, message: str) -> Iterator[tf.Operation]:
 
 def line_of_node(graph: tf.Graph, name: str) -> str:
     """Return ``where`` for a node of a copy of ``graph``, or for the op whose gradient it is."""
-    forward = _GRADIENT.match(name := _COPY.sub("", name))
+    forward = _GRADIENT.match(name := name.removeprefix(STEP_SCOPE))
     op = _find(graph, forward[1] if forward else name)
     return "" if op is None else where(op)
 

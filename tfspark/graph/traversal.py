@@ -102,3 +102,16 @@ def _function_writes(op: tf.Operation, handle: tf.Tensor) -> bool:
         return False
     read_only = attributes["_read_only_resource_inputs"].list.i
     return any(item is handle and index not in read_only for index, item in enumerate(op.inputs))
+
+
+def is_additive(write: tf.Operation) -> bool:
+    """Whether the op adds something to a resource variable, in either spelling."""
+    if write.type != "AssignVariableOp":
+        return write.type == "AssignAddVariableOp"
+    handle, value = write.inputs
+    while value.op.type in ("Identity", "Cast"):
+        value = value.op.inputs[0]
+    reads = [
+        t for t in value.op.inputs if t.op.type == "ReadVariableOp" and t.op.inputs[0] is handle
+    ]
+    return value.op.type in op_types.ADDITIONS and len(reads) == 1

@@ -32,6 +32,11 @@ class Clipping:
     def by_norm(self, clip_norm: float) -> Clipping:
         return replace(self, norm=check_float("clip_norm", clip_norm, above=0))
 
+    def scaled(self, factor: float) -> Clipping:
+        """The same clipping, for gradients that are so many times too large."""
+        bounds = self.bounds and (self.bounds[0] * factor, self.bounds[1] * factor)
+        return Clipping(bounds, self.norm and self.norm * factor)
+
     @property
     def keeps_zeros(self) -> bool:
         return self.bounds is None or self.bounds[0] <= 0 <= self.bounds[1]

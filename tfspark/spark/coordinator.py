@@ -61,12 +61,12 @@ class Coordinator:
         shards: Shards,
         search: SlotSearch,
         config: WorkerConfig,
-        initial_state: messages.InitialState,
+        initial_state: Callable[[bool], messages.InitialState],
         on_report: Callable[[messages.Report], messages.Resume | None],
         wants_stop: Callable[[], bool],
     ) -> None:
         self._shards, self._search, self._config = shards, search, config
-        self._unsent = [initial_state]  # popped when sent, so that the weights can be freed
+        self._initial_state = initial_state  # given whether all workers are on one host
         self._on_report, self._wants_stop = on_report, wants_stop
         self._backend = search.backend
         self._settings = self._backend.settings()
@@ -153,7 +153,7 @@ class Coordinator:
                     worker_logger.debug("%s is process %d", self._name(rank), message.pid)
                     self._connected.add(rank)
                 if self._server.introduce(rank, message):
-                    self._server.send(0, self._unsent.pop())
+                    self._server.send(0, self._initial_state(isinstance(message, messages.Hello)))
             case messages.Output():
                 self._output.add(rank, message)
             case messages.Traceback(text):

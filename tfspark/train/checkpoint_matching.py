@@ -10,6 +10,7 @@ from tfspark.data.schema import shape_text
 from tfspark.errors import TrainingError
 from tfspark.graph.variable_specs import VariableSpec
 from tfspark.log import warn
+from tfspark.train.checkpoint_migration import with_metric_variables
 from tfspark.train.state import TrainingState, Values
 
 
@@ -18,9 +19,10 @@ def match_checkpoint(
 ) -> tuple[Values, TrainingState]:
     """Return what the graph can use of a checkpoint. A weight that does not match is an error."""
     specs = train_step.step_spec.stored
+    weights = with_metric_variables(weights, state.optimizer, model)
     # A variable that only a constraint reads, such as a mask, need not be in the checkpoint.
     required = set(replace(model, constraints={}).variables)
-    required -= model.fused.metric_variables if model.fused else set()  # nor need a metric's state
+    required -= set(model.metric_variables)  # nor need a metric's state
     names = required | (model.variables.keys() & weights.keys())
     variables = [spec for spec in specs if spec.name in names]
     if mismatches := [line for spec in variables if (line := _mismatch(spec, weights))]:

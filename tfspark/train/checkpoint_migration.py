@@ -1,8 +1,12 @@
-"""Gives a Keras optimizer's state in a checkpoint of format 1 the names that it has today."""
+"""Gives the values in an earlier checkpoint the names that they have today."""
 
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 
+import numpy as np
+
+from tfspark.compiler.metric_ops import EPOCH_SUMS
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.frontends.captures import CaptureStore, plain
 from tfspark.graph.variable_store import VariableStore
@@ -26,6 +30,18 @@ def from_format_1(weights: Values, model: ModelSpec, store: VariableStore) -> Va
     # A weight that never moves is its own average.
     averages = {op: name.partition(SLOT)[0] for op, name in slots.items() if name.endswith(AVERAGE)}
     return values | {op: values[weight] for op, weight in averages.items()}
+
+
+def with_metric_variables(weights: Values, optimizer: Values, model: ModelSpec) -> Values:
+    """Up to tfspark 0.2, Keras's own step kept its metrics' variables end to end in one vector."""
+    variables = [model.variables[name] for name in model.metric_variables]
+    ends = np.cumsum([0, *(each.shape.num_elements() for each in variables)])
+    if len(sums := optimizer.get(EPOCH_SUMS, ())) != ends[-1]:
+        return weights
+    return weights | {
+        each.op.name: sums[start:end].reshape(each.shape).astype(each.dtype.as_numpy_dtype)
+        for each, (start, end) in zip(variables, pairwise(ends), strict=True)
+    }
 
 
 def _in_order(names: Iterable[str]) -> list[str]:

@@ -12,6 +12,7 @@ from tfspark.compiler.data_parallel import CODES, REPEATED_STEP, DataParallel
 from tfspark.compiler.loss_reduction import Batching
 from tfspark.compiler.model_spec import EvalSpec, ModelSpec
 from tfspark.compiler.train_step import compile_train_step
+from tfspark.compiler.whole_step import Methods
 from tfspark.data.schema import Split
 from tfspark.dataset import TFDataset, distributed
 from tfspark.log import warn
@@ -23,8 +24,6 @@ from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.options import Options, with_defaults
 from tfspark.train.state import TrainingState
 from tfspark.train.trainer import Resources, Trainer
-
-Methods = OptimMethod | Mapping[str, OptimMethod]
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,14 @@ class TrainerConfig:
             workers, resources = 1, replace(resources, num_workers=slots.WorkerCount(1, 1))
         weights = model.open_store()
         batching = Batching(records.schema, records.config.batch_size, batch_sizes.full_sizes[0])
-        parallel = DataParallel(batching, workers == 1, self.sync_batch_norm, self.ignore)
+        parallel = DataParallel(
+            batching,
+            workers == 1,
+            self.sync_batch_norm,
+            self.ignore,
+            batch_sizes.is_open,
+            batch_sizes.takes_one_row,
+        )
         train_step = compile_train_step(model, methods, parallel)
         state = TrainingState(records.config.seed)
         return Trainer(

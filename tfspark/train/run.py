@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from tfspark.compiler.model_spec import FusedStep, ModelSpec
+from tfspark.compiler.model_spec import ModelSpec
+from tfspark.compiler.whole_step import Methods
 from tfspark.data.schema import Split
 from tfspark.errors import TrainingError
 from tfspark.frontends import tensor_args
@@ -22,7 +23,7 @@ from tfspark.train.callbacks.keras_callbacks import KerasCallbacks
 from tfspark.train.callbacks.keras_metrics import KerasMetrics
 from tfspark.train.callbacks.progress_bar import progress_bar
 from tfspark.train.callbacks.tensorboard import TensorBoard, TrainSummary, ValidationSummary
-from tfspark.train.config import Methods, TrainerConfig
+from tfspark.train.config import TrainerConfig
 from tfspark.train.history import History
 from tfspark.train.interrupts import Interrupts
 from tfspark.train.trainer import FitOptions, Trainer
@@ -90,8 +91,8 @@ class TrainingRun:
         checkpoint.check(trainer.metrics)
         for method in trainer.train_step.methods:
             method.learningrate_schedule.check(trainer.metrics)
-        if trainer.model.fused is not None:
-            self._check_fused(trainer.model.fused, [*end.members(), *checkpoint.members()])
+        if trainer.model.loss is None:
+            self._check_own_step(trainer.model, [*end.members(), *checkpoint.members()])
         if end.fires(position):
             if first_epoch is None and trainer.has_other_records():
                 raise TrainingError(
@@ -156,17 +157,15 @@ class TrainingRun:
             hooks.on_resume()
         return [hooks]
 
-    def _check_fused(self, step: FusedStep, triggers: Sequence[Trigger]) -> None:
-        if self.clipping != Clipping():
+    def _check_own_step(self, model: ModelSpec, triggers: Sequence[Trigger]) -> None:
+        if self.clipping != Clipping() and not model.optimizer_calls:
             raise ValueError(
-                f"{step.cause}, so tfspark cannot clip the gradients; give the Keras optimizer "
-                "global_clipnorm= or clipvalue= instead"
+                "train_step gives its gradients to no optimizer outside tf.cond and tf.function, "
+                "so tfspark cannot clip them; clip them in train_step"
             )
-        if self.trainer.resources.compress_gradients:
-            raise ValueError(f"{step.cause}, so gradient_compression cannot apply; leave it out")
-        for trigger in () if step.has_loss else triggers:
+        for trigger in () if "loss" in model.logs else triggers:
             if isinstance(trigger, MinLoss) or getattr(trigger, "monitor", None) == TRAINING_LOSS:
                 raise ValueError(
                     f"{type(trigger).__name__} watches the loss, but train_step returns only "
-                    f'{list(step.logs)}; have it return a "loss" too'
+                    f'{list(model.logs)}; have it return a "loss" too'
                 )

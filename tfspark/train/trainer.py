@@ -251,7 +251,10 @@ class Trainer:
             step_spec=self.train_step.step_spec,
             schema=dataset.schema,
             samplers=samplers,
-            padded_sizes={s: self._padded_sizes(s, own, ends_epoch) for s, own in samplers.items()},
+            padded_sizes={
+                s: self.batch_sizes.for_launch(self.train_step, s, own, ends_epoch)
+                for s, own in samplers.items()
+            },
             methods=self.train_step.methods,
             clipping=fit_options.clipping,
             metrics=self.metrics,
@@ -264,30 +267,18 @@ class Trainer:
             threads=threads,
             session_config=resources.session_config,
             compress_gradients=resources.compress_gradients,
-            overlaps=settings.overlaps,
             transforms=dataset.transforms(),
             pauses=fit_options.pauses,
         )
-        shards, state = dataset.shard(samplers), self._initial_state()
+        shards = dataset.shard(samplers)
+
+        def state(is_one_host: bool) -> InitialState:
+            return self._initial_state(workers, settings.overlaps and not is_one_host)
+
         self._workers = workers
         return Coordinator(
             shards, search, config, state, self._on_report, lambda: self._interrupts.received
         )
-
-    def _padded_sizes(self, split: Split, sampler: Sampler, ends_epoch: bool) -> dict[int, int]:
-        """How to run the short batches that the graph refuses. Raises if one cannot be padded."""
-        step, is_training = self.train_step, split == Split.TRAINING
-        validation, partition = step.step_spec.validation, step.step_spec.partition
-        if step.is_mean if is_training else not (validation and validation.needs_whole_batches):
-            return self.batch_sizes.padded_sizes(split, sampler)
-        whole, sizes = replace(sampler, workers=1), {}
-        # Padding must not reach one worker's share of a batch that is split.
-        if is_training and step.may_repeat_one_row and (not partition or partition.min_rows > 1):
-            padded = self.batch_sizes.padded_sizes(split, whole)
-            sizes = {1: padded[1]} if 1 in padded else {}
-        if ends_epoch or not is_training:
-            self.batch_sizes.require_rows(split, whole.row_counts() - sizes.keys())
-        return sizes
 
     def _adopt_batching(self, sampler: Sampler) -> None:
         buckets = sampler.counts if isinstance(sampler, BucketBatchSampler) else ()
@@ -317,15 +308,15 @@ class Trainer:
         later = {name: start for name, start in starts.items() if start}
         self.state = replace(self.state, position=replace(position, optimizer_starts=later))
 
-    def _initial_state(self) -> InitialState:
+    def _initial_state(self, workers: int, overlaps: bool) -> InitialState:
         feeds = {}
         for table in self.train_step.step_spec.tables:
             feeds[table.keys], feeds[table.values] = self.variable_store.table(table.name)
         return InitialState(
-            graph_def=self.train_step.graph_def,
+            *self.train_step.for_launch(workers, overlaps),
             values={**self._weights, **self.train_step.initial_state, **self.state.optimizer},
             feeds=feeds,
-            training_constants={t.name: value for t, value in self.model.train_feeds.items()},
+            training_constants=self.train_step.constants,
             validation_constants={t.name: value for t, value in self.model.eval_feeds.items()},
         )
 
@@ -387,8 +378,7 @@ class Trainer:
         best_step = None if stopper is None else stopper.best_step(state.position)
         if state.best and best_step == state.best_step:
             # The global step and the state of the graph's own optimizer are not restored.
-            weights = set(self.train_step.step_spec.weights)
-            weights.update(() if self.model.fused else self.model.written)
+            weights = self.train_step.model_state
             best = {name: value for name, value in state.best.items() if name in weights}
             self._trained, self.has_restored_best = {**self._trained, **best}, True
             logger.info("restored the best weights, those of step %d", state.best_step)

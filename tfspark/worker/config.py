@@ -50,7 +50,6 @@ class WorkerConfig:
     threads: int
     session_config: bytes
     compress_gradients: bool = False
-    overlaps: bool = True  # whether exchanges between hosts run while the graph computes
     transforms: Mapping[Split, Transform] = field(default_factory=dict)
     pauses: Pauses | None = None
     gpus: str = ""  # those that Spark gave this worker's task; the worker fills it in

@@ -1,4 +1,4 @@
-"""A worker's metrics: validation over all workers' records, and Keras's training metrics."""
+"""Validation over all workers' records."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ from itertools import chain, islice
 
 import numpy as np
 
-from tfspark.compiler.step_spec import EpochMetricSpec
 from tfspark.data.feeds import Feed
 from tfspark.data.schema import Split
 from tfspark.distributed.communicator import Communicator
 from tfspark.metrics.evaluator import EvalPass, Evaluator, Tables
-from tfspark.training_progress import TrainingProgress
 from tfspark.worker.config import WorkerConfig
 from tfspark.worker.input_pipeline import InputPipeline
 from tfspark.worker.replica import Replica
@@ -73,24 +71,3 @@ class Validator:
         while batches := [list(feeds) for feeds in islice(steps, workers)]:
             if (turn := rank - (workers - len(batches))) >= 0:
                 yield from batches[turn]
-
-
-class EpochMetrics:
-    """A Keras model's metrics over the training batches of an epoch."""
-
-    def __init__(self, replica: Replica, spec: EpochMetricSpec, progress: TrainingProgress) -> None:
-        self._state = state = spec.metric_state
-        self._read = replica.callable([], [spec.sums.read])
-        self._assign = replica.callable([spec.sums.feed], [], [spec.sums.assign])
-        self._results = replica.callable([state.feed], state.results.values())
-        if not progress.epoch_steps:  # an epoch that starts again may have left sums
-            self._assign(np.zeros(state.size))
-
-    def results(self) -> dict[str, float]:
-        return self._state.by_name(self._results(*self._read()))
-
-    def finish(self) -> dict[str, float]:
-        """Return the epoch's metrics, and reset their state."""
-        results = self.results()
-        self._assign(np.zeros(self._state.size))
-        return results

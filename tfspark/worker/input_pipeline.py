@@ -95,7 +95,7 @@ class InputPipeline:
 
     def _feeds(self, columns: Sequence[Column], rows: np.ndarray, is_split: bool) -> Iterator[Feed]:
         shapes = self._padded_shapes(columns, rows) if self._ragged_ranks else {}
-        if self._sparse and (not is_split or self._config.step_spec.partition is not None):
+        if self._sparse and (not is_split or self._config.step_spec.gathers_rows):
             shapes |= self._most_nonzeros(columns, rows)
         feeds = make_feeds(
             columns, rows, self._inputs, self._padded_sizes if is_split else {}, shapes

@@ -15,6 +15,7 @@ from tfspark.data.schema import Split
 from tfspark.data.shard_files import Shard
 from tfspark.distributed.communicator import Communicator
 from tfspark.distributed.driver_client import DriverClient
+from tfspark.distributed.gradient_sum import NotFiniteStep
 from tfspark.distributed.messages import (
     AFTER_STEP,
     BEFORE_VALIDATION,
@@ -28,11 +29,10 @@ from tfspark.training_progress import EvalResult
 from tfspark.triggers import find_early_stopping
 from tfspark.worker.config import WorkerConfig
 from tfspark.worker.evaluator import Validator
-from tfspark.worker.fused_step import FusedStepRunner
 from tfspark.worker.input_pipeline import InputPipeline
 from tfspark.worker.replica import Replica
 from tfspark.worker.reporting import NotFinite, Reporter
-from tfspark.worker.step import NotFiniteStep, Requests, TrainStepRunner
+from tfspark.worker.step import Requests, StepRunner
 
 
 class TrainingLoop:
@@ -59,9 +59,8 @@ class TrainingLoop:
         pipeline = InputPipeline(
             config, Split.TRAINING, self._shard, inputs, constants, communicator
         )
-        self._pipeline, self._partitioned = pipeline, replica.partitioned
-        runner = FusedStepRunner if step_spec.fused else TrainStepRunner
-        self._step = runner(config, replica, pipeline, communicator)
+        self._pipeline = pipeline
+        self._step = StepRunner(config, replica, pipeline.names, communicator)
         self._validator = None
         if Split.VALIDATION in shards and step_spec.validation is not None:
             inputs, constants = step_spec.validation.inputs, replica.validation_constants
@@ -80,14 +79,13 @@ class TrainingLoop:
     def run(self) -> None:
         try:
             epochs = itertools.count(self._position.epochs)
-            splits = self._partitioned.covers if self._partitioned else None
-            steps, stop = self._pipeline.steps(epochs, self._position.epoch_steps, splits), False
+            steps = self._pipeline.steps(epochs, self._position.epoch_steps, self._step.splits)
+            stop = False
             while not stop and not self._config.end_trigger.fires(self._position):
                 stop = self._train(*next(steps))
             self._snapshot()
         except (NotFiniteStep, NotFinite) as problem:
-            # A fused step has already applied its gradients.
-            if isinstance(problem, NotFiniteStep) and not self._config.step_spec.fused:
+            if isinstance(problem, NotFiniteStep) and self._step.is_between_steps:
                 with contextlib.suppress(NotFinite):
                     self._snapshot()
             inputs = self._non_finite_inputs() if isinstance(problem, NotFiniteStep) else ()
@@ -114,9 +112,10 @@ class TrainingLoop:
         before, sampler = self._position, self._shard.sampler
         wants_snapshot = self._reporter is not None and self._reporter.wants_snapshot
         requests = Requests(self._driver.wants_stop, wants_snapshot)
-        result = self._step.run(feeds, records, before, requests)
+        ends_epoch, pauses = before.epoch_steps + 1 == sampler.steps, self._config.pauses
+        reports_logs = bool(pauses and pauses.batch_logs)
+        result = self._step.run(feeds, records, before, requests, ends_epoch or reports_logs)
         loss_sum = before.epoch_loss_sum + result.loss * records
-        ends_epoch = before.epoch_steps + 1 == sampler.steps
         self._position = position = replace(
             before,
             steps=before.steps + 1,
@@ -125,19 +124,13 @@ class TrainingLoop:
             epoch_loss_sum=0.0 if ends_epoch else loss_sum,
             batch_loss=result.loss,
         )
-        pauses, logs = self._config.pauses, None
         self._epoch_records = records + (self._epoch_records if before.epoch_steps else 0)
         if self._reporter:
-            if pauses and pauses.batch_logs:
-                loss = {} if math.isnan(loss_sum) else {"loss": loss_sum / self._epoch_records}
-                logs = loss | self._step.logs()
+            loss = {} if math.isnan(loss_sum) else {"loss": loss_sum / self._epoch_records}
+            logs = loss | result.logs if reports_logs else None
             self._reporter.step(position, before.epochs, records, result.rate, result.seconds, logs)
-            if not self._config.step_spec.fused and (ends_epoch or (pauses and pauses.each_step)):
-                epoch = self._config.step_spec.epoch_metrics
-                sums = self._replica.read([epoch.sums.name])[epoch.sums.name] if epoch else None
-                self._driver.send(MetricSums(False, sums, loss_sum, self._epoch_records))
 
-        training_metrics = self._step.end_epoch() if ends_epoch else {}
+        training_metrics = result.logs if ends_epoch else {}
         epoch_loss = (
             training_metrics.get("loss", loss_sum / sampler.records) if ends_epoch else None
         )
@@ -187,7 +180,7 @@ class TrainingLoop:
             if self._reporter:
                 self._reporter.eval_result(result, training_metrics)
                 if validator and metrics and is_final:
-                    self._driver.send(MetricSums(True, validator.sums))
+                    self._driver.send(MetricSums(validator.sums))
         return has_paused
 
     def _has_best_weights(self) -> bool:
@@ -220,7 +213,6 @@ class TrainingLoop:
         reply = self._communicator.broadcast(reply)
         if reply.changed:
             self._replica.assign(reply.changed)
-            self._step.refresh()
         return reply
 
     def _validate(self) -> dict[str, float]:

@@ -8,37 +8,30 @@ from functools import lru_cache
 import numpy as np
 import tensorflow.compat.v1 as tf
 
-from tfspark.distributed.buckets import Bucket, is_worth_overlapping, split_into_buckets
+from tfspark.compiler.step_spec import WeightExchange
 from tfspark.distributed.communicator import Communicator
 from tfspark.distributed.messages import InitialState
 from tfspark.graph import op_libraries
 from tfspark.graph.devices import require_gpu
-from tfspark.graph.onednn import pad_small_feature_maps, separate_bias_gradients
 from tfspark.graph.random_seeds import reseed, state_for
 from tfspark.graph.session import Run, make_callable, worker_config
 from tfspark.graph.variable_specs import VariableSpec
 from tfspark.worker.config import WorkerConfig
-from tfspark.worker.overlap import OverlappedGraph
-from tfspark.worker.partitioned_graph import PartitionedGraph
-from tfspark.worker.sharded_update import ShardedUpdate
+from tfspark.worker.graph_calls import GraphCalls
+from tfspark.worker.sharded_weights import ShardedWeights
 
 
 class Replica:
     def __init__(
         self, config: WorkerConfig, initial_state: InitialState, communicator: Communicator
     ) -> None:
-        step_spec = config.step_spec
+        step_spec, self.program = config.step_spec, initial_state.program
         self.training_constants = initial_state.training_constants
         self.validation_constants = initial_state.validation_constants
-        graph_def = tf.GraphDef.FromString(initial_state.graph_def)
+        graph_def, rank = tf.GraphDef.FromString(initial_state.graph_def), communicator.rank
         op_libraries.load(graph_def)
-        self.partitioned, rank = None, communicator.rank
-        if step_spec.partition is not None and communicator.size > 1:
-            self.partitioned = PartitionedGraph(graph_def, step_spec.partition, communicator)
-        reseed(graph_def, config.seed, rank, config.position.steps, self.partitioned is not None)
-        separate_bias_gradients(graph_def)
-        self._plan_exchanges(graph_def, config, communicator)
-        pad_small_feature_maps(graph_def)
+        self.calls = GraphCalls(graph_def, self.program.calls)
+        reseed(graph_def, config.seed, rank, config.position.steps, self.program.parts is None)
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(graph_def, name="")
         session_config = worker_config(config.threads)
@@ -46,13 +39,24 @@ class Replica:
         self._session = tf.Session(graph=graph, config=session_config)
         if session_config.device_count.get("GPU") != 0:  # otherwise the user has chosen the CPU
             require_gpu(self._session, config.gpus)
-        if self.sharded is not None:
-            self.sharded.bind(self._session)
 
         self._assigner = lru_cache(4)(lambda feeds, assigns: self.callable(feeds, [], assigns))
         self._stored, self._rank = {stored.name: stored for stored in step_spec.stored}, rank
-        if fills := [table.fill for table in step_spec.tables]:
-            self.callable(initial_state.feeds, [], fills)(*initial_state.feeds.values())
+        #: By the number of the stage that updates them.
+        self.sharded = {
+            number: ShardedWeights(
+                stage.exchange,
+                self._stored,
+                communicator,
+                self._session,
+                ends_step=stage is self.program.stages[-1],
+            )
+            for number, stage in enumerate(self.program.stages)
+            if isinstance(stage.exchange, WeightExchange)
+        }
+        self._holders = {name: each for each in self.sharded.values() for name in each.parts}
+        fills = [table.fill for table in step_spec.tables]
+        self.callable(initial_state.feeds, [], fills)(*initial_state.feeds.values())
         values = initial_state.values
         self.assign(
             {
@@ -61,90 +65,64 @@ class Replica:
             }
         )
         self._changing = [stored.name for stored in step_spec.stored if stored.changes]
-        self._reader = lru_cache(4)(
-            lambda names: self.callable([], [self._stored[name].read for name in names])
-        )
-
-    def _plan_exchanges(
-        self, graph_def: tf.GraphDef, config: WorkerConfig, communicator: Communicator
-    ) -> None:
-        """Choose the buckets, and edit the graph for the sharded update and for overlapping."""
-        step, dtype = config.step_spec, np.dtype(config.step_spec.dtype)
-        dense = [each for each in step.gradients if each.fetch_ids is None]
-        # Weights are never sent rounded, so sharding would undo half of what compression saves.
-        shards = communicator.size > 1 and not config.compress_gradients
-        sharded = {each.weight for each in step.elementwise if shards}
-        # The choice must not depend on timing, since the buckets decide how the sums are rounded.
-        overlaps = config.overlaps and not communicator.is_one_host and self.partitioned is None
-        self.overlapped, self.sharded, self.buckets = None, None, list[Bucket]()
-        if overlaps and is_worth_overlapping(dense, dtype):
-            self.overlapped = OverlappedGraph(graph_def, step)
-            in_order = self.overlapped.in_backward_order(dense)
-            self.buckets = split_into_buckets(in_order, sharded, dtype, communicator)
-        elif sharded:
-            gradients = [each for each in dense if each.variable in sharded]
-            self.buckets = [Bucket.sharded(gradients, dtype, communicator)]
-        if sharded:
-            overlaps = self.overlapped is not None
-            self.sharded = ShardedUpdate(graph_def, step, self.buckets, communicator, overlaps)
-        if self.overlapped is not None:
-            self.overlapped.connect(self.buckets, self.sharded.arriving if self.sharded else ())
+        self._reader = lru_cache(4)(lambda reads: self.callable([], reads))
 
     def assign(self, values: Mapping[str, np.ndarray]) -> None:
         pieces: list[tuple[VariableSpec, np.ndarray]] = []
+        self._finish_exchanges()
         for name, given in values.items():
             spec, value = self._stored[name], np.asarray(given)
-            if spec.is_seed and self.partitioned is None:
+            if spec.is_seed and self.program.parts is not None:
                 value = state_for(self._rank, value)
-            pieces += [(spec, value)] if self.sharded is None else self.sharded.pieces(spec, value)
+            holder = self._holders.get(name)
+            pieces += [(spec, value)] if holder is None else holder.pieces(spec, value)
         feeds, assigns = tuple(s.feed for s, _ in pieces), tuple(s.assign for s, _ in pieces)
         self._assigner(feeds, assigns)(*(value for _, value in pieces))
-        if self.sharded is not None:
-            self.sharded.note_assigned(values)
 
     def callable(
         self, feeds: Iterable[str], fetches: Iterable[str], targets: Sequence[str] = ()
     ) -> Run:
-        run, sharded = make_callable(self._session, feeds, fetches, targets), self.sharded
-        if self.overlapped is None or sharded is None:
-            return run
+        """A run outside the step. It first waits for any weights that are still on their way."""
+        run = self._callable(feeds, fetches, targets)
 
         def with_new_weights(*arrays: np.ndarray) -> list[np.ndarray]:
-            sharded.finish()
+            self._finish_exchanges()
             return run(*arrays)
 
-        return with_new_weights
+        return with_new_weights if self.sharded else run
 
-    def gradient_callable(
-        self, feeds: Iterable[str], fetches: Iterable[str], targets: Sequence[str] = ()
+    def stage_callable(
+        self, feeds: Iterable[str], fetches: Iterable[str], targets: Sequence[str]
     ) -> Run:
-        """The same for the step's first run. If that is overlapped, it hands over the buckets."""
-        if (overlapped := self.overlapped) is not None:
-            fetches = map(overlapped.name, fetches)
-            targets = list(map(overlapped.name, [*targets, *overlapped.targets]))
-        return make_callable(self._session, feeds, fetches, targets)
-
-    def partitioned_callable(
-        self, feeds: Iterable[str], fetches: Iterable[str], targets: Sequence[str] = ()
-    ) -> Run:
-        """The same for the partitioned step. The result takes the batch's size before the feeds."""
-        assert self.partitioned is not None
-        spec = self.partitioned.spec
-        fetches, targets = ([spec.names[name] for name in own] for own in (fetches, targets))
-        return self.partitioned.with_layout(self.callable([*feeds, spec.layout], fetches, targets))
+        """A stage of the step, which waits for weights where it uses them."""
+        return self.calls.guarded(self._callable(feeds, fetches, targets))
 
     def read(self, names: Sequence[str]) -> dict[str, np.ndarray]:
         """This worker's values. Of a sharded optimizer slot, that is its part."""
-        return dict(zip(names, map(np.asarray, self._reader(tuple(names))()), strict=True))
+        specs = (self._holders[n].parts[n] if self._is_slot(n) else self._stored[n] for n in names)
+        values = self._reader(tuple(spec.read for spec in specs))()
+        return dict(zip(names, map(np.asarray, values), strict=True))
 
     def gather_state(self) -> Mapping[str, np.ndarray]:
         """On worker 0, all the variables that training changes. All workers must call this."""
-        sharded = [name for name in self._changing if self.sharded and name in self.sharded.slots]
-        values = self.read(self._changing) if self._rank == 0 else {}
-        if self.sharded is not None and sharded:
-            parts = values or self.read(sharded)
-            for name in sharded:
-                whole = self.sharded.gather(self._stored[name], parts[name])
-                if self._rank == 0:
-                    values[name] = whole
+        slots = list(filter(self._is_slot, self._changing))
+        values = self.read(self._changing if self._rank == 0 else slots)
+        for name in slots:
+            whole = self._holders[name].gather(self._stored[name], values.pop(name))
+            if self._rank == 0:
+                values[name] = whole
         return values
+
+    def _callable(
+        self, feeds: Iterable[str], fetches: Iterable[str], targets: Sequence[str]
+    ) -> Run:
+        if not (fetches := list(fetches)) and not targets:
+            return lambda *_: []
+        return make_callable(self._session, feeds, fetches, targets)
+
+    def _is_slot(self, name: str) -> bool:
+        return name in self._holders and self._holders[name].parts[name].slot_of != name
+
+    def _finish_exchanges(self) -> None:
+        for each in self.sharded.values():
+            each.finish()

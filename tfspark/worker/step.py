@@ -1,4 +1,4 @@
-"""One training step: gradients of this worker's rows, the all-reduce, and the update."""
+"""Runs one training step: each stage of the program, and the exchange that follows it."""
 
 from __future__ import annotations
 
@@ -10,24 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfspark.compiler.step_spec import GradientExchange, ReceiveWeights, RunCollectives, SendBucket
 from tfspark.data.feeds import Feed
+from tfspark.distributed.collectives import Collectives
 from tfspark.distributed.communicator import Communicator
-from tfspark.distributed.gradient_buffer import LOSS, SNAPSHOT, STOP, WEIGHT, GradientBuffer
-from tfspark.metrics.global_counts import GlobalCounts
+from tfspark.distributed.gradient_sum import GradientSum, NotFiniteStep
 from tfspark.training_progress import TrainingProgress
 from tfspark.worker.config import WorkerConfig
-from tfspark.worker.evaluator import EpochMetrics
-from tfspark.worker.input_pipeline import InputPipeline
 from tfspark.worker.overlap_trial import OverlapTrial
+from tfspark.worker.parts import PartsRunner
 from tfspark.worker.replica import Replica
 
 
-class NotFiniteStep(Exception):
-    """The loss or a gradient is not finite. Every worker raises this in the same step."""
-
-
 class Requests(NamedTuple):
-    """What one worker wants all to do after a step. They travel with the step's all-reduce."""
+    """What one worker wants all to do after a step. They travel with the gradients."""
 
     stop: bool
     snapshot: bool
@@ -35,81 +31,57 @@ class Requests(NamedTuple):
 
 class StepResult(NamedTuple):
     loss: float
-    rate: float  # of the first optim method; NaN if it is not known
+    rate: float  # of the first optim method or the graph's own optimizer; NaN if it is not known
+    logs: dict[str, float]  # the metrics of the epoch so far, if they were asked for
     requests: Requests  # of any worker
     seconds: tuple[float, float, float, float]  # input, compute, all-reduce, update
 
 
-class TrainStepRunner:
+class StepRunner:
+    """``feeds`` are the names of a ``Feed``'s arrays."""
+
     def __init__(
         self,
         config: WorkerConfig,
         replica: Replica,
-        pipeline: InputPipeline,
+        feeds: Sequence[str],
         communicator: Communicator,
     ) -> None:
-        step_spec = config.step_spec
-        self._methods, self._clipping = config.methods, config.clipping
-        self._communicator = communicator
-        self._sharded = sharded = replica.sharded
-        self._overlapped = overlapped = replica.overlapped
-        self._trial = OverlapTrial(communicator) if overlapped else None
-        self._buffer = buffer = GradientBuffer(
-            step_spec, communicator, config.compress_gradients, replica.buckets, bool(overlapped)
-        )
-        self._counts = counts = GlobalCounts(step_spec.divisors)
-        self._count = replica.callable(pipeline.names, counts.names) if counts.names else None
-        self._is_weighted = step_spec.loss.weight is not None
-
-        feeds = [*pipeline.names, *counts.names]
-        fetches = [
-            *buffer.fetches,
-            step_spec.loss.value,
-            step_spec.loss.weight or step_spec.loss.value,
-        ]
-        applied = [*buffer.feeds, step_spec.coefficients, step_spec.state_feed]
-        self._epoch: EpochMetrics | None = None
-        if (epoch := step_spec.epoch_metrics) is not None:
-            self._epoch = EpochMetrics(replica, epoch, config.position)
-            fetches.append(epoch.metric_state.fetch)
-            applied.append(epoch.step_feed)
-        # The graph's own optimizer may take a constant, such as its learning rate.
-        constants = {} if self._methods else replica.training_constants
-        self._also_applied = [*([buffer.metric_state] if epoch else []), *constants.values()]
-        # TensorFlow takes a second to prepare a large run, and most launches never need this one,
-        # nor ``_assign_state``. Both are functions that return the run.
-        self._compute = cache(partial(replica.gradient_callable, feeds, fetches))
-        self._compute_and_update = replica.gradient_callable(
-            feeds, [*fetches, step_spec.state_after_updates], [step_spec.updates]
-        )
-        self._partitioned = replica.partitioned
-        if self._partitioned is not None:
-            self._compute_partitioned = replica.partitioned_callable(
-                feeds, [*fetches, step_spec.state_after_updates], [step_spec.updates]
+        self._spec, self._program = spec, program = config.step_spec, replica.program
+        self._methods, self._replica, self._communicator = config.methods, replica, communicator
+        self._feeds, self._values = feeds, dict[str, np.ndarray]()
+        dtype, clipping = np.dtype(spec.dtype), config.clipping
+        self._sums = {
+            number: GradientSum(
+                stage.exchange, dtype, communicator, clipping, config.compress_gradients
             )
-        rate = [step_spec.rate] if step_spec.rate else []
-        self._apply = replica.callable(
-            [*applied, *constants],
-            [*rate, *(sharded.fetches if sharded else ())],
-            [step_spec.apply],
+            for number, stage in enumerate(program.stages)
+            if isinstance(stage.exchange, GradientExchange)
+        }
+        self._parts = program.parts and PartsRunner(
+            program.parts, spec, replica, feeds, communicator
         )
-        self._rates_fetched = len(rate)
-        self._constrain = None
-        if step_spec.constrain is not None:
-            constants = replica.training_constants
-            constrain = replica.callable(constants, [], [step_spec.constrain])
-            self._constrain = partial(constrain, *constants.values())
+        self._collectives = Collectives(communicator)
+        replica.calls.functions |= {n: self._function(call) for n, call in program.calls.items()}
+        overlaps = any(isinstance(call, SendBucket) for call in program.calls.values())
+        self._trial = OverlapTrial(communicator) if overlaps else None
+        # TensorFlow takes a second to prepare a large run, so each is made when it is first needed.
+        self._stage = cache(self._make_stage)
+        self._reset = replica.callable([], [], [spec.reset])
+        reads = {each.name: each.read for each in spec.stored}
+        self._read_early = replica.stage_callable(
+            [], map(reads.__getitem__, program.written_early), []
+        )
         starts = config.position.optimizer_starts
-        self._starts = [[starts.get(name, 0) for name in names] for names in step_spec.trained]
-        self._assign_state = partial(
-            replica.callable, [step_spec.state_feed], [], [step_spec.state_assign]
-        )
-        self._read_state = replica.callable([], [step_spec.state_now])
-        self.refresh()
+        self._starts = [[starts.get(name, 0) for name in names] for names in spec.trained]
+        first = program.stages[0].exchange
+        self._logs_loss = not (isinstance(first, GradientExchange) and first.loss)
+        #: Whether the variables are those that a whole step has left, also after an error.
+        self.is_between_steps = True
 
-    def refresh(self) -> None:
-        """Note that variables were assigned from outside."""
-        (self._state,) = self._read_state()
+    def splits(self, batch_rows: int) -> bool:
+        """Whether a batch is split. Otherwise every worker computes all of it."""
+        return batch_rows // self._communicator.size >= self._spec.min_rows
 
     def run(
         self,
@@ -117,144 +89,98 @@ class TrainStepRunner:
         batch_rows: int,
         position: TrainingProgress,
         requests: Requests,
+        wants_logs: bool,
     ) -> StepResult:
         """Train on a batch of ``batch_rows`` records; ``local_batch`` is this worker's part."""
-        buffer = self._buffer
         started = time.perf_counter()
-        feeds = list(local_batch)
-        fed = time.perf_counter()
-        if self._count is not None:
-            totals = self._counts.count(self._count, feeds)
-            self._communicator.all_reduce(totals)
-            self._counts.set_totals(totals)
-        share = sum(feed.num_valid for feed in feeds) / batch_rows
-        if self._partitioned is None:
-            state = self._accumulate(feeds, batch_rows, self._is_weighted, update=True)
-        elif self._partitioned.covers(batch_rows):
-            state = self._run_partitioned(feeds[0], batch_rows, share)
-        else:  # every worker has the whole batch, and worker 0's results count
-            share = float(self._communicator.rank == 0)
-            state = self._accumulate(feeds, batch_rows, weighted=False, update=True, scale=share)
-        base = self._state
-        if base.size:
-            # Averaging the change, and not the value, keeps unchanged state exact.
-            base = np.where(np.isfinite(base), base, 0)
-            buffer.state_change[:] = 0 if state is None else (state - base) * share
-        buffer.header[STOP], buffer.header[SNAPSHOT] = requests
-        computed = time.perf_counter()
-        if self._overlapped is not None:
-            computed -= self._overlapped.take_seconds_waited()
-        buffer.all_reduce()
-        reduced = time.perf_counter()
-
-        requests = Requests(bool(buffer.header[STOP]), bool(buffer.header[SNAPSHOT]))
-        new_state = base + buffer.state_change
-        if self._is_weighted and not buffer.header[WEIGHT]:
-            # The whole batch is masked. The rest of the loss, such as weight decay, still applies.
-            self._accumulate(feeds, batch_rows, weighted=False, update=False)
-            buffer.all_reduce()
-        loss = float(buffer.header[LOSS]) / float(buffer.header[WEIGHT])
-        if self._is_weighted:
-            buffer.scale(1 / float(buffer.header[WEIGHT]))
-        if not math.isfinite(loss) or not buffer.is_finite():
-            self._assign_state()(self._state.copy())
-            raise NotFiniteStep(
-                "a gradient is not finite" if math.isfinite(loss) else f"the loss is {loss}"
-            )
-        buffer.clip(self._clipping)
-
-        rates: list[Any] = [method.rate(position) for method in self._methods]
-        numbers = self._coefficients(rates, position.steps + 1)
-        self._state = new_state
-        # The state is copied, since a variable may keep and change the memory that it is fed.
-        fetched = self._apply(*buffer.totals(), numbers, new_state.copy(), *self._also_applied)
-        rates += fetched[: self._rates_fetched]
-        exchange = reduced - computed
+        feeds, program, values = list(local_batch), self._program, self._values
+        fed = computed = time.perf_counter()
+        rates = self._prepare(feeds[0], batch_rows, position)
+        before = self._read_early()
+        in_background = self._trial is not None and self._trial.in_background
+        wants_logs |= self._logs_loss
+        loss, self._exchanging = math.nan, 0.0
+        for number, stage in enumerate(program.stages):
+            run = self._stage(number, wants_logs and stage is program.stages[-1])
+            if (total := self._sums.get(number)) is None:
+                fetched = run()
+                if stage.exchange is not None:
+                    self._timed(self._replica.sharded[number].exchange, fetched, in_background)
+                continue
+            total.begin(self._is_split, in_background)
+            if self._parts is None:
+                total.add(run())
+            else:
+                counts = self._is_split or not self._communicator.rank
+                for each in self._parts.run(run, values, feeds, batch_rows, counts):
+                    total.add(*each)
+            computed = time.perf_counter() - self._exchanging
+            try:
+                own, flags = self._timed(total.finish, requests, feeds[0].size, values)
+            except NotFiniteStep:
+                self._replica.assign(dict(zip(program.written_early, before, strict=True)))
+                self.is_between_steps = number == 0
+                raise
+            loss, requests = loss if number else own, Requests(*flags)
+        logs = {}
+        if wants_logs:
+            logs = dict(zip(self._spec.log_names, fetched.pop().tolist(), strict=True))
+        if self._logs_loss and not math.isfinite(loss := logs.get("loss", loss)) and "loss" in logs:
+            self.is_between_steps = False
+            raise NotFiniteStep(f"the loss is {loss}")
+        update = time.perf_counter() - computed - self._exchanging
+        seconds = fed - started, computed - fed, self._exchanging, update
         if self._trial is not None:
             self._trial.after_update()
-        if self._sharded is not None:
-            applied = time.perf_counter()
-            self._sharded.exchange(fetched[self._rates_fetched :], self._in_background)
-            exchange += time.perf_counter() - applied
-        if self._constrain is not None:
-            self._constrain()
-        seconds = fed - started, computed - fed, exchange, time.perf_counter() - computed - exchange
-        return StepResult(loss, float(rates[0]) if rates else math.nan, requests, seconds)
+        return StepResult(loss, float((rates or fetched[-1])[0]), logs, requests, seconds)
 
-    def logs(self) -> dict[str, float]:
-        """The metrics of the epoch's training batches so far."""
-        return {} if self._epoch is None else self._epoch.results()
-
-    def end_epoch(self) -> dict[str, float]:
-        """The metrics of the epoch's training batches."""
-        return {} if self._epoch is None else self._epoch.finish()
-
-    @property
-    def _in_background(self) -> bool:
-        return self._trial is not None and self._trial.in_background
-
-    def _coefficients(self, rates: Sequence[float], step: int) -> np.ndarray:
-        """Each variable's coefficients, with the steps counted from when its state began."""
-        numbers: list[float] = []
+    def _prepare(self, feed: Feed, batch_rows: int, position: TrainingProgress) -> list[float]:
+        """Set what the stages are fed. Return the optim methods' learning rates."""
+        values, communicator = self._values, self._communicator
+        if not position.epoch_steps:
+            self._reset()
+        self._is_split = self.splits(batch_rows)
+        values |= zip(self._feeds, feed.arrays, strict=True)
+        if (layout := self._program.layout) is not None:
+            place = (communicator.rank, communicator.size) if self._is_split else (0, 1)
+            rows = batch_rows if self._is_split else feed.size
+            values[layout] = np.array([*place, feed.size, rows], np.int32)
+        # Each variable's coefficients count the steps from when its state began.
+        rates, numbers = [method.rate(position) for method in self._methods], list[float]()
         for method, rate, starts in zip(self._methods, rates, self._starts, strict=True):
-            by_start = {start: method.coefficients(rate, step - start) for start in set(starts)}
+            own = {n: method.coefficients(rate, position.steps + 1 - n) for n in set(starts)}
             for start in starts:
-                numbers += by_start[start]
-        return np.array(numbers, np.float64)
+                numbers += own[start]
+        values[self._spec.coefficients] = np.array(numbers, np.float64)
+        return rates
 
-    def _run_partitioned(self, feed: Feed, batch_rows: int, share: float) -> np.ndarray:
-        """Fill the buffer with this worker's terms of the whole batch's sums. Return the state."""
-        buffer = self._buffer
-        buffer.begin()
-        *fetched, state = self._compute_partitioned(batch_rows, *feed.arrays)
-        if self._epoch is not None:
-            buffer.metric_state += fetched.pop()
-        *gradients, buffer.header[LOSS], _ = fetched
-        buffer.header[WEIGHT] = share
-        buffer.add(gradients, 1)
-        return state
+    def _make_stage(self, number: int, with_logs: bool) -> Callable[[], list[np.ndarray]]:
+        """The last stage fetches the rate after its exchange's tensors, and then the logs."""
+        program, stage = self._program, self._program.stages[number]
+        feeds, fetches = list(stage.feeds), list(stage.exchange.fetches if stage.exchange else ())
+        if number == 0 and (parts := program.parts):
+            feeds += parts.divisors
+            fetches += filter(None, [parts.weight])
+        if stage is program.stages[-1]:
+            fetches += [self._spec.rate] * (not self._methods) + [self._spec.logs] * with_logs
+        run = self._replica.stage_callable(feeds, fetches, stage.targets)
+        return lambda: run(*map(self._values.__getitem__, feeds))
 
-    def _accumulate(
-        self, feeds: Sequence[Feed], batch_rows: int, weighted: bool, update: bool, scale: float = 1
-    ) -> np.ndarray | None:
-        """Fill the buffer. With ``update``, run the update ops once, and return the state."""
-        buffer, state = self._buffer, None
-        buffer.begin()
-        for feed in feeds:
-            arrays = feed.arrays + self._counts.shares(feed)
-            weigh = partial(
-                _weight, feed, None if weighted else scale * feed.num_valid / batch_rows
-            )
-            if self._overlapped is not None:
-                sends = self._in_background and feed is feeds[-1]
-                self._overlapped.on_gradients = partial(self._add_bucket, weigh, sends)
-            if update and state is None:
-                *fetched, state = self._compute_and_update(*arrays)
-            else:
-                fetched = self._compute()(*arrays)
-            if self._epoch is not None:
-                buffer.metric_state += fetched.pop() * (scale * feed.num_valid / feed.size)
-            *gradients, loss, count = fetched
-            if weight := weigh(count):  # a mean over no records may be NaN
-                buffer.add(gradients, weight)
-                buffer.header[LOSS] += weight * loss
-                buffer.header[WEIGHT] += weight
-            else:
-                buffer.add_zeros(gradients)
-        return state
+    def _function(self, call: RunCollectives | SendBucket | ReceiveWeights) -> Callable[..., Any]:
+        if isinstance(call, SendBucket):
+            return partial(self._sums[call.stage].send, call.bucket)
+        if isinstance(call, ReceiveWeights):
+            return partial(self._timed, self._replica.sharded[call.stage].receive, call.bucket)
 
-    def _add_bucket(
-        self,
-        weigh: Callable[[np.ndarray], float],
-        sends: bool,
-        number: int,
-        count: np.ndarray,
-        *gradients: np.ndarray,
-    ) -> None:
-        if weight := weigh(count):
-            self._buffer.add_bucket(number, gradients, weight, sends)
+        def run(layout: np.ndarray, *arrays: np.ndarray) -> Sequence[np.ndarray]:
+            if not self._is_split:
+                return list(arrays)
+            return self._timed(self._collectives.run, call.collectives, int(layout[2]), arrays)
 
+        return run
 
-def _weight(feed: Feed, share: float | None, count: np.ndarray) -> float:
-    """How much a run counts: its ``share`` of the batch's rows, or else the loss's ``count``."""
-    return float(count) * feed.num_valid / feed.size if share is None else share
+    def _timed(self, exchange: Callable[..., Any], *arguments: Any) -> Any:
+        started = time.perf_counter()
+        result = exchange(*arguments)
+        self._exchanging += time.perf_counter() - started
+        return result

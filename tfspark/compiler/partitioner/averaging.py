@@ -101,9 +101,6 @@ class Averaging:
         term, has_rows = self.mean(value), isinstance(self._placements.get(value), Split)
         return Term(obstacle=value.op) if has_rows else term
 
-    def is_replicated(self, value: Value) -> bool:
-        return self._placements.get(value, REPLICATED) is REPLICATED
-
     def sum(self, value: Value) -> Term:
         """The term of a tensor that is added up over the workers, not averaged."""
         term = self._terms.get(value, Term())

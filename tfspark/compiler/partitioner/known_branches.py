@@ -11,55 +11,36 @@ from collections.abc import Collection, Iterable, Mapping
 import tensorflow.compat.v1 as tf
 
 from tfspark.graph import op_types
-from tfspark.graph.graph_defs import needed_nodes, node_name
-from tfspark.graph.source_map import INLINED
+from tfspark.graph.graph_defs import node_name
 from tfspark.graph.symbolic.nodes import Node
 from tfspark.graph.symbolic.schedule import needed_by
 from tfspark.graph.symbolic.stored import read_function
 
 _IFS = ("If", "StatelessIf")
 _MERGES = ("Merge", "RefMerge")
-_SHARED = op_types.VARIABLES | op_types.TABLES | op_types.PLACEHOLDERS
 
 
-def inline_known_branches(
-    graph_def: tf.GraphDef, roots: Collection[str], fed: Collection[str], flags: Mapping[str, bool]
-) -> dict[str, str]:
-    """Add a copy of what ``roots`` need, without those branches, and return its name for each root.
-
-    ``fed`` are the nodes that are fed, and ``flags`` has the values of the boolean ones.
-    """
-    needed = needed_nodes(graph_def, roots)
-    copy = _Copy(graph_def, needed, flags)
-    if all(copy.predicate(node) is None for node in needed):
-        return {name: name for name in roots}
-    own = {node.name for node in needed if node.op not in _SHARED and node.name not in fed}
-
-    def renamed(source: str) -> str:
-        mark, name = "^" * source.startswith("^"), source.lstrip("^")
-        return f"{mark}{INLINED}/{name}" if node_name(name) in own else source
-
-    for node in needed:
-        if node.name in own:
-            copy.add(node, renamed(node.name), map(renamed, node.input))
-    graph_def.node.extend(copy.without_branches())
-    return {name: copy.resolved(renamed(name)) for name in roots}
+def inline_known_branches(graph_def: tf.GraphDef, flags: Mapping[str, bool]) -> None:
+    """``flags`` has the values of the boolean nodes that are fed."""
+    copy = _Copy(graph_def, flags)
+    if flags and any(copy.predicate(node) is not None for node in graph_def.node):
+        for node in graph_def.node:
+            copy.add(node, node.name, node.input)
+        live = copy.without_branches()
+        del graph_def.node[:]
+        graph_def.node.extend(live)
 
 
 class _Copy:
-    def __init__(
-        self, graph_def: tf.GraphDef, needed: Iterable[tf.NodeDef], flags: Mapping[str, bool]
-    ) -> None:
+    def __init__(self, graph_def: tf.GraphDef, flags: Mapping[str, bool]) -> None:
         self._functions = {each.signature.name: each for each in graph_def.library.function}
-        self._nodes, self._flags = {node.name: node for node in needed}, flags
+        self._nodes, self._flags = {node.name: node for node in graph_def.node}, flags
         self._added: list[tf.NodeDef] = []
         self._aliases: dict[str, str] = {}  # the tensor that stands for a removed output
 
     def add(self, node: tf.NodeDef, name: str, inputs: Iterable[str]) -> None:
         made = tf.NodeDef(name=name, op=node.op, input=inputs, device=node.device, attr=node.attr)
         made.attr.pop("_class", None)  # colocation hints, which name nodes as a function does
-        if "frame_name" in made.attr:
-            made.attr["frame_name"].s += f"/{INLINED}".encode()
         self._nodes[name] = made
         self._added.append(made)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,14 +11,13 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.partitioner.batch_norm import unfuse_batch_norms
 from tfspark.compiler.partitioner.known_branches import inline_known_branches
-from tfspark.compiler.partitioner.placements import REPLICATED, Partial, Split, Use
+from tfspark.compiler.partitioner.placements import REPLICATED, Partial, Placement, Split, Use
 from tfspark.compiler.partitioner.planning import Planning
 from tfspark.compiler.partitioner.rewriting import Rewriter
-from tfspark.compiler.partitioner.spec import AllGather, PartitionSpec
+from tfspark.compiler.partitioner.spec import AllGather, Collective
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch
 from tfspark.graph import op_types
-from tfspark.graph.graph_defs import needed_nodes, node_name
-from tfspark.graph.symbolic.nodes import Edge
+from tfspark.graph.graph_defs import node_name
 from tfspark.graph.symbolic.stored import read_graph_def
 from tfspark.graph.symbolic.values import Spec, Value
 
@@ -27,11 +26,13 @@ _ROOT = "partitioner_root"
 
 @dataclass(frozen=True)
 class Results:
-    """The names of the tensors and ops to compute, by the form in which a worker is to get them."""
+    """What to compute, by the form in which a worker is to get it. Each tensor is an Identity's."""
 
     whole: Sequence[str] = ()  # as one process computes them
     summed: Sequence[str] = ()  # as terms whose sum over the workers is that
-    rows: Sequence[tuple[str, str]] = ()  # values and indices; all workers' rows make up the sum
+    gradients: Sequence[str] = ()  # likewise, or whole if the workers have them so anyway
+    # Values and indices. All workers' rows make up the sum, or else each worker has them all.
+    rows: Sequence[tuple[str, str]] = ()
     ops: Sequence[str] = ()
 
 
@@ -43,7 +44,12 @@ class CollectiveInfo(NamedTuple):
 
 @dataclass(frozen=True)
 class Partition:
-    spec: PartitionSpec
+    """Worker r of W is fed records r, r + W, r + 2 W, ... of the batch."""
+
+    layout: str  # the placeholder for the int32s [rank, workers, own rows, batch rows]
+    marks: Mapping[str, Collective]  # by the Identity node whose place each collective must take
+    whole: Set[str]  # the gradients, and the values of rows, that every worker has whole
+    min_rows: int  # the graph is right only if every worker has this many rows
     collectives: Sequence[CollectiveInfo] = field(repr=False)
     repeated: float  # the part of the per-record arithmetic that every worker does for all records
 
@@ -55,66 +61,63 @@ def partition(
     results: Results,
     batch_size: int,
 ) -> Partition:
-    """Add the partitioned computation to ``graph_def``, which still computes what it did.
+    """Edit ``graph_def``, so that it takes one worker's records.
 
     ``inputs`` are the nodes that records feed, and ``constants`` those that are fed fixed values.
     ``batch_size`` serves to report sizes, and for a graph that has it built in.
     """
-    originals = [node.name for node in graph_def.node]
-    tensors = [*results.whole, *results.summed, *(name for pair in results.rows for name in pair)]
     flags = {
         n: s.const[0]
         for n, s in constants.items()
         if s.dtype == "bool" and s.shape == () and s.const
     }
-    fed, ops = {*inputs, *constants}, [f"^{name}" for name in results.ops]
-    inlined = inline_known_branches(graph_def, [*tensors, *ops], fed, flags)
+    inline_known_branches(graph_def, flags)
     unfuse_batch_norms(graph_def)
-    roots = set(map(node_name, inlined.values()))
-    graph_def.node.add(name=_ROOT, op="NoOp", input=[f"^{name}" for name in sorted(roots)])
+    pairs = (name for pair in results.rows for name in pair)
+    roots = (*results.whole, *results.summed, *results.gradients, *pairs, *results.ops)
+    graph_def.node.add(name=_ROOT, op="NoOp", input=[f"^{node_name(name)}" for name in roots])
     graph = read_graph_def(graph_def, _ROOT, "")
     nodes = {node.name: node for node in graph.nodes}
+    protos = {node.name: node for node in graph_def.node}
     batch = SymbolicBatch(graph, inputs, constants, batch_size)
     planning = Planning(batch)
     rewriter = Rewriter(planning)
+    rewriter.rewire(protos)
+    whole = set()
 
-    def edge(name: str) -> Edge:
-        node, _, index = inlined[name].partition(":")
-        return nodes[node], int(index or 0)
+    def placement(name: str) -> Placement:
+        return rewriter.placement(nodes[node_name(name)].inputs[0])
 
-    def summed(name: str) -> str:
-        is_partial = rewriter.placement(edge(name)) == Partial()
-        return rewriter.convert(edge(name), Use.LOCAL if is_partial else Use.SHARE)
+    def give(name: str, use: Use | Split) -> None:
+        protos[node_name(name)].input[0] = rewriter.convert(nodes[node_name(name)].inputs[0], use)
+        whole.update([name] * (use is Use.WHOLE))
 
-    names = {name: rewriter.convert(edge(name), Use.WHOLE) for name in results.whole}
-    names |= {name: summed(name) for name in results.summed}
-    names |= {name: rewriter.name(nodes[inlined[f"^{name}"][1:]]) for name in results.ops}
-    for values, indices in results.rows:
-        found = (rewriter.placement(edge(name)) for name in (values, indices))
-        if split := next((own for own in found if isinstance(own, Split) and not own.axis), None):
-            names |= {name: rewriter.convert(edge(name), split) for name in (values, indices)}
-        else:  # not in parts, since Keras's Adagrad squares each row that it is given
-            names[indices] = rewriter.convert(edge(indices), Use.WHOLE)
-            names[values] = rewriter.convert(edge(values), Use.ONCE)
-    graph_def.node.extend(rewriter.copies({node.name: node for node in graph_def.node}))
-    fused, layout = rewriter.conversions.add_to(graph_def), rewriter.conversions.layout.name
-    used = {
-        node.name for node in needed_nodes(graph_def, [*originals, *names.values(), *fused, layout])
-    }
-    graph_def.node.sort(key=lambda node: node.name not in used)
-    del graph_def.node[len(used) :]
+    for name in results.whole:
+        give(name, Use.WHOLE)
+    for names, otherwise in (results.summed, Use.SHARE), (results.gradients, Use.WHOLE):
+        for name in names:
+            give(name, Use.LOCAL if placement(name) == Partial() else otherwise)
+    for pair in results.rows:
+        splits = (own for own in map(placement, pair) if isinstance(own, Split) and not own.axis)
+        # Never in parts, since Keras's Adagrad squares each row that it is given.
+        use: Use | Split = next(splits, Use.WHOLE)
+        for name in pair:
+            give(name, use)
+    conversions = rewriter.conversions
+    graph_def.node.extend(conversions.nodes())
 
     def shape(value: Value) -> tuple[int | None, ...]:
         return tuple(batch.scaled(size, batch_size) for size in value.dims)
 
-    spec = PartitionSpec(names, layout, fused, _min_rows(planning))
     infos = [
         CollectiveInfo(
             "all-gather" if isinstance(kind, AllGather) else "all-reduce", node.name, shape(value)
         )
         for kind, node, value in rewriter.inserted
     ]
-    return Partition(spec, infos, 1 if batch.is_built_in else _repeated_share(planning))
+    repeated = 1 if batch.is_built_in else _repeated_share(planning)
+    layout, marks = conversions.layout.name, conversions.collectives
+    return Partition(layout, marks, whole, _min_rows(planning), infos, repeated)
 
 
 def _min_rows(planning: Planning) -> int:

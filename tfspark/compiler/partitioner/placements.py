@@ -41,7 +41,6 @@ class Use(Enum):
     LOCAL = auto()  # the worker's copy
     WHOLE = auto()  # the tensor of one process
     SHARE = auto()  # a replicated tensor times the worker's share of the rows, to add to a Partial
-    ONCE = auto()  # the tensor of one process on worker 0, and zeros on the others
 
 
 Placement: TypeAlias = Split | Partial | Kind

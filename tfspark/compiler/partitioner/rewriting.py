@@ -1,20 +1,18 @@
-"""Adds to a graph the nodes that compute its results from each worker's own records."""
+"""Edits a graph, so that it computes its results from each worker's own records."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.compiler.partitioner.conversions import Collective, Conversions
+from tfspark.compiler.partitioner.conversions import Conversions
 from tfspark.compiler.partitioner.placements import REPLICATED, SIZE, Partial, Placement, Split, Use
 from tfspark.compiler.partitioner.planning import Planning
-from tfspark.compiler.partitioner.spec import AllGather, AllReduce
+from tfspark.compiler.partitioner.spec import AllGather, AllReduce, Collective
 from tfspark.graph.random_seeds import PER_WORKER
-from tfspark.graph.source_map import PARTITIONED
 from tfspark.graph.symbolic.nodes import Edge, Node
 from tfspark.graph.symbolic.values import Value, known
 
@@ -26,35 +24,23 @@ class Inserted(NamedTuple):
 
 
 class Rewriter:
-    """The original nodes stay. Those after a conversion get a copy under ``PARTITIONED``."""
+    """Gives each node its inputs in the form that its plan asks for."""
 
     def __init__(self, planning: Planning) -> None:
         self._planning, self._batch = planning, planning.batch
-        self.conversions = Conversions(f"{PARTITIONED}/inserted")
+        self.conversions = Conversions("tfspark_partition")
         self.inserted: list[Inserted] = []
         self._ops = {
             op.node: op for op in planning.plans if not op.scope and op.node not in planning.regions
         }
-        self._copied = self._nodes_to_copy()
         self.convert = cache(self._convert)
 
-    def copies(self, protos: Mapping[str, tf.NodeDef]) -> list[tf.NodeDef]:
-        copies = []
-        for node in filter(self._copied.__contains__, self._batch.graph.nodes):
-            copy = tf.NodeDef()
-            copy.CopyFrom(protos[node.name])
-            copy.name = self.name(node)
-            copy.input[:] = map(self.convert, node.inputs, self._uses(node))
-            copy.input.extend(f"^{self.name(control)}" for control in node.controls)
-            if "frame_name" in copy.attr:
-                copy.attr["frame_name"].s += f"/{PARTITIONED}".encode()
+    def rewire(self, protos: Mapping[str, tf.NodeDef]) -> None:
+        for node in self._batch.graph.nodes:
+            proto = protos[node.name]
+            proto.input[: len(node.inputs)] = map(self.convert, node.inputs, self._uses(node))
             if node in self._ops and self._planning.plans[self._ops[node]].draws_per_record:
-                self._salt(node, copy)
-            copies.append(copy)
-        return copies
-
-    def name(self, node: Node) -> str:
-        return f"{PARTITIONED}/{node.name}" if node in self._copied else node.name
+                self._salt(node, proto)
 
     def placement(self, edge: Edge) -> Placement:
         value = self._value(edge)
@@ -70,8 +56,6 @@ class Rewriter:
         dtype, conversions = value.spec.dtype or "", self.conversions
         if use is Use.SHARE:
             return conversions.share(self.convert(edge, Use.WHOLE), dtype)
-        if use is Use.ONCE:
-            return conversions.on_first_worker(self.convert(edge, Use.WHOLE), dtype)
         if isinstance(use, Split):
             return conversions.own_rows(
                 self.convert(edge, Use.WHOLE), dtype, self._along(value, use)
@@ -82,7 +66,7 @@ class Rewriter:
 
     def _local(self, edge: Edge) -> str:
         (node, index), value = edge, self._value(edge)
-        name, op = f"{self.name(node)}:{index}", self._ops.get(node)
+        name, op = f"{node.name}:{index}", self._ops.get(node)
         if value is None:
             return name
         made = self._planning.made_as(value)
@@ -110,12 +94,12 @@ class Rewriter:
         degrees, shape = self._batch.degrees(value), known(value.shape) or ()
         return self.conversions.rescale(name, value.spec.dtype or "", degrees, shape, to_whole)
 
-    def _salt(self, node: Node, copy: tf.NodeDef) -> None:
-        copy.attr[PER_WORKER].b = True
+    def _salt(self, node: Node, proto: tf.NodeDef) -> None:
+        proto.attr[PER_WORKER].b = True
         for number, argument in enumerate(tf.Graph().op_def_for_type(node.type).input_arg):
             if argument.name in ("key", "seed"):
                 dtype = self._ops[node].inputs[number].spec.dtype or ""
-                copy.input[number] = self.conversions.salted(copy.input[number], dtype)
+                proto.input[number] = self.conversions.salted(proto.input[number], dtype)
 
     def _value(self, edge: Edge) -> Value | None:
         """None for a tensor of a branch that is never taken."""
@@ -127,38 +111,3 @@ class Rewriter:
             return self._planning.plans[self._ops[node]].uses
         is_whole = self._planning.regions.get(node, node) in self._planning.whole
         return [Use.WHOLE if is_whole else Use.LOCAL] * len(node.inputs)
-
-    def _is_converted(self, edge: Edge, use: Use | Split) -> bool:
-        value, op, planning = self._value(edge), self._ops.get(edge[0]), self._planning
-        if value is None:
-            return False
-        placement = planning.placement(value)
-        if op is not None and (planning.plans[op].is_mean or planning.rescales_size(op)):
-            return True
-        is_as_placed = use in (Use.LOCAL, Use.WHOLE if placement is REPLICATED else placement)
-        return not is_as_placed or placement != planning.made_as(value)
-
-    def _nodes_to_copy(self) -> set[Node]:
-        regions, feeds = self._planning.regions, self._batch.feeds
-        nodes = [
-            n for n in self._batch.graph.nodes if n not in feeds.inputs and n not in feeds.constants
-        ]
-        users = defaultdict(list)
-        for node in nodes:
-            for source in (*(source for source, _ in node.inputs), *node.controls):
-                users[source].append(node)
-            if node in regions:  # a region is copied as a whole
-                users[node].append(regions[node])
-                users[regions[node]].append(node)
-        waiting = [
-            node for node in nodes if any(map(self._is_converted, node.inputs, self._uses(node)))
-        ]
-        waiting += [
-            node for node, op in self._ops.items() if self._planning.plans[op].draws_per_record
-        ]
-        copied = set(waiting)
-        while waiting:
-            found = set(users[waiting.pop()]) - copied
-            copied |= found
-            waiting += found
-        return copied

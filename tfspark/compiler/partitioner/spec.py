@@ -1,9 +1,9 @@
-"""What a worker needs to know of a partitioned graph, as plain data."""
+"""The collectives of a partitioned graph, as plain data."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,4 @@ class AllGather:
     stride: int | None
 
 
-@dataclass(frozen=True)
-class PartitionSpec:
-    """Worker r of W is fed records r, r + W, r + 2 W, ... of the batch."""
-
-    names: Mapping[str, str]  # the partitioned counterpart of each tensor or op that was asked for
-    layout: str  # the placeholder for the int32s [rank, workers, own rows, batch rows]
-    # The collectives that each PyFunc node runs, on its inputs after ``layout``.
-    collectives: Mapping[str, tuple[AllReduce | AllGather, ...]]
-    min_rows: int  # the graph is right only if every worker has this many rows
+Collective: TypeAlias = AllReduce | AllGather

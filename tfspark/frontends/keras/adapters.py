@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import tensorflow.compat.v1 as tf
 from tfspark.frontends.captures import EagerValues, plain
 from tfspark.frontends.keras import optimizers
 from tfspark.frontends.keras.metric_names import by_reported_name
+from tfspark.frontends.keras.patching import with_attributes
 from tfspark.graph.variable_store import SessionStore
 
 
@@ -83,9 +85,13 @@ class KerasAdapter(EagerValues):
         """Keras's own metric for the step's loss, if it has one that weights batches by size."""
         raise NotImplementedError
 
-    def output_loss_trackers(self) -> list[Any]:
-        """Keras 3's metrics for the loss of each output."""
-        return []
+    def reset_metrics(self) -> None:
+        self.model.reset_metrics()
+
+    @contextlib.contextmanager
+    def weighting_output_losses(self, rows: Callable[[], tf.Tensor]) -> Iterator[None]:
+        """Have the logged loss of each output count a batch by its ``rows``."""
+        yield
 
     def changed_flag(self) -> str | None:
         """A layer whose ``trainable`` flag ``fit`` would ignore, as it changed after compile."""
@@ -154,9 +160,27 @@ class Keras3Adapter(KerasAdapter):
     def loss_tracker(self) -> Any:
         return self.model._loss_tracker if self.is_compiled else None
 
-    def output_loss_trackers(self) -> list[Any]:
-        losses = self.model._compile_loss
-        return [] if losses is None else losses.metrics
+    @contextlib.contextmanager
+    def weighting_output_losses(self, rows: Callable[[], tf.Tensor]) -> Iterator[None]:
+        """Keras 3 counts 1 for a batch of unknown size. It makes the trackers in the first call."""
+
+        def update(own: Any, loss: tf.Tensor, sample_weight: Any = None) -> None:
+            own(loss, sample_weight=rows())
+
+        def replace_updates() -> None:
+            for tracker in losses.metrics:
+                own = partial(update, type(tracker).update_state.__get__(tracker))
+                stack.enter_context(with_attributes(tracker, {"update_state": own}))
+
+        def build(*arguments: Any) -> None:
+            type(losses).build(losses, *arguments)
+            replace_updates()
+
+        with contextlib.ExitStack() as stack:
+            if (losses := self.model._compile_loss if self.is_compiled else None) is not None:
+                stack.enter_context(with_attributes(losses, {"build": build}))
+                replace_updates()
+            yield
 
     def path(self, variable: Any) -> str:
         return getattr(variable, "path", None) or super().path(variable)
@@ -249,6 +273,10 @@ class GraphModeAdapter(TfKerasAdapter):
     def metrics(self) -> list[Any]:
         return [*(self._losses.metrics if self._losses else ()), *self.model.metrics]
 
+    def reset_metrics(self) -> None:
+        for variable in (each for metric in self.metrics() for each in metric.variables):
+            variable.assign(tf.zeros(variable.shape, variable.dtype))
+
     def metric_results(self) -> dict[str, tf.Tensor]:
         with self._restoring_model():
             losses = {each.name: each for each in (self._losses.metrics if self._losses else ())}
@@ -312,7 +340,8 @@ class _GraphModeTrainer:
     def train_step(self, data: Any) -> None:
         with tf.GradientTape() as tape:
             loss = self.test_step(data, training=True)
-        self.optimizer.minimize(loss, self._adapter.model.trainable_weights, tape)
+        weights = self._adapter.model.trainable_weights
+        self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
 
     def test_step(self, data: Any, training: bool = False) -> tf.Tensor:
         x, y = (*data, None)[:2] if isinstance(data, tuple) else (data, None)

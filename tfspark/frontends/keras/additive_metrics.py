@@ -1,4 +1,4 @@
-"""Makes Keras's metrics stateless: a batch gives sums, and the results follow from the totals."""
+"""Keras's metrics in evaluation: a batch gives sums, and the results follow from the totals."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.frontends.keras.tracing import KerasGraphBuilder
 from tfspark.graph.source_map import where
 from tfspark.graph.tracing import Trace
-from tfspark.graph.traversal import descendants
+from tfspark.graph.traversal import descendants, is_additive
 
-_READ, _ASSIGN, _ADD = "ReadVariableOp", "AssignVariableOp", "AssignAddVariableOp"
+_READ = "ReadVariableOp"
 
 
 def _variables(adapter: KerasAdapter) -> list[tuple[Any, tf.Variable]]:
@@ -40,7 +40,7 @@ def without_metric_state(adapter: KerasAdapter, trace: Trace) -> tf.GraphDef:
     for metric, variable in _variables(adapter):
         handle = trace.handle_of(variable)
         for op in [] if handle is None else handle.consumers():
-            _require_additive(metric, op, handle)
+            _require_additive(metric, op)
             node = nodes[op.name]
             node.ClearField("input")
             node.ClearField("attr")
@@ -79,11 +79,6 @@ def batch_sums(
         for (_, variable), parts in zip(_variables(adapter), added, strict=True)
     }
     rows = tf.cast(rows, tf.float64)
-    for tracker in adapter.output_loss_trackers():  # which count 1 for a batch of unknown size
-        total, count = _total_and_count(adapter, tracker)
-        if count in sums:
-            scale = tf.div_no_nan(rows, sums[count])
-            sums[total], sums[count] = sums[total] * scale, sums[count] * scale
     if loss is not None:
         total, count = _total_and_count(adapter, adapter.loss_tracker())
         sums[total], sums[count] = tf.reduce_mean(tf.cast(loss, tf.float64)) * rows, rows
@@ -175,16 +170,9 @@ def scalars(results: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     return found
 
 
-def _require_additive(metric: object, op: tf.Operation, handle: tf.Tensor) -> None:
-    if op.type in (_READ, _ADD):
+def _require_additive(metric: object, op: tf.Operation) -> None:
+    if op.type == _READ or is_additive(op):
         return
-    if op.type == _ASSIGN:
-        value = op.inputs[1]
-        while value.op.type in ("Identity", "Cast"):
-            value = value.op.inputs[0]
-        reads = [t.op for t in value.op.inputs if t.op.type == _READ and t.op.inputs[0] is handle]
-        if value.op.type in ("Add", "AddV2") and len(reads) == 1:
-            return
     raise TrainingError(
         f"the metric {getattr(metric, 'name', metric)!r} has a non-additive state update, so "
         "the workers' states cannot be combined; update it with assign_add alone, or compile "

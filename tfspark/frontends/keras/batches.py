@@ -75,6 +75,10 @@ class KerasBatches:
         self._numbers = list(placeholders.numbered)
         return placeholders.numbered
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._schema.names)
+
     def rows(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
         """The number of records, read so that no sparse input is fed as a dense one."""
         part = Part.PLACES if self._schema.names[0] in self.encodings.sparse else Part.DENSE

@@ -13,25 +13,23 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.model_spec import EvalSpec, MetricState, ModelSpec
-from tfspark.data.schema import Part, Schema, Split
+from tfspark.data.schema import Part, Schema
 from tfspark.errors import TrainingError
 from tfspark.frontends import tensor_args, validation
 from tfspark.frontends.captures import fresh_seeds
 from tfspark.frontends.keras import (
     additive_metrics,
-    fused_step,
-    optimizers,
     preprocessing,
     stateful,
     steps,
 )
 from tfspark.frontends.keras.adapters import KerasAdapter
-from tfspark.frontends.keras.batches import Batch, Form, KerasBatches, check_class_weight, pack
+from tfspark.frontends.keras.batches import Form, KerasBatches, check_class_weight, pack
 from tfspark.frontends.keras.last_batch import LastBatch
 from tfspark.frontends.keras.model_signature import Signature
 from tfspark.frontends.keras.tracing import KerasGraphBuilder, marking_preprocessing, without_cudnn
+from tfspark.frontends.keras.train_step import TrainStepTrace
 from tfspark.frontends.keras.unadapted_layers import warn_if_unadapted
-from tfspark.frontends.keras.update_steps import with_fast_updates
 from tfspark.graph.tracing import Inlined, Trace
 from tfspark.lint.build_errors import shape_errors
 from tfspark.log import warn
@@ -63,10 +61,8 @@ class KerasConverter:
         self._workers = workers
         method = "predict" if workers is None else "fit"
         self._batches = KerasBatches(adapter, schema, sample_weight, method)
-        #: The variables of the metrics' sums. A trace may build more, so each split has its own.
-        self.metric_variables: dict[Split, list[tf.Variable]] = {}
-        #: Keras's loss tracker, if the training sums leave it out.
-        self.skipped_tracker: Any = None
+        #: The variables behind validation's sums. A later trace may build more.
+        self.metric_variables: list[tf.Variable] = []
         self.ragged = self._batches.encodings.ragged
         if is_dense:
             self._batches.encodings = replace(self._batches.encodings, sparse=set(), fixed={})
@@ -131,74 +127,27 @@ class KerasConverter:
         self, evaluation: EvalSpec, class_weight: Mapping[int, float] | None, own_optimizer: bool
     ) -> ModelSpec:
         """The training step. Without ``own_optimizer``, an optim method applies the gradients."""
-        adapter, builder, class_weight = (
-            self.adapter,
-            self.graph_builder,
-            check_class_weight(class_weight),
-        )
+        builder, class_weight = self.graph_builder, check_class_weight(class_weight)
         self._check_model("fit")
-        if cause := fused_step.cause(adapter, own_optimizer):
-            others = (optimizer for _, optimizer in adapter.other_optimizers())
-            with with_fast_updates([adapter.optimizer, *others]):
-                trace = self._trace(
-                    fused_step.step_function(adapter, self._batches, class_weight), "fit"
-                )
-            parts = fused_step.inline(builder, trace, self.inputs, cause)
-            return self.spec(evaluation=evaluation, seeds=builder.seeds, **parts)
-        variables: list[Any] = []
+        step = TrainStepTrace(builder, self._batches, class_weight, own_optimizer)
+        parts = step.inline(self._trace(step.run, "fit"), self.inputs)
+        return self.spec(evaluation=evaluation, seeds=builder.seeds, **parts)
 
-        def run(form: Form, *inputs: tf.Tensor) -> list[Any]:
-            batch = self._batch(form, inputs, class_weight)
-            step = steps.run_stock_step(adapter, "fit", batch, scales_loss=own_optimizer)
-            variables[:] = (variable for _, variable in step.gradients)
-            return [step.loss, [gradient for gradient, _ in step.gradients]]
-
-        trace = self._trace(run, "fit")
-        if all(gradient is None for gradient in trace.results[1]):
-            raise TrainingError(
-                "no trainable weight gets a gradient from the loss, so there is nothing to train; "
-                "look for trainable=False or stop_gradient"
-            )
-        # The workers average the loss over the records themselves, as this tracker would.
-        self.skipped_tracker = self._loss_tracker(trace.results[0])
-        trace = self._with_addends(trace, self.skipped_tracker)
-        graph_def = additive_metrics.without_metric_state(adapter, trace)
-        inlined = builder.inline(trace, self.inputs, "training", graph_def)
-        loss, found, added = inlined.results
-        gradients, builder.idle = optimizers.by_name(builder, variables, found)
-        metric_state, apply_ops = self._training_metrics(added), None
-        if own_optimizer:
-            apply_ops = optimizers.trace_update(
-                builder, adapter.optimizer, variables, gradients, self.inputs
-            )
-        with builder.graph.as_default():
-            mean = tf.reduce_mean(loss) if loss.shape.rank else loss
-        return self.spec(
-            loss=mean,
-            objectives=[loss] if loss.shape.rank else [],  # the gradients are those of its sum
-            updates=inlined.effects,
-            gradients=gradients,
-            evaluation=evaluation,
-            apply_ops=apply_ops,
-            metric_state=metric_state,
-            seeds=builder.seeds,
-        )
-
-    def signature(self, validates: bool, own_optimizer: bool) -> Signature:
+    def signature(self, validates: bool) -> Signature:
         """The signature of the model as it is now. This adds no op to the graph."""
-        adapter, is_fused = self.adapter, bool(fused_step.cause(self.adapter, own_optimizer))
+        adapter = self.adapter
 
         def run(form: Form, *inputs: tf.Tensor) -> None:
             if preprocessing.overrides_step(adapter, form.method):
                 steps.step_function(adapter, form.method)(self._batches.data(form, inputs))
             else:
-                batch = self._batch(form, inputs)
+                batch = steps.labelled(adapter, self._batches, form, inputs)
                 steps.run_stock_step(adapter, form.method, batch, differentiates=False)
             if adapter.optimizer is not None:
                 adapter.rate()
 
         traces = [self._trace(run, method) for method in ("fit", "evaluate")[: 1 + validates]]
-        return Signature(adapter, traces, keeps_metric_state=is_fused)
+        return Signature(adapter, traces)
 
     def _feed_dense_if_needed(self) -> None:
         """Many layers refuse a sparse tensor, although Keras gives such a model dense arrays."""
@@ -223,20 +172,6 @@ class KerasConverter:
         if not self.adapter.is_compiled:
             raise ValueError("the model is not compiled; call model.compile(optimizer, loss) first")
 
-    def _batch(
-        self,
-        form: Form,
-        inputs: Sequence[tf.Tensor],
-        class_weight: Mapping[int, float] | None = None,
-    ) -> Batch:
-        batch = self._batches.batch(form, inputs, class_weight)
-        if batch.y is None and self.adapter.loss:
-            raise ValueError(
-                "the model's loss needs labels, but the dataset has only the features "
-                f"{self._schema.names}; give the records as (features, labels)"
-            )
-        return batch
-
     def _evaluation(self, methods: Sequence[ValidationMethod], prefix: str) -> EvalSpec:
         """The logs of ``test_step``, and the ``methods``."""
         adapter, builder = self.adapter, self.graph_builder
@@ -248,7 +183,8 @@ class KerasConverter:
                 data = self._batches.data(form, inputs)
                 step = steps.StockStep(logs=steps.step_function(adapter, "evaluate")(data))
             else:
-                step = steps.run_stock_step(adapter, "evaluate", self._batch(form, inputs))
+                batch = steps.labelled(adapter, self._batches, form, inputs)
+                step = steps.run_stock_step(adapter, "evaluate", batch)
             logs = steps.reported(adapter, "evaluate", step.logs) if has_own_logs else {}
             is_scored = any(isinstance(method, OutputMethod) for method in methods)
             return [logs, step.loss, [step.predicted, step.labels] if is_scored else [None, None]]
@@ -256,7 +192,8 @@ class KerasConverter:
         trace = self._trace(run, "evaluate")
         logs, totals = trace.results[0], additive_metrics.totals(adapter, trace, trace.results[0])
         tracker = self._loss_tracker(trace.results[1])
-        trace = self._with_addends(trace, tracker)
+        addends = additive_metrics.addends(adapter, trace, tracker)
+        trace = Trace(trace.graph, [*trace.results, addends])
         keeps_state = self._workers is not None
         inlined, written = self._inline_inference(trace, trace.results, "validation", keeps_state)
         found, loss, (predicted, labels), added = inlined.results
@@ -285,36 +222,14 @@ class KerasConverter:
         if loss is not None:  # last, since triggers watch the first metric by default
             metrics[name] = metrics.pop(name, None)
         results = {prefix + name: result for name, result in results.items()}
-        state = self._metric_state(Split.VALIDATION, sums, feed, results)
+        state = MetricState(sums, feed, results) if results else None
+        self.metric_variables = additive_metrics.state_variables(adapter)
         outputs, labels = [*ours.outputs, *repeated], [*ours.labels, *repeated]
         return EvalSpec(metrics, means, outputs, labels, state, written)
 
     def _loss_tracker(self, loss: tf.Tensor | None) -> Any:
         """The metric that is just the mean of the stock step's loss over the records, if any."""
         return None if loss is None or loss.shape.rank else self.adapter.loss_tracker()
-
-    def _with_addends(self, trace: Trace, skipped: Any) -> Trace:
-        addends = additive_metrics.addends(self.adapter, trace, skipped)
-        return Trace(trace.graph, [*trace.results, addends])
-
-    def _training_metrics(self, added: Any) -> MetricState | None:
-        tracker = self.skipped_tracker
-        adapter, (feed, results) = self.adapter, additive_metrics.results(self.graph_builder)
-        if not any(each.name == "loss" and each is not tracker for each in adapter.leaf_metrics()):
-            results = {name: result for name, result in results.items() if name != "loss"}
-        with self.graph_builder.graph.as_default():
-            sums = additive_metrics.batch_sums(
-                adapter, added, self._batches.rows(self.inputs), None
-            )
-        return self._metric_state(Split.TRAINING, sums, feed, results)
-
-    def _metric_state(
-        self, split: Split, sums: tf.Tensor, feed: tf.Tensor, results: Mapping[str, tf.Tensor]
-    ) -> MetricState | None:
-        if not results:
-            return None
-        self.metric_variables[split] = additive_metrics.state_variables(self.adapter)
-        return MetricState(sums, feed, results)
 
     def _trace(self, function: Callable[..., Any], method: str) -> Trace:
         """Trace ``function(form, *inputs)`` in the first form that the model takes.
@@ -326,7 +241,8 @@ class KerasConverter:
         def attempt(form: Form, *inputs: tf.Tensor) -> Any:
             nonlocal graph
             graph = tf.get_default_graph()
-            return function(form, *inputs)
+            with self.adapter.weighting_output_losses(lambda: self._batches.rows(inputs)):
+                return function(form, *inputs)
 
         # A prediction must run without a GPU, even if the workers have one.
         has_gpus = self._workers is not None and self._workers.have_gpus and method != "predict"

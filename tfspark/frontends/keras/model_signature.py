@@ -17,19 +17,9 @@ class Signature:
     ``forward`` has no gradients and no update, which take most of the time of a whole trace.
     """
 
-    def __init__(
-        self, adapter: KerasAdapter, forward: Sequence[Trace], keeps_metric_state: bool
-    ) -> None:
+    def __init__(self, adapter: KerasAdapter, forward: Sequence[Trace]) -> None:
         optimizer = adapter.optimizer
-        # Without their state in the graph, new variables for the same metrics are no change.
-        metrics = [] if keeps_metric_state else adapter.metrics()
-        counters = {id(adapter.plain(v).handle) for metric in metrics for v in metric.variables}
-        captured = [
-            outer
-            for each in forward
-            for outer, _ in each.graph.captures
-            if id(outer) not in counters
-        ]
+        captured = [outer for each in forward for outer, _ in each.graph.captures]
         weights = adapter.model.trainable_weights
         trained = [part for each in weights for part in (adapter.plain(each), each.constraint)]
         # These are kept so that their ``id`` is not reused.

@@ -1,4 +1,4 @@
-"""Traces the update of an optimizer of Keras 3 or of tf-keras."""
+"""What tfspark reads of an optimizer of Keras 3 or of tf-keras."""
 
 from __future__ import annotations
 
@@ -7,16 +7,11 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.compiler.model_spec import ApplyOps, Gradients
-from tfspark.errors import TrainingError
-from tfspark.frontends import train_op
+from tfspark.compiler.model_spec import Gradients
 from tfspark.frontends.captures import plain
-from tfspark.frontends.keras.update_steps import with_fast_updates
-from tfspark.frontends.zoo_optimizer import mark
-from tfspark.graph.tracing import GraphBuilder, Trace
+from tfspark.graph.tracing import GraphBuilder
 
 _PACKAGES = ("keras", "tensorflow", "tf_keras")
-_UNKNOWN_VARIABLE = ("Unknown variable", "cannot recognize variable")  # Keras 3's and tf-keras's
 
 
 def state_of(optimizer: Any, idle: Sequence[Any] = ()) -> list[Any]:
@@ -65,59 +60,7 @@ def learning_rate(optimizer: Any) -> tf.Tensor | None:
     return None if rate is None else tf.convert_to_tensor(rate)
 
 
-def by_name(
-    builder: GraphBuilder, variables: Sequence[Any], gradients: Sequence[Any]
-) -> tuple[Gradients, list[Any]]:
-    """The gradients by their variables' names, and the variables whose gradient is None."""
-    pairs = list(zip(variables, gradients, strict=True))
-    named = {builder.name_of(plain(each)): own for each, own in pairs if own is not None}
-    return named, [each for each, own in pairs if own is None]
-
-
-def trace_update(
-    builder: GraphBuilder,
-    optimizer: Any,
-    variables: Sequence[Any],
-    gradients: Gradients,
-    batch: Sequence[tf.Tensor],
-    remedy: str = "compile the model again, with a new optimizer",
-) -> ApplyOps:
-    """Add the ops that apply ``gradients``. ``remedy`` is for an optimizer of other variables.
-
-    As in ``fit``, the optimizer also gets those of ``variables`` that have no gradient.
-    """
-    with builder.graph.as_default():
-        marks = {name: mark(gradient) for name, gradient in gradients.items()}
-    parts = [
-        part
-        for own in marks.values()
-        for part in ([own] if isinstance(own, tf.Tensor) else [own.values, own.indices])
-    ]
-
-    def apply(*inputs: tf.Tensor) -> tf.Tensor | None:
-        given = iter(inputs)
-        totals: dict[str, Any] = {
-            name: next(given) if isinstance(own, tf.Tensor) else (next(given), next(given))
-            for name, own in marks.items()
-        }
-        pairs = []
-        for variable in variables:
-            total = totals.get(builder.name_of(plain(variable)))
-            if isinstance(total, tuple):
-                total = tf.IndexedSlices(*total, tf.constant(list(map(int, variable.shape))))
-            pairs.append((total, variable))
-        rate = learning_rate(optimizer)
-        with with_fast_updates([optimizer]):
-            optimizer.apply_gradients(pairs)
-        return rate
-
-    try:
-        trace = Trace.of(apply, parts)
-    except (KeyError, ValueError) as error:
-        if not any(words in str(error) for words in _UNKNOWN_VARIABLE):
-            raise
-        raise TrainingError(
-            "the model's optimizer was built before some of its weights became trainable; " + remedy
-        ) from None
-    inlined = builder.inline(trace, parts, "optimizer_step")
-    return train_op.split(inlined.effects, marks, batch, inlined.results)[0]
+def by_name(builder: GraphBuilder, variables: Sequence[Any], gradients: Sequence[Any]) -> Gradients:
+    """The gradients that are not None, by their variables' names."""
+    pairs = zip(variables, gradients, strict=True)
+    return {builder.name_of(plain(each)): own for each, own in pairs if own is not None}

@@ -1,6 +1,6 @@
 """Calls a model's own ``train_step``, ``test_step`` and ``predict_step`` inside a trace."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ import tensorflow.compat.v1 as tf
 from tfspark.frontends.keras import preprocessing
 from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.frontends.keras.additive_metrics import flat_logs
-from tfspark.frontends.keras.batches import Batch, pack
+from tfspark.frontends.keras.batches import Batch, Form, KerasBatches, pack
 from tfspark.frontends.keras.patching import with_attributes
 from tfspark.graph.tracing import with_autograph
 
@@ -28,14 +28,14 @@ class StockStep:
 class _Recorder:
     """Stands in for the optimizer, and keeps the gradients that it is asked to apply."""
 
-    def __init__(self, optimizer: Any, step: StockStep, scales_loss: bool) -> None:
-        self._optimizer, self._step, self._scales_loss = optimizer, step, scales_loss
+    def __init__(self, optimizer: Any, step: StockStep) -> None:
+        self._optimizer, self._step = optimizer, step
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._optimizer, name)
 
     def scale_loss(self, loss: tf.Tensor) -> tf.Tensor:
-        return self._optimizer.scale_loss(loss) if self._scales_loss else loss
+        return loss
 
     def apply_gradients(self, pairs: Iterable[tuple[Any, Any]]) -> None:
         self._step.gradients = list(pairs)
@@ -44,13 +44,29 @@ class _Recorder:
         self.apply_gradients(zip(tape.gradient(loss, var_list), var_list, strict=True))
 
 
+def labelled(
+    adapter: KerasAdapter,
+    batches: KerasBatches,
+    form: Form,
+    inputs: Sequence[tf.Tensor],
+    class_weight: Mapping[int, float] | None = None,
+) -> Batch:
+    """The batch for a step that the model has not overridden."""
+    batch = batches.batch(form, inputs, class_weight)
+    if batch.y is None and adapter.loss:
+        raise ValueError(
+            "the model's loss needs labels, but the dataset has only the features "
+            f"{batches.names}; give the records as (features, labels)"
+        )
+    return batch
+
+
 def run_stock_step(
     adapter: KerasAdapter,
     method: str,
     batch: Batch,
     *,
     applies: bool = False,
-    scales_loss: bool = False,
     differentiates: bool = True,
 ) -> StockStep:
     """Run the step of 'fit' or 'evaluate'. Unless it ``applies`` them, it only finds gradients.
@@ -71,7 +87,7 @@ def run_stock_step(
 
     replaced: dict[str, Any] = {"compute_loss": compute_loss, "compute_metrics": compute_metrics}
     if not applies:
-        replaced["optimizer"] = _Recorder(adapter.optimizer, step, scales_loss)
+        replaced["optimizer"] = _Recorder(adapter.optimizer, step)
     with with_attributes(trainer, replaced):
         step.logs = step_function(adapter, method)(pack(batch.x, batch.y))
     return step

@@ -12,7 +12,7 @@ from tfspark.compiler.model_spec import EvalSpec, ModelSpec
 from tfspark.data.schema import Split
 from tfspark.errors import TrainingError
 from tfspark.frontends.constraints import with_traced_constraints
-from tfspark.frontends.keras import fused_step, optimizers
+from tfspark.frontends.keras import optimizers, preprocessing
 from tfspark.frontends.keras.adapters import adapter_for
 from tfspark.frontends.keras.converter import KerasConverter, Workers
 from tfspark.frontends.keras.frontend import KerasFrontend
@@ -65,7 +65,7 @@ class KerasTraining:
             if not self._own_optimizer:
                 model = with_traced_constraints(model, converter.graph_builder)
             compiled = compile_spec(model)
-            signature = converter.signature(self._validates, self._own_optimizer)
+            signature = converter.signature(self._validates)
             self.converter, self._signature = converter, signature
         return compiled
 
@@ -73,7 +73,7 @@ class KerasTraining:
         """Whether the latest trace is out of date."""
         with self._scope():
             self._frontend.adapter = adapter_for(self._frontend.adapter.model)
-            now = self._build(lambda each: each.signature(self._validates, self._own_optimizer))
+            now = self._build(lambda each: each.signature(self._validates))
             return not now.matches(self._signature)
 
     def export_spec(self) -> ModelSpec:
@@ -94,13 +94,14 @@ class KerasTraining:
             optimizers.finalize(adapter.optimizer, adapter.model.trainable_weights)
 
     def _check_step(self) -> None:
-        cause = fused_step.cause(self._frontend.adapter, self._own_optimizer)
-        if cause and not self._own_optimizer:
+        owner = preprocessing.overrides_step(self._frontend.adapter, "fit")
+        cause = f"{owner} overrides train_step"
+        if owner and not self._own_optimizer:
             raise ValueError(
                 f"{cause}, so its step applies the gradients itself; leave optimizer= out, and "
                 "give the model a Keras optimizer"
             )
-        if cause and self.records.fixed_rows():
+        if owner and self.records.fixed_rows():
             raise ValueError(
                 f"{cause}, so the step needs whole batches; leave hard_code_batch_size out"
             )

@@ -37,7 +37,7 @@ class SpeedHint(Callback):
 
 def _table_hint(step_spec: StepSpec) -> dict[str, str]:
     """The hint for the update, if most of the weights are in tables that it moves whole."""
-    sizes = {gradient.variable: gradient.size for gradient in step_spec.gradients}
+    sizes = {s.name: math.prod(s.shape) for s in step_spec.stored if s.name in step_spec.weights}
     tables = step_spec.updated_whole
     if 2 * sum(sizes[name] for name in tables) <= sum(sizes.values()):
         return {}

@@ -1,6 +1,5 @@
-"""Gives the driver's Keras metrics the state that they would have in ``model.fit``."""
+"""Gives the driver's Keras metrics the state that validation leaves in ``model.fit``."""
 
-from tfspark.data.schema import Split
 from tfspark.distributed.messages import MetricSums
 from tfspark.frontends.keras.additive_metrics import assign_sums
 from tfspark.frontends.keras.converter import KerasConverter
@@ -25,11 +24,5 @@ class KerasMetrics(Callback):
 
     def _assign(self) -> None:
         adapter, latest, self._latest = self._converter.adapter, self._latest, None
-        if latest is None or not adapter.is_eager:
-            return
-        if latest.sums is not None:
-            split = Split.VALIDATION if latest.is_validation else Split.TRAINING
-            assign_sums(self._converter.metric_variables[split], latest.sums)
-        if latest.records and (tracker := self._converter.skipped_tracker) is not None:
-            tracker.total.assign(latest.loss_sum)
-            tracker.count.assign(latest.records)
+        if latest is not None and latest.sums is not None and adapter.is_eager:
+            assign_sums(self._converter.metric_variables, latest.sums)

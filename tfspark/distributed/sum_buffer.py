@@ -1,15 +1,18 @@
-"""The exchanges of a sharded update: a reduce-scatter of gradients and an all-gather of weights."""
+"""The one buffer in which arrays are summed over the workers."""
 
 import math
 import mmap
 from collections.abc import Sequence
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from tfspark.distributed.aligned import ALIGNMENT, aligned_zeros
-from tfspark.distributed.all_reduce import CHUNK_BYTES, squared_norm
 from tfspark.distributed.communicator import Communicator
-from tfspark.distributed.shared_memory import share_one, share_segments
+from tfspark.distributed.shared_memory import share_segments
+
+# A few chunks of this size fit a core's cache, so memory is read once and written once.
+_CHUNK_BYTES = 256 << 10
 
 
 class ShardLayout:
@@ -26,7 +29,7 @@ class ShardLayout:
         sizes = list(map(math.prod, shapes))
         *starts, total = np.cumsum([0, *(-(-size // unit) * unit for size in sizes)]).tolist()
         self._spans = [slice(at, at + size) for at, size in zip(starts, sizes, strict=True)]
-        each = -(-total // (communicator.size * page)) * page
+        each = -(-max(total, 1) // (communicator.size * page)) * page
         self.length = each * communicator.size
         self.shard = slice(communicator.rank * each, (communicator.rank + 1) * each)
         #: For each variable, the range of its flattened elements that this worker owns.
@@ -45,28 +48,38 @@ class ShardLayout:
         return [flat[span][own] for span, own in zip(self._spans, self.owned, strict=True)]
 
 
-class ShardedGradients:
-    """A worker fills all of ``flat``, and gets the sums over the workers in ``shard``."""
+class SumBuffer:
+    """A worker fills ``arrays``, and calls ``sum``. All workers must create this together.
 
-    def __init__(self, layout: ShardLayout, communicator: Communicator) -> None:
+    Workers on one host map each other's buffers, and each sums one shard of them in place. MPI
+    would copy every number into a message and out again, which takes twice as long. With
+    ``compress``, what travels between hosts is bfloat16.
+    """
+
+    def __init__(
+        self, layout: ShardLayout, communicator: Communicator, compress: bool = False
+    ) -> None:
         self._communicator = communicator
-        self._shared = shared = share_segments(communicator, layout.length, layout.dtype)
-        self.flat = aligned_zeros(layout.length, layout.dtype) if shared is None else shared.own
-        self.shard = self.flat[layout.shard]
-        self._chunks = []
+        self._compress = compress and not communicator.is_one_host
+        shared = share_segments(communicator, layout.length, layout.dtype)
+        self._flat = aligned_zeros(layout.length, layout.dtype) if shared is None else shared.own
+        self._layout, self.shard = layout, self._flat[layout.shard]
+        self.arrays, self.parts = layout.whole(self._flat), layout.parts(self._flat)
+        self._chunks = None
         if shared is not None:
             others = [each for n, each in enumerate(shared.segments) if n != communicator.rank]
-            length = CHUNK_BYTES // self.flat.itemsize
+            length = _CHUNK_BYTES // self._flat.itemsize
             spans = (slice(first, first + length) for first in range(0, len(self.shard), length))
             self._chunks = [(self.shard[span], [each[span] for each in others]) for span in spans]
 
-    def reduce_scatter(self) -> float:
-        """Returns the squared norm of ``shard``.
+    def sum(self, scatters: bool) -> float:
+        """Sum all of ``arrays`` or, if it ``scatters``, only ``parts``.
 
-        Other workers may still be reading ``flat``, so a collective must precede the next write.
+        Returns the squared norm of ``shard``. Other workers may still be using this buffer, so a
+        collective must precede the next use.
         """
-        if self._shared is None:
-            self._communicator.reduce_scatter(self.flat.reshape(self._communicator.size, -1))
+        if self._chunks is None:
+            self._sum_by_messages(scatters)
             return squared_norm(self.shard)
         self._communicator.barrier()
         squares = 0.0
@@ -74,21 +87,20 @@ class ShardedGradients:
             for other in others:
                 own += other
             squares += squared_norm(own)
+            for other in () if scatters else others:
+                other[:] = own
         return squares
 
-
-class ShardedWeights:
-    """A worker writes its parts of ``flat``, and gets the rest. One host has a single ``flat``."""
-
-    def __init__(self, layout: ShardLayout, communicator: Communicator) -> None:
-        self._communicator = communicator
-        shared = share_one(communicator, layout.length, layout.dtype)
-        self._is_shared = shared is not None
-        self.flat = aligned_zeros(layout.length, layout.dtype) if shared is None else shared
-
-    def all_gather(self) -> None:
-        """Other workers then read ``flat``, so a collective must precede the next write."""
-        if self._is_shared:
-            self._communicator.barrier()
+    def _sum_by_messages(self, scatters: bool) -> None:
+        sent = self._flat.astype(bfloat16) if self._compress else self._flat
+        if scatters:
+            self._communicator.reduce_scatter(sent.reshape(self._communicator.size, -1))
         else:
-            self._communicator.all_gather_rows(self.flat.reshape(self._communicator.size, -1))
+            self._communicator.all_reduce(sent)
+        if self._compress:
+            summed = self._layout.shard if scatters else slice(None)
+            self._flat[summed] = sent[summed]
+
+
+def squared_norm(numbers: np.ndarray) -> float:
+    return float(np.vdot(numbers, numbers))
