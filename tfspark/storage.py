@@ -1,4 +1,4 @@
-"""The one way to a path that a user gives: a local path, or an fsspec URL."""
+"""The one way to a path that a user gives: a local path, or a URL of Spark or of fsspec."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ _FILE_URL = re.compile(r"file:(?://localhost(?=/)|//(?=[/.~])|(?=/(?!/)))")
 _OBJECT_STORES = {"s3", "gs", "abfs", "memory"}
 # A model in several files is found through one of these, so they are put in place last, in order.
 _ENTRY_FILES = (".index", ".json", "saved_model.pb", "checkpoint")
+_THROUGH_SPARK = "; or first start a classic Spark session that has this file system's jars"
 
 
 def check_writable(path: PathLike) -> str:
@@ -42,7 +43,7 @@ def check_writable(path: PathLike) -> str:
     It makes the folder above ``path``, and leaves nothing else behind.
 
     Args:
-        path: A local path or an fsspec URL.
+        path: A local path or a URL.
 
     Returns:
         The URL, or else the absolute local path.
@@ -58,14 +59,18 @@ def check_writable(path: PathLike) -> str:
 
 
 def locate(given: PathLike, is_for_tasks: bool = False) -> Location:
-    """Find a path's file system. What looks like a URL is never taken for a local path."""
-    url = os.fspath(given)
+    """Find a path's file system. What looks like a URL is never taken for a local path.
+
+    A classic Spark opens every scheme that it knows, unless the location ``is_for_tasks``, whose
+    Python has no way to a JVM. fsspec opens the rest.
+    """
+    url = re.sub(r"^dbfs:/(?!/)", "dbfs:///", os.fspath(given))  # which never has a host
     if is_file := _FILE_URL.match(url):
         return _local(url, url[is_file.end() :])
     if url.startswith("file:"):
         raise ValueError(f"{url!r} has no absolute path; write file:///PATH, or a plain path")
     if "://" in url:
-        return _remote(url)
+        return _remote(url, is_for_tasks)
     if slip := _MISTYPED.match(url):
         scheme, rest = slip[slip.lastindex or 0].lower(), url[slip.end() :].lstrip("/\\")
         raise ValueError(
@@ -85,25 +90,38 @@ def _local(url: str, path: str) -> Location:
     return Location(str(Path(os.path.expanduser(path)).absolute()), LocalFileSystem(), url)
 
 
-def _remote(url: str) -> Location:
+def _remote(url: str, is_for_tasks: bool) -> Location:
+    from tfspark.spark import hadoop
+
+    try:
+        found = None if is_for_tasks else hadoop.open_url(url)
+    except Exception as error:
+        raise ValueError(
+            f"Spark cannot open {_shown(url)!r} ({_reason(error)}); check the URL, and Spark's "
+            "settings for this file system"
+        ) from None
+    fs, path = found or _open_with_fsspec(url, "" if is_for_tasks else _THROUGH_SPARK)
+    return Location(path.rstrip("/"), fs, url)
+
+
+def _open_with_fsspec(url: str, other_remedy: str) -> tuple[Any, str]:
     schemes = re.findall(r"(?:^|::)([^:]*)(?=://)", url)
     known = {*fsspec.available_protocols(), *fsspec.registry}
     if unknown := [scheme for scheme in schemes if scheme not in known]:
         package = "adlfs" if unknown[0] == "abfss" else "the fsspec package that provides it"
         raise ValueError(
             f"cannot open {_shown(url)!r}: the scheme {unknown[0]!r} is unknown; correct it, or "
-            f"install {package}"
+            f"install {package}{other_remedy}"
         )
     try:
-        fs, path = fsspec.core.url_to_fs(url)
+        return fsspec.core.url_to_fs(url)
     except ImportError as error:  # fsspec's text names the package
-        raise ValueError(f"cannot open {_shown(url)!r}: {error}") from None
+        raise ValueError(f"cannot open {_shown(url)!r}: {error}{other_remedy}") from None
     except Exception as error:
         raise ValueError(
             f"cannot open {_shown(url)!r} ({_reason(error)}); give fsspec this file system's "
-            "settings and libraries, or mount it and pass a local path"
+            f"settings and libraries, or mount it and pass a local path{other_remedy}"
         ) from None
-    return Location(path.rstrip("/"), fs, url)
 
 
 @dataclass(frozen=True, order=True)
@@ -186,10 +204,9 @@ class Location:
     def probe(self) -> None:
         """Make this folder, and fail if it takes no file."""
         self.make_folder()
-        probe = f"{self.path}/.writable-{uuid.uuid4().hex}"
-        with self._access():
-            self.fs.pipe_file(probe, b"")
-            self.fs.rm_file(probe)
+        probe = replace(self, path=f"{self.path}/.writable-{uuid.uuid4().hex}")
+        probe.touch()
+        probe.remove_file()
 
     def touch(self) -> None:
         with self._access():
@@ -197,16 +214,22 @@ class Location:
 
     def remove_file(self) -> None:
         with self._access():
-            self.fs.rm_file(self.path)
+            try:
+                self.fs.rm_file(self.path)
+            except NotImplementedError:  # DBFS has only ``rm``, which there takes no pattern
+                self.fs.rm(self.path)
 
     def remove_folder(self) -> None:
         """File by file, since ``rm`` would read brackets in the path as a pattern."""
         for child in self.children():
             child.remove_folder() if child.is_folder() else child.remove_file()
-        for remove in () if self._is_object_store else (self.fs.rmdir, self.fs.rm_file):
-            if self.exists():  # WebHDFS's ``rmdir`` does nothing
-                with self._access():
-                    remove(self.path)
+        if self._is_object_store and not getattr(self.fs, "marks_folders", False):
+            return
+        if self.exists():
+            with self._access():
+                self.fs.rmdir(self.path)
+        if self.exists():  # some file systems' ``rmdir`` does nothing
+            self.remove_file()
 
     @contextlib.contextmanager
     def reading(self, parts: str | None = None) -> Iterator[str]:

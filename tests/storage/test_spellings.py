@@ -43,7 +43,7 @@ def test_a_url_with_one_slash_is_refused(kind):
 @pytest.mark.parametrize(
     ("path", "words"),
     [
-        *((path, "is not a URL") for path in ("dbfs:/x/y", "new:/x/y", "S3:/x/y", " gs:/x/y")),
+        *((path, "is not a URL") for path in ("new:/x/y", "S3:/x/y", " gs:/x/y")),
         *((path, "write s3://x/y ") for path in ("s3:x/y", "s3//x/y", "s3;//x/y", "./s3:/x/y")),
         *((path, "write file:///PATH") for path in ("file://tmp/x", "file:x/y")),
         ("s4://x/y", "the scheme 's4' is unknown"),
@@ -51,7 +51,7 @@ def test_a_url_with_one_slash_is_refused(kind):
         ("logs/s3://x/y", "the scheme 'logs/s3' is unknown"),
         ("://x/y", "the scheme '' is unknown"),
         ("s4://me:secret@x/y", r"me:\*\*\*@x"),
-        ("dbfs:///x/y", "mount it and pass a local path"),
+        *((path, "mount it and pass a local path") for path in ("dbfs:///x/y", "dbfs:/x/y")),
     ],
 )
 def test_a_mistyped_url_makes_no_folder(path, words):
@@ -89,9 +89,19 @@ class Disk(ArrowFSWrapper):
         super().__init__(pyarrow.fs.LocalFileSystem())
 
 
+class DiskWithoutRmFile(Disk):
+    """As fsspec's DBFS, it removes files and folders only through ``rm``."""
+
+    rm_file, rmdir = fsspec.AbstractFileSystem.rm_file, fsspec.AbstractFileSystem.rmdir
+
+    def rm(self, path):
+        os.rmdir(path) if os.path.isdir(path) else os.remove(path)
+
+
+@pytest.mark.parametrize("system", [Disk, DiskWithoutRmFile])
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_file_system_that_has_folders(tmp_path, kind):
-    fsspec.register_implementation("disk", Disk)
+def test_a_file_system_that_has_folders(tmp_path, kind, system):
+    fsspec.register_implementation("disk", system, clobber=True)
     save, load = KINDS[kind]
     for number in (2, 3) if kind != "export" else (3,):
         save(f"disk://{tmp_path}/a/{kind}", number)

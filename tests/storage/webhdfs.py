@@ -6,18 +6,23 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import fsspec
+from fsspec.implementations.webhdfs import WebHDFS
+
 
 class WebHdfs(ThreadingHTTPServer):
     """As in HDFS, a rename that cannot be done is answered with 200 and ``false``."""
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.folder, self.url = folder, f"webhdfs://127.0.0.1:{self.server_port}"
+        self.folder, self.url = folder, f"fsspec-webhdfs://127.0.0.1:{self.server_port}"
         self.renames, self.failing = 0, ()  # the numbers of the renames that are to fail
 
 
 @contextlib.contextmanager
 def serving(folder):
+    """The URL has a scheme of its own, since a running Spark would open ``webhdfs://`` itself."""
+    fsspec.register_implementation("fsspec-webhdfs", WebHDFS, clobber=True)
     with WebHdfs(folder) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
