@@ -30,7 +30,9 @@ _ENCRYPTION = (
     "spark.authenticate.enableSaslEncryption",
     "spark.ssl.rpc.enabled",
 )
-_UNITS = {"": 1.0, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+_UNITS = {"us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_TIME = re.compile(rf"(\d+(?:\.\d+)?) *({'|'.join(_UNITS)})?")
+_LOCALITY_SECONDS = 3.0  # Spark's default
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Settings:
     relays: bool  # whether a Spark Connect client must accept no connections
     overlaps: bool  # whether exchanges between hosts run while the graph computes
     decommissions: bool  # whether Spark drains an executor before it goes
+    waits_for_locality: bool  # whether a task waits longer than by default for its input's host
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[str, str]]) -> Settings:
@@ -84,14 +87,24 @@ class Settings:
             relays=_flag(RELAY, conf.get(RELAY, "false")),
             overlaps=_flag(OVERLAP, conf.get(OVERLAP, "true")),
             decommissions=conf.get("spark.decommission.enabled", "").lower() == "true",
+            waits_for_locality=any(
+                spark_seconds(value) > _LOCALITY_SECONDS
+                for key, value in conf.items()
+                if key.startswith("spark.locality.wait")
+            ),
         )
 
 
+def spark_seconds(text: str, unit: str = "ms") -> float:
+    """A time as Spark's settings write it, or 0 if ``text`` is none. ``unit`` is the default."""
+    match = _TIME.fullmatch(text.strip().lower())
+    return float(match[1]) * _UNITS[match[2] or unit] if match else 0.0
+
+
 def _seconds(key: str, text: str) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]*)", text.strip().lower())
-    if not match or match[2] not in _UNITS or not float(match[1]):
+    if not (seconds := spark_seconds(text, "s")):
         raise ValueError(f"{key} must be a time, such as 90s or 5min, not {text!r}")
-    return float(match[1]) * _UNITS[match[2]]
+    return seconds
 
 
 def _flag(key: str, text: str) -> bool:

@@ -1,4 +1,4 @@
-"""The README's Keras program, in a Spark Connect client that has no Java."""
+"""The README's Keras program, in a Spark Connect client that has neither Java nor Py4J."""
 
 import base64
 import re
@@ -29,7 +29,8 @@ found = dict(kernel=model.get_weights()[0], bias=model.get_weights()[1], scores=
 found["losses"] = history.history["loss"]
 """
 CLIENT = f"""
-import secrets, socket
+import secrets, socket, sys
+sys.modules["pyspark.core"] = sys.modules["py4j"] = None  # what pyspark-client lacks
 from tests.backends.servers import forward
 
 {{tunnel}}

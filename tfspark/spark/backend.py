@@ -117,6 +117,13 @@ class Backend(ABC):
     def delete_shuffle(self, shuffled: Any) -> None:
         """Free the files behind the result of ``partitionBy``, whose input is still cached."""
 
+    @abstractmethod
+    def without_locality(self, shuffled: Any) -> Partitions:
+        """The result of ``partitionBy``, for tasks that must all start at once, on any host.
+
+        Spark would keep each task waiting for the hosts that hold most of its input.
+        """
+
     def arrow_batches(self, frame: DataFrame) -> Partitions | None:
         """The frame's partitions as Arrow record batches, if this back end can give them."""
         return None

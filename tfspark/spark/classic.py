@@ -94,6 +94,9 @@ class ClassicBackend(Backend):
     def delete_shuffle(self, shuffled: RDD) -> None:
         shuffled.cleanShuffleDependencies()
 
+    def without_locality(self, shuffled: RDD) -> RDD:
+        return jvm.without_locality(shuffled)
+
     def start_thread(self, target: Callable[[], None]) -> None:
         thread = InheritableThread(target)
         thread.daemon = True

@@ -88,15 +88,16 @@ def init_nncontext(
     if live is not None:
         _warn_of_unapplied(settings, live)
         return live
-    if "spark.remote" in settings or is_remote() or os.environ.get("SPARK_REMOTE"):
-        if settings or not is_remote() or SparkSession.getActiveSession() is None:
-            SparkSession.builder.config(map=dict(settings)).getOrCreate()
-        return cast(SparkContext, _NoContext())
-    if not hasattr(pyspark, "SparkContext"):
+    names_server = "spark.remote" in settings or os.environ.get("SPARK_REMOTE")
+    if not (names_server or hasattr(pyspark, "SparkContext") or SparkSession.getActiveSession()):
         raise ClusterError(
             "pyspark-client cannot start Spark; name a Spark Connect server in SPARK_REMOTE, or "
             "install pyspark in its place"
         )
+    if names_server or is_remote():
+        if settings or not is_remote() or SparkSession.getActiveSession() is None:
+            SparkSession.builder.config(map=dict(settings)).getOrCreate()
+        return cast(SparkContext, _NoContext())
     has_java = os.environ.get("JAVA_HOME") or shutil.which("java")
     if not has_java and not os.environ.get("PYSPARK_GATEWAY_PORT"):  # spark-submit has a JVM
         raise ClusterError(f"there is no java on PATH. {_JAVA_HELP}")

@@ -108,7 +108,8 @@ class Coordinator:
     def _tasks(self, address: CoordinatorAddress) -> Partitions:
         config = cloudpickle.dumps(self._config)
         launch = LaunchConfig(address, self._settings, tf.__version__, config)
-        return self._shards.partitions.mapPartitionsWithIndex(partial(supervise, launch))
+        shards = self._backend.without_locality(self._shards.partitions)
+        return shards.mapPartitionsWithIndex(partial(supervise, launch))
 
     def _event_loop(self) -> None:
         next_tick, patience = time.monotonic(), self._search.patience()

@@ -5,7 +5,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from tfspark.errors import ClusterError
-from tfspark.spark.core import Broadcast, SparkContext
+from tfspark.spark.core import RDD, Broadcast, SparkContext
 
 STOPPED = "the dataset's SparkContext has stopped; start another, and make the dataset again"
 _trackers: WeakKeyDictionary[SparkContext, Any] = WeakKeyDictionary()
@@ -42,6 +42,19 @@ def running_tasks(context: SparkContext, tag: str) -> int:
     jobs = map(tracker.getJobInfo, _scala(context).statusTracker().getJobIdsForTag(tag))
     stages = [tracker.getStageInfo(stage) for job in jobs if job for stage in job.stageIds]
     return sum(stage.numActiveTasks for stage in stages if stage)
+
+
+def without_locality(rdd: RDD) -> RDD:
+    """The same partitions, whose tasks prefer no host.
+
+    Spark asks an RDD's parents for hosts only if the RDD names none itself, and it drops a null
+    one. So this is the product with a single record that prefers a null host.
+    """
+    jvm: Any = rdd.context._jvm
+    sequence, records = jvm.PythonUtils.toSeq, rdd._jrdd
+    placed = sequence([jvm.scala.Tuple2(b"", sequence([None]))])
+    nowhere = _scala(rdd.context).makeRDD(placed, records.classTag()).toJavaRDD()
+    return RDD(records.cartesian(nowhere).keys(), rdd.context, rdd._jrdd_deserializer)
 
 
 def broadcast(context: SparkContext, value: Any) -> Broadcast:

@@ -13,7 +13,7 @@ from tfspark.settings import SLOT_TIMEOUT
 from tfspark.spark import capacity
 from tfspark.spark.backend import Backend
 from tfspark.spark.connect import reachability
-from tfspark.spark.scouts import Scouts
+from tfspark.spark.scouts import Scouts, SilentScouts
 
 _MOST_SCOUTS = 1024
 # A count ends once no slot has been added for this long:
@@ -78,17 +78,16 @@ class SlotSearch:
                 self._count(1, 1)  # which starts the executor's fork server early
             backend.counted_slots = self._capacity
             return self.most
-        if self._spare:  # scouts would also take the slot through which they are heard
-            cores = reachability.cores(backend, self._timeout)
-            return max(wanted.least, min(self.most, cores // backend.settings().task_cpus - 1))
-        found = self._count(wanted.least, min(self.most, max(wanted.least, _MOST_SCOUTS)))
-        is_new, backend.counted_slots = found != backend.counted_slots, found
+        most = min(self.most, max(wanted.least, _MOST_SCOUTS))
+        slots = self._count(wanted.least, most)
+        is_new, backend.counted_slots = slots != backend.counted_slots, slots
+        found = slots - self._spare
         if is_new and not wanted.is_given and found < self.most:
             if capacity.is_dynamic(backend):
                 logger.info("to have Spark add executors, give num_workers=(least, most)")
             elif self._capacity:
                 warn(
-                    f"Spark has only {found} of its {self._capacity} task slots free, so training "
+                    f"Spark has only {slots} of its {self._capacity} task slots free, so training "
                     "goes on without the others; to wait for them, give num_workers"
                 )
         return found
@@ -110,10 +109,11 @@ class SlotSearch:
         """Call this once the slots are released. It returns if there is time to try again."""
         self._waited += shortage.seconds
         if self._waited < self._timeout:
-            logger.info("only %d of %d task slots are free; trying again", shortage.found, needed)
+            slots = needed + self._spare
+            logger.info("only %d of %d task slots are free; trying again", shortage.found, slots)
             return time.sleep(0.5)  # for the tasks of other jobs to take them
         self.backend.require_running()
-        if not shortage.found and needed + self._spare == 1:
+        if not shortage.found and needed == 1:
             raise reachability.no_slot(self._timeout)
         raise ClusterError(
             f"Spark has not had {needed + self._spare} free task slots for {self._timeout:g} s"
@@ -126,15 +126,17 @@ class SlotSearch:
         self._waited = 0.0
 
     def _count(self, least: int, most: int) -> int:
+        """Counts the free slots for that many workers, and the spare one."""
+        kind = Scouts if self.backend.is_reachable else SilentScouts
         while True:
             patience = self.patience()
             try:
-                with contextlib.closing(Scouts(self.backend, most)) as scouts:
-                    while (found := scouts.count(0.1)) < most:
+                with contextlib.closing(kind(self.backend, most + self._spare)) as scouts:
+                    while (found := scouts.count(0.1)) < scouts.size:
                         if scouts.job.ended.is_set():
                             scouts.job.wait()
                             raise ClusterError("Spark ended the search for task slots early")
-                        if found < least:
+                        if found < least + self._spare:
                             self.check(found, scouts.waited_seconds(), patience)
                         elif scouts.waited_seconds() >= self._settle_seconds(found):
                             break

@@ -1,6 +1,7 @@
 """The back end of a Spark Connect session, whose client has no JVM."""
 
 import hashlib
+import ipaddress
 import pickle
 import socket
 import tempfile
@@ -86,12 +87,14 @@ class ConnectBackend(Backend):
         return numbers.tail(1)[0].number + 1
 
     def addresses(self) -> tuple[str, str]:
-        """Both are this machine's address on its route to the server."""
-        server = self._session.client.host.strip("[]")
-        family, kind, _, _, address = socket.getaddrinfo(server, 1, type=socket.SOCK_DGRAM)[0]
-        with socket.socket(family, kind) as route:
-            route.connect(address)  # this sends nothing
-            own = route.getsockname()[0]
+        """Both are this machine's address on its route to the server.
+
+        A client may call the server on loopback, which executors on other hosts cannot. The route
+        is then the one to the address by which they know the server.
+        """
+        own = _address_towards(self._session.client.host)
+        if ipaddress.ip_address(own).is_loopback and not self.master.startswith("local"):
+            own = _address_towards(self.conf().get("spark.driver.host", own))
         return own, own
 
     def range(self, count: int) -> FramePartitions:
@@ -120,6 +123,10 @@ class ConnectBackend(Backend):
 
     def delete_shuffle(self, shuffled: FramePartitions) -> None:
         """Each query shuffles anew, and the server frees its files."""
+
+    def without_locality(self, shuffled: FramePartitions) -> FramePartitions:
+        """The remedy needs more of the JVM's heap, so Spark's default wait is simply sat out."""
+        return shuffled.spread() if self.settings().waits_for_locality else shuffled
 
     def arrow_batches(self, frame: DataFrame) -> FramePartitions:
         return FramePartitions(frame, is_pickled=False)
@@ -167,3 +174,10 @@ class ConnectBackend(Backend):
         """PySpark calls this in the thread that runs the query."""
         if tag := getattr(self._own, "tag", None):
             self._running[tag] = inflight_tasks
+
+
+def _address_towards(host: str) -> str:
+    family, kind, _, _, address = socket.getaddrinfo(host.strip("[]"), 1, type=socket.SOCK_DGRAM)[0]
+    with socket.socket(family, kind) as route:
+        route.connect(address)  # this sends nothing
+        return route.getsockname()[0]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from functools import partial, reduce
 from itertools import chain
 from typing import Any
@@ -15,12 +17,31 @@ from pyspark import StorageLevel, TaskContext, cloudpickle
 from pyspark.sql import DataFrame, SparkSession
 
 from tfspark.data.blocks import BLOCK_BYTES, group_by_size
+from tfspark.spark import cleaner
 
 Batches = Iterator[pa.RecordBatch]
 _Step = Callable[[int, Any], Iterable[Any]]  # takes the partition's number and its items
 _ROWS = "target int, item binary"  # where a shuffle sends the item, and its pickle
 _ARROW_ROWS = pa.schema({"target": pa.int32(), "item": pa.binary()})
 _ROW_OVERHEAD = 64
+_WIDE_SHUFFLE = 1000  # from this many partitions on, Spark's reduce tasks prefer no host
+
+
+class _View:
+    """A temporary view of a frame, which is dropped once no plan on this client refers to it.
+
+    The client sends a frame's whole plan with each query, and the server resolves it anew. With
+    ``rand()`` or JDBC that gives another plan, which misses the cache. A view is resolved once, and
+    unlike a checkpoint it can compute a lost partition again.
+    """
+
+    def __init__(self, frame: DataFrame) -> None:
+        self.name = f"tfspark_{uuid4().hex}"
+        frame.createTempView(self.name)
+        cleaner.when_collected(self, partial(frame.sparkSession.catalog.dropTempView, self.name))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (self.name,)
 
 
 class FramePartitions:
@@ -30,8 +51,11 @@ class FramePartitions:
     record batches. As with an RDD, ``persist`` affects only what is derived afterwards.
     """
 
-    def __init__(self, frame: DataFrame, is_pickled: bool, steps: Sequence[_Step] = ()) -> None:
-        self._frame, self._is_pickled, self._steps = frame, is_pickled, tuple(steps)
+    def __init__(self, frame: DataFrame, is_pickled: bool) -> None:
+        self._frame, self._is_pickled = frame, is_pickled
+        self._steps: tuple[_Step, ...] = ()
+        self._view: _View | None = None  # if the frame reads one
+        self._shuffle: tuple[DataFrame, int] | None = None  # its input, and its partitions
 
     @property
     def session(self) -> SparkSession:
@@ -41,11 +65,23 @@ class FramePartitions:
         return self.mapPartitionsWithIndex(lambda _, items: function(items))
 
     def mapPartitionsWithIndex(self, function: _Step) -> FramePartitions:
-        return FramePartitions(self._frame, self._is_pickled, (*self._steps, function))
+        mapped = copy(self)
+        mapped._steps = (*self._steps, function)
+        return mapped
 
     def partitionBy(self, count: int, choose: Callable[[Any], int]) -> FramePartitions:
         rows = self._rows(lambda pair: choose(pair[0]))
-        return FramePartitions(rows.repartitionById(count, "target"), is_pickled=True)
+        shuffled = FramePartitions(rows.repartitionById(count, "target"), is_pickled=True)
+        shuffled._shuffle = rows, count
+        return shuffled
+
+    def spread(self) -> FramePartitions:
+        """The same result of ``partitionBy``, through a wide shuffle that is mostly empty."""
+        assert self._shuffle is not None
+        (rows, count), spread = self._shuffle, copy(self)
+        stride = math.ceil(_WIDE_SHUFFLE / count)
+        spread._frame = rows.repartitionById(count * stride, rows.target * stride).coalesce(count)
+        return spread
 
     @staticmethod
     def union(parts: Sequence[FramePartitions]) -> FramePartitions:
@@ -53,7 +89,9 @@ class FramePartitions:
         return FramePartitions(rows, is_pickled=True)
 
     def persist(self, level: StorageLevel) -> FramePartitions:
-        self._frame, self._is_pickled, self._steps = self._rows().persist(level), True, ()
+        self._view = view = _View(self._rows())
+        self._frame = self.session.table(view.name).persist(level)
+        self._is_pickled, self._steps, self._shuffle = True, (), None
         return self
 
     def unpersist(self) -> None:
@@ -68,7 +106,8 @@ class FramePartitions:
         if self._is_pickled:  # under a union, the task's own partition number would be shifted
             frame = frame.selectExpr("spark_partition_id() AS number", "item")
         # Spark shares one cache among equal plans, so the token makes each plan unlike any other.
-        task = partial(_run, uuid4().hex, self._is_pickled, self._steps, encode)
+        # The plan holds the task, and so keeps the view alive.
+        task = partial(_run, (uuid4().hex, self._view), self._is_pickled, self._steps, encode)
         return frame.mapInArrow(task, schema)
 
     def _rows(self, target: Callable[[Any], int] = lambda _: 0) -> DataFrame:
@@ -76,7 +115,7 @@ class FramePartitions:
 
 
 def _run(
-    _token: str,
+    _token: object,
     is_pickled: bool,
     steps: Sequence[_Step],
     encode: Callable[[Any], Batches],

@@ -1,4 +1,4 @@
-"""Short jobs that ask whether the executors can connect to a client, and how many there are."""
+"""A short job that asks whether the executors can connect to a client."""
 
 import contextlib
 import socket
@@ -27,12 +27,6 @@ def is_reachable(backend: Backend, timeout: float) -> bool:
     return backend.is_reachable
 
 
-def cores(backend: Backend, timeout: float) -> int:
-    """Spark's default parallelism, once there is an executor."""
-    run_promptly(backend.range(1).mapPartitions(_warm_up), "starting Python", timeout)
-    return backend.parallelism()
-
-
 def run_promptly(tasks: Partitions, doing: str, timeout: float) -> list:
     """Runs a short job, which Spark would keep waiting for ever if it had no executor."""
     if (result := Job(tasks, doing).wait(timeout)) is None:
@@ -58,16 +52,11 @@ def _probe(backend: Backend, timeout: float) -> bool:
         return run_promptly(task, "calling the client", timeout + _CONNECT_SECONDS) == [True]
 
 
-def _call(client: CoordinatorAddress, own: Iterable[int]) -> list[bool]:
-    _warm_up(own)
+def _call(client: CoordinatorAddress, _: Iterable[int]) -> list[bool]:
+    warm_up()
     try:
         socket.create_connection((client.host, client.port), _CONNECT_SECONDS).close()
         connect(client, Role.SUPERVISOR, 0).close()
     except OSError:
         return [False]
     return [True]
-
-
-def _warm_up(_: Iterable[int]) -> list[None]:
-    warm_up()
-    return []
