@@ -12,7 +12,7 @@ def test_importing_it_loads_neither_tensorflow_nor_spark(tmp_path):
 
 def test_sparks_python_workers_do_not_load_tensorflow(tmp_path):
     names = "supervisor cached_split scoring.udf scoring.batch_predictor sources.schema_scan"
-    names += " sources.rdd_readers sources.tfrecord_format sources.ipc_rows"
+    names += " sources.rdd_readers sources.tfrecord_format sources.frame_segments"
     modules = ", ".join(f"tfspark.spark.{name}" for name in names.split())
     modules += ", tfspark.adapt.moments, tfspark.adapt.quantiles, tfspark.adapt.token_counts"
     script = f"import sys, {modules}; print({{'tensorflow', 'ml_dtypes'}} & set(sys.modules))"

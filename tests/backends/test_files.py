@@ -157,8 +157,8 @@ def test_every_float16_is_read_exactly(tmp_path):
 
 
 def test_a_codec_that_spark_lacks_is_named(tmp_path):
-    pq.write_table(pa.table(GOOD), tmp_path / "a.parquet", compression="brotli")
-    refused(r"a\.parquet is compressed with Brotli", tmp_path)
+    pq.write_table(pa.table({"s": [{"x": 1}]}), tmp_path / "a.parquet", compression="brotli")
+    refused(r"a\.parquet is compressed with Brotli", tmp_path, "s.x")  # which only Spark reads
 
 
 def test_the_advice_for_a_null_in_a_list_works(spark):

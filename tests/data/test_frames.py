@@ -14,7 +14,7 @@ from tests.harness import assert_short
 from tfspark import DataError, TFDataset
 from tfspark.data.arrow import arrow_to_blocks
 from tfspark.data.blocks import BLOCK_BYTES, BadRecord
-from tfspark.spark.sources.ipc_rows import read_ipc_rows, to_ipc_rows
+from tfspark.spark.sources.frame_segments import keyed_batches
 from tfspark.spark.sources.schema_parsing import flat_schema
 
 
@@ -124,25 +124,14 @@ def test_a_bad_value_is_found_in_its_row(values, shape, dtype, message):
     assert error.value.index == 2
 
 
-def test_a_bad_record_crosses_the_ipc_rows_and_the_input_is_read_to_the_end():
-    schema = flat_schema(["x"], [[]], [tf.int64])
-    batches = iter([pa.record_batch({"x": values}) for values in ([1, 2], [3, None], [5])])
-    rows = [row.to_pylist()[0].values() for row in to_ipc_rows(schema, 2**20, batches)]
-    assert not list(batches)
-    blocks = read_ipc_rows(schema, rows)
-    assert next(blocks).columns[0].values.tolist() == [1, 2]
-    with pytest.raises(BadRecord, match="null") as error:
-        next(blocks)
-    assert error.value.index == 3
-
-
-def test_an_error_of_no_record_blames_none():
-    def batches():
-        raise OSError("the disk has gone")
-        yield
-
-    with pytest.raises(OSError, match="the disk has gone"):
-        list(to_ipc_rows(flat_schema(["x"], [[]], [tf.int64]), 2**20, batches()))
+def test_batches_are_cut_where_their_key_changes():
+    batch = pa.record_batch({"x": [1, 2, 3, 4], "file": list("aabb"), "offset": [0, 9, 9, 9]})
+    found = keyed_batches(1, [batch, batch[:0], batch[2:]])
+    assert [(key, part.to_pydict()) for key, part in found] == [
+        (("a", 0), {"x": [1]}),
+        (("a", 9), {"x": [2]}),
+        *[(("b", 9), {"x": [3, 4]})] * 2,
+    ]
 
 
 def test_a_null_names_its_column_and_row(spark):

@@ -10,8 +10,8 @@ from tests.harness import RATE, assert_same, on_spark, optimizer_of, values, wei
 from tfspark import MAE, SGD, Loss, MaxEpoch, MaxIteration, TFDataset, TFOptimizer
 from tfspark.data.blocks import to_blocks
 from tfspark.data.bucket_sampler import BucketBatchSampler, Bucketing
-from tfspark.data.encoding import encode_partition
-from tfspark.data.sharding import Sharder, find_buckets
+from tfspark.data.encoding import encode_segment, layout_of
+from tfspark.data.sharding import BucketLayout, SegmentBuckets, Sharder
 from tfspark.dataset import distributed
 from tfspark.errors import TrainingError
 from tfspark.spark.sources.schema_parsing import flat_schema
@@ -193,10 +193,10 @@ def test_buckets_take_turns_and_in_a_new_order_each_epoch():
 @pytest.mark.parametrize(("counts", "is_stale"), [([1, 2], False), ([2, 1], True)])
 def test_records_that_changed_buckets_are_flagged(counts, is_stale):
     schema = flat_schema(["x"], [[None]], None)
-    converted = list(encode_partition(schema, [[[1]], [[1, 2]], [[3, 4]]], False))
-    items = find_buckets(Bucketing(0, 0, (2,)), None, schema, converted[-1:], 0, converted)
+    converted = list(encode_segment(schema, (0,), [[[1]], [[1, 2]], [[3, 4]]], False))
+    buckets = BucketLayout(Bucketing(0, 0, (2,)), {(0,): SegmentBuckets(np.array(counts), None)})
     sampler = BucketBatchSampler(tuple(counts), 2, 1, seed=0)
-    sharded = Sharder("split", schema, sampler, converted[-1:], np.array([counts])).shard(0, items)
+    sharded = Sharder("split", schema, sampler, layout_of(converted[-1:]), buckets).shard(converted)
     assert [chunk.block is None for _, chunk in sharded] == [is_stale]
 
 

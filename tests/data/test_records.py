@@ -12,9 +12,9 @@ from pyspark.sql import Row
 
 from tfspark.data import shard_files
 from tfspark.data.blocks import BadRecord, to_blocks
-from tfspark.data.encoding import encode_partition
+from tfspark.data.encoding import encode_segment, layout_of
 from tfspark.data.sampler import BatchSampler
-from tfspark.data.sharding import Sharder
+from tfspark.data.sharding import Sharder, require_complete
 from tfspark.spark.sources.schema_parsing import flat_schema, nested_schema
 
 
@@ -160,15 +160,13 @@ def test_records_reach_the_workers_whole(tmp_path_factory, records, batch_size, 
         ["id", "ints", "texts"], [[], [None], [None]], [tf.int32, tf.int64, tf.string]
     )
     numbered = [(number, *record) for number, record in enumerate(records)]
-    partitions = [
-        list(encode_partition(schema, part, False)) for part in (numbered[:3], [], numbered[3:])
-    ]
+    parts = enumerate((numbered[:3], [], numbered[3:]))
+    segments = [list(encode_segment(schema, (key,), part, False)) for key, part in parts]
     sampler = BatchSampler(len(records), batch_size, workers, seed=5)
     folders = [tmp_path_factory.mktemp("shard") for _ in range(workers)]
-    sharder = Sharder("split", schema, sampler, [part[-1] for part in partitions])
-    for index, partition in enumerate(partitions):
-        for rank, chunk in sharder.shard(index, partition):
-            shard_files.append(folders[rank], chunk.split, chunk.indices, chunk.block)
+    sharder = Sharder("split", schema, sampler, layout_of([each[-1] for each in segments]))
+    for rank, chunk in sharder.shard(item for each in reversed(segments) for item in each):
+        shard_files.append(folders[rank], chunk.split, chunk.indices, chunk.block)
 
     seen = []
     for rank, folder in enumerate(folders):
@@ -188,7 +186,18 @@ def test_records_reach_the_workers_whole(tmp_path_factory, records, batch_size, 
 @pytest.mark.parametrize("again", [[[1], [2]], [[1], [2], [3], [4]], [[1], [3], [2]]])
 def test_a_partition_that_changed_is_flagged_to_every_worker(again):
     schema = one_input([], tf.int32)
-    *_, stats = encode_partition(schema, [[1], [2], [3]], False)
-    sharder = Sharder("split", schema, BatchSampler(3, 2, 2, seed=0), [stats])
-    sharded = sharder.shard(0, encode_partition(schema, again, False))
+    *_, stats = encode_segment(schema, (0,), [[1], [2], [3]], False)
+    sharder = Sharder("split", schema, BatchSampler(3, 2, 2, seed=0), layout_of([stats]))
+    sharded = sharder.shard(encode_segment(schema, (0,), again, False))
     assert [rank for rank, chunk in sharded if chunk.block is None] == [0, 1]
+
+
+@pytest.mark.parametrize(("arrived", "is_stale"), [(2, False), (1, True)])
+def test_a_segment_that_has_gone_is_flagged(arrived, is_stale):
+    schema, sampler = one_input([], tf.int32), BatchSampler(5, 2, 1, seed=0)
+    parts = enumerate([[[1], [2]], [[3], [4], [5]]])
+    segments = [list(encode_segment(schema, (key,), part, False)) for key, part in parts]
+    sharder = Sharder("split", schema, sampler, layout_of([each[-1] for each in segments]))
+    sharded = sharder.shard(item for each in segments[:arrived] for item in each)
+    chunks = require_complete({"split": sampler}, 0, sharded)
+    assert any(chunk.block is None for _, chunk in chunks) == is_stale

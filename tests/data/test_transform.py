@@ -65,7 +65,7 @@ def test_each_record_epoch_and_seed_draws_its_own_numbers(sc):
         features=(tf.float64, [2]),
     )
     split = distributed(dataset).splits["training"]
-    (block, _), rows = split.blocks().collect(), np.arange(5)
+    (_, block, _), rows = split.blocks().collect(), np.arange(5)
     drawn = [
         list(split.transform().outputs(block.columns, rows, rows, seed, epoch))
         for seed, epoch in [(1, 0), (1, 1), (2, 0), (1, 0)]

@@ -135,6 +135,8 @@ def _encode_regular(spec: FieldSpec, column: tuple[pa.Array, np.ndarray]) -> pa.
 
 
 def _encode(spec: FieldSpec, array: pa.Array) -> pa.Array:
+    if _is_plain_scalar(spec, array):
+        return to_arrow(spec, len(array), _elements(spec, array, np.broadcast_to(1, len(array))))
     if is_vector(array):
         _refuse_nulls(spec, array, np.ones(len(array), np.int64))
         vectors = Vectors.of(spec, array)
@@ -156,6 +158,11 @@ def _encode(spec: FieldSpec, array: pa.Array) -> pa.Array:
     shapes = _declared_shapes(spec, shapes)
     elements = (_struct_elements if is_struct else _elements)(spec, array, counts)
     return to_arrow(spec, len(shapes), elements, shapes)
+
+
+def _is_plain_scalar(spec: FieldSpec, array: pa.Array) -> bool:
+    """Whether each row is one value of an input that takes one, so that no shape needs a check."""
+    return not (spec.varies or array.null_count or array.type.num_fields) and spec.size == 1
 
 
 def _elements(spec: FieldSpec, array: pa.Array, counts: np.ndarray) -> Any:

@@ -1,13 +1,18 @@
-"""Encodes one partition of a source as blocks, followed by their statistics.
+"""Encodes a source as segments: consecutive records, whose key orders them among the others.
+
+A segment is a partition, or a part of one file. It is encoded as its ``SegmentStart``, its blocks
+and its ``SegmentStats``, so a task may get any segments in any order. A record's position follows
+from the segments' keys and counts, and nothing is sorted.
 
 This runs in Spark's Python workers. An error is returned as a value, because Spark would retry an
 exception and then bury it in a Java stack trace.
 """
 
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tfspark.data.blocks import BadRecord, Block, to_blocks
 from tfspark.data.schema import Schema
@@ -15,13 +20,15 @@ from tfspark.data.schema_inference import FieldStats, merge_stats
 from tfspark.errors import DataError
 from tfspark.tracebacks import user_line
 
-#: Makes the blocks of one partition. It raises ``BadRecord`` or ``DataError``.
+#: Makes the blocks of one segment. It raises ``BadRecord`` or ``DataError``.
 Reader: TypeAlias = Callable[[Schema, Iterable[Any]], Iterable[Block]]
+#: A partition's number, or a file's path and an offset in it.
+Key: TypeAlias = tuple[Any, ...]
 
 
 @dataclass(frozen=True)
 class RecordError:
-    """Why a partition could not be encoded. ``index`` is that of the bad record, if any."""
+    """Why a segment could not be encoded. ``index`` is that of the bad record, if any."""
 
     problem: str
     index: int | None = None
@@ -29,29 +36,52 @@ class RecordError:
 
 
 @dataclass(frozen=True)
-class PartitionStats:
-    """The last item of an encoded partition, which describes its blocks."""
+class SegmentStart:
+    key: Key
 
+
+@dataclass(frozen=True)
+class SegmentStats:
+    """The last item of an encoded segment, which describes its blocks."""
+
+    key: Key
     records: int
     checksum: int
     error: RecordError | None = None
     field_stats: tuple[FieldStats, ...] = ()
     fingerprint: int = 0
+    nbytes: int = 0
 
 
-def encode_partition(
-    schema: Schema, records: Iterable[Any], will_retry: bool, read: Reader = to_blocks
-) -> Iterator[Block | PartitionStats]:
-    """Yields a partition's blocks, then its ``PartitionStats``."""
-    count = checksum = fingerprint = 0
+class Extent(NamedTuple):
+    """Where a segment lies in its split, and what it held when it was counted."""
+
+    start: int
+    records: int
+    checksum: int
+
+
+Item: TypeAlias = SegmentStart | Block | SegmentStats
+Layout: TypeAlias = Mapping[Key, Extent]
+#: Of a segment that was not there when the records were counted.
+UNCOUNTED = Extent(0, 0, 0)
+
+
+def encode_segment(
+    schema: Schema, key: Key, records: Iterable[Any], will_retry: bool, read: Reader = to_blocks
+) -> Iterator[Item]:
+    count = checksum = fingerprint = size = 0
     error = None
     field_stats: tuple[FieldStats, ...] = ()
+    yield SegmentStart(key)
     try:
         for block in read(schema, records):
+            if not count or any(spec.varies for spec in block.specs):
+                seen = tuple(FieldStats.of_column(column, block.rows) for column in block.columns)
+                field_stats = merge_stats([field_stats, seen], len(seen))
             count, checksum = count + block.rows, block.checksum(checksum)
             fingerprint += block.fingerprint()
-            seen = tuple(FieldStats.of_column(column, block.rows) for column in block.columns)
-            field_stats = merge_stats([field_stats, seen], len(seen))
+            size += block.batch.get_total_buffer_size()
             yield block
     except BadRecord as bad:
         error = RecordError(str(bad), bad.index)
@@ -64,18 +94,46 @@ def encode_partition(
         error = RecordError(
             f"{type(cause).__name__}: {cause}" + (f"\n  --> {where}" if where else "")
         )
-    yield PartitionStats(count, checksum, error, field_stats, fingerprint % 2**64)
+    yield SegmentStats(key, count, checksum, error, field_stats, fingerprint % 2**64, size)
 
 
-def blocks_in(encoded: Iterable[Block | PartitionStats]) -> Iterator[Block]:
-    """Yields the blocks of an encoded partition, and raises its error if it has one."""
+def layout_of(segments: Sequence[SegmentStats]) -> Layout:
+    """``segments`` are in the order of their keys."""
+    layout, start = {}, 0
+    for each in segments:
+        layout[each.key] = Extent(start, each.records, each.checksum)
+        start += each.records
+    return layout
+
+
+def segments_in(encoded: Iterable[Item]) -> Iterator[tuple[Key, Iterator[Item]]]:
+    """Yields each segment's key, and its blocks followed by its stats."""
+    items = iter(encoded)
+
+    def until_stats() -> Iterator[Item]:
+        for item in items:
+            yield item
+            if isinstance(item, SegmentStats):
+                return
+
+    for start in items:
+        assert isinstance(start, SegmentStart)
+        yield start.key, (rest := until_stats())
+        deque(rest, maxlen=0)
+
+
+def blocks_in(encoded: Iterable[Item]) -> Iterator[Block]:
+    """Yields the blocks of encoded segments, and raises their error if they have one."""
     for item in encoded:
         if isinstance(item, Block):
             yield item
-        elif item.error is not None:
+        elif isinstance(item, SegmentStats) and item.error is not None:
             raise DataError(item.error.problem)
 
 
-def start_of(partition_stats: Sequence[PartitionStats], partition: int) -> int:
-    """Returns the position in the source of a partition's first record."""
-    return sum(stats.records for stats in partition_stats[:partition])
+def placed_segments(
+    layout: Layout, encoded: Iterable[Item]
+) -> Iterator[tuple[Key, int, Iterator[Block]]]:
+    """Yields each segment's key, the position of its first record, and its blocks."""
+    for key, items in segments_in(encoded):
+        yield key, layout.get(key, UNCOUNTED).start, blocks_in(items)

@@ -11,7 +11,6 @@ import os
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice, repeat
 from pathlib import Path
 
@@ -27,6 +26,7 @@ from tfspark.data.shard_cipher import FileCipher
 # Indexing a memory map is fastest, but every page that it touches stays in the process's resident
 # set, by which YARN kills containers. So a shard indexes at most this much, and reads the rest.
 _RESIDENT_BYTES = 256 << 20
+_SMALL_ROW_BYTES = 2048
 _READ_BYTES = 1 << 30  # Linux cuts a read short at 2 GB
 
 
@@ -85,13 +85,13 @@ class Shard:
             room -= values.nbytes
             return load(f"{name}.values", dtype, sampler.seed is not None), None
 
-        table, table_reader = open_values("table", row_type)
+        table = _Table(*open_values("table", row_type))
         columns: list[Column] = []
         for number, spec in enumerate(parts):
             dims = load(f"{number}.dims")
             ends = offsets(load(f"{number}.lengths"))
             if (field := str(number)) in (row_type.names or ()):
-                column: Column = _TableColumn(spec, table[field], dims, ends, field, table_reader)
+                column: Column = _TableColumn(spec, table.rows[field], dims, ends, field, table)
             else:
                 values, reader = open_values(number, spec.storage)
                 column = _FileColumn(spec, values, dims, ends, reader)
@@ -119,14 +119,6 @@ class _Reader:
         self._cipher = FileCipher(key, path) if key else None
         self._descriptor, self._dtype = os.open(path, os.O_RDONLY), dtype
         weakref.finalize(self, os.close, self._descriptor)
-        self._latest = np.empty(0, np.int64), np.empty(0, dtype)
-
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        """Reads the items at ``rows``, and caches them for the table's other inputs."""
-        latest = self._latest
-        if not np.array_equal(rows, latest[0]):
-            self._latest = latest = rows.copy(), self.read(rows, rows + 1)
-        return latest[1]
 
     def read(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         """Reads and joins these ranges of items. Adjacent ranges take one system call."""
@@ -139,23 +131,42 @@ class _Reader:
         return np.frombuffer(bytearray().join(clear), self._dtype)
 
 
+class _Table:
+    """The inputs of a fixed size, with a row for each record."""
+
+    def __init__(self, rows: np.ndarray, reader: _Reader | None) -> None:
+        self.rows, self._reader = rows, reader
+        self._latest = b"", rows[:0]
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Gathers whole rows, and keeps them for the table's other inputs."""
+        wanted, latest = rows.astype(np.int64, copy=False).tobytes(), self._latest
+        if wanted != latest[0]:
+            if self._reader is not None:
+                found = self._reader.read(rows, rows + 1)
+            else:  # NumPy copies an opaque item at once, but a structure field by field
+                found = self.rows.view(f"V{self.rows.itemsize}").take(rows).view(self.rows.dtype)
+            self._latest = latest = wanted, found
+        return latest[1]
+
+    def field(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """Returns a new flat array. In large rows, copying costs more than finding them."""
+        cells = self.rows[name]
+        if self._reader is None and cells.size and self.rows.itemsize > _SMALL_ROW_BYTES:
+            flat = cells.reshape(len(cells), -1)
+            return flat.view(f"V{flat[0].nbytes}")[:, 0][rows].view(cells.dtype)
+        return self.take(rows)[name].flatten()
+
+
 @dataclass(frozen=True)
 class _TableColumn(Column):
     """One field of the table of fixed-size inputs. Its values have a row for each record."""
 
     field: str
-    reader: _Reader | None
+    table: _Table
 
     def _elements(self, rows: np.ndarray) -> np.ndarray:
-        if self.reader is None:
-            return self._cells[rows].view(self.values.dtype)
-        return self.reader.take(rows)[self.field].flatten()
-
-    @cached_property
-    def _cells(self) -> np.ndarray:
-        """Each record's value as one opaque item, which NumPy gathers with a single copy."""
-        flat = self.values.reshape(len(self.values), self.spec.size)
-        return flat.view(f"V{self.spec.size * flat.itemsize}")[:, 0]
+        return self.table.field(self.field, rows)
 
 
 @dataclass(frozen=True)

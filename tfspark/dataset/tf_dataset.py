@@ -181,7 +181,7 @@ class TFDataset(Constructors):
         split = self._distributed.splits[Split.TRAINING]
         if isinstance(split.rdd, RDD):
             return split.rdd.getNumPartitions()
-        return len(split.partition_stats())
+        return len(split.segments())
 
     def __len__(self) -> int:
         """The number of training records. The first call reads them."""

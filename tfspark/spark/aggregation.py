@@ -1,12 +1,13 @@
 """Computes statistics of a split's records in one Spark job, which merges them on the executors."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from tfspark.data.blocks import BLOCK_BYTES, BadRecord, Block
-from tfspark.data.encoding import PartitionStats, blocks_in, start_of
+from tfspark.data.encoding import Layout, placed_segments
 from tfspark.data.schema import Schema
 from tfspark.data.transform import Transform
 from tfspark.errors import DataError, TFSparkError
@@ -43,12 +44,10 @@ def aggregate(
 ) -> list[Any]:
     """Returns each statistic's state over the records, which have ``schema`` once transformed."""
     split.require_records()
-    stats = split.partition_stats()
-    reducers = min(len(stats), split.source.backend.parallelism(), _MOST_REDUCERS)
-    read = partial(_read, split.transform(), schema, stats)
-    parts = split.blocks().mapPartitionsWithIndex(
-        partial(_map, split.name, read, statistics, reducers)
-    )
+    reducers = min(len(split.segments()), split.source.backend.parallelism(), _MOST_REDUCERS)
+    read = partial(_read, split.transform(), schema)
+    task = partial(_map, split.name, read, split.layout(), statistics, reducers)
+    parts = split.grouped_blocks().mapPartitions(task)
     reduced = parts.partitionBy(reducers, int).mapPartitions(partial(_reduce, statistics))
     states = jobs.results(reduced, doing)
     return [
@@ -79,15 +78,10 @@ class _Combiner:
 
 
 def _read(
-    transform: Transform | None,
-    schema: Schema,
-    stats: Sequence[PartitionStats],
-    partition: int,
-    encoded: Iterable[Any],
+    transform: Transform | None, schema: Schema, start: int, segment: Iterable[Block]
 ) -> Iterator[tuple[int, Block]]:
     """Yields blocks of what the model gets, each with the position of its first record."""
-    start = start_of(stats, partition)
-    for stored in blocks_in(encoded):
+    for stored in segment:
         if transform is None:
             blocks: Iterable[Block] = stored.narrowed(schema.specs).small_when_dense()
         else:
@@ -100,38 +94,43 @@ def _read(
 def _map(
     split: str,
     read: Any,
+    layout: Layout,
     statistics: Sequence[Statistic],
     reducers: int,
-    partition: int,
     encoded: Iterable[Any],
 ) -> Iterator[tuple[int, tuple[int, Any]]]:
-    """Yields ``(reducer, (statistic's number, state))``, or ``(0, (partition, error))``."""
+    """Yields ``(reducer, (statistic's number, state))``, or ``(0, (segment's start, error))``."""
     combiners = list(map(_Combiner, statistics))
 
     def flush(number: int) -> Iterator[tuple[int, tuple[int, Any]]]:
         for reducer, part in statistics[number].scatter(combiners[number].pop(), reducers):
             yield (reducer + number) % reducers, (number, part)
 
-    try:
-        for start, block in read(partition, encoded):
-            for number, combiner in enumerate(combiners):
-                try:
-                    combiner.add(statistics[number].of(block))
-                except BadRecord as bad:
-                    where = f"{split} record {start + bad.index} (counted from 0)"
-                    raise DataError(f"{where}: {bad}") from None
-                if combiner.merged_bytes > BLOCK_BYTES:
-                    yield from flush(number)
-    except TFSparkError as error:  # returned, since Spark would retry it
-        yield 0, (partition, error)
-        return
+    def add(start: int, block: Block) -> Iterator[tuple[int, tuple[int, Any]]]:
+        for number, combiner in enumerate(combiners):
+            try:
+                combiner.add(statistics[number].of(block))
+            except BadRecord as bad:
+                where = f"{split} record {start + bad.index} (counted from 0)"
+                raise DataError(f"{where}: {bad}") from None
+            if combiner.merged_bytes > BLOCK_BYTES:
+                yield from flush(number)
+
+    failed_at = math.inf  # only an earlier segment can then hold the first error
+    for _, first, blocks in placed_segments(layout, encoded):
+        try:
+            for start, block in read(first, blocks) if first < failed_at else ():
+                yield from add(start, block)
+        except TFSparkError as error:  # returned, since Spark would retry it
+            failed_at = first
+            yield 0, (first, error)
     for number, combiner in enumerate(combiners):
         if combiner.states:
             yield from flush(number)
 
 
 def _reduce(statistics: Sequence[Statistic], parts: Iterable[Any]) -> list[Any]:
-    """Returns ``(statistic's number, state)`` pairs, or the error of the earliest partition."""
+    """Returns ``(statistic's number, state)`` pairs, or the error of the earliest segment."""
     combiners, errors = list(map(_Combiner, statistics)), {}
     for _, (number, part) in parts:
         if isinstance(part, TFSparkError):

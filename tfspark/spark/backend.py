@@ -30,6 +30,23 @@ class Partitions(Protocol):
     def collect(self) -> list[Any]: ...
 
 
+class Cache(ABC):
+    """Partitions that Spark computes once. A few of their items are summaries of the others."""
+
+    owner: Any  # the SparkContext or the Connect session
+
+    @abstractmethod
+    def items(self, most_partitions: int | None = None) -> Partitions:
+        """All the items. With ``most_partitions``, whole partitions are joined in any order."""
+
+    @abstractmethod
+    def collect(self) -> list[Any]:
+        """Computes the partitions, and returns the summaries. No other item leaves the JVM."""
+
+    @abstractmethod
+    def unpersist(self) -> None: ...
+
+
 class Shared(Protocol):
     """A value that tasks can read, and that is not sent again with each of them."""
 
@@ -124,9 +141,13 @@ class Backend(ABC):
         Spark would keep each task waiting for the hosts that hold most of its input.
         """
 
-    def arrow_batches(self, frame: DataFrame) -> Partitions | None:
-        """The frame's partitions as Arrow record batches, if this back end can give them."""
-        return None
+    @abstractmethod
+    def cache(self, partitions: Any, summary: type, level: StorageLevel | None) -> Cache:
+        """Summaries are the items of the type ``summary``. Without a level, nothing is stored."""
+
+    @abstractmethod
+    def arrow_batches(self, frame: DataFrame) -> Partitions:
+        """The frame's partitions as Arrow record batches."""
 
     # Jobs.
 

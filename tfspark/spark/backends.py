@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.utils import is_remote
 
 from tfspark.spark import context
-from tfspark.spark.backend import Backend
+from tfspark.spark.backend import Backend, Cache
 from tfspark.spark.classic import ClassicBackend
 from tfspark.spark.connect.backend import ConnectBackend
 from tfspark.spark.connect.partitions import FramePartitions
@@ -15,8 +15,10 @@ from tfspark.spark.core import RDD, SparkContext
 
 
 def of(owner: Any) -> Backend:
-    """``owner`` is a SparkContext, a session, a DataFrame or some ``Partitions``."""
-    if isinstance(owner, FramePartitions):
+    """``owner`` is a SparkContext, a session, a DataFrame, a ``Cache`` or some ``Partitions``."""
+    if isinstance(owner, Cache):
+        owner = owner.owner
+    elif isinstance(owner, FramePartitions):
         owner = owner.session
     elif isinstance(owner, DataFrame):
         owner = owner.sparkSession

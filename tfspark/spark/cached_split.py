@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from typing import Any
 
-import numpy as np
 from pyspark import StorageLevel, TaskContext
 
 from tfspark.data.blocks import Block, records_in, within_limit
 from tfspark.data.bucket_sampler import BucketBatchSampler, Bucketing, Sampler
-from tfspark.data.encoding import PartitionStats, Reader, blocks_in, encode_partition, start_of
+from tfspark.data.encoding import (
+    Item,
+    Key,
+    Layout,
+    Reader,
+    SegmentStats,
+    blocks_in,
+    encode_segment,
+    layout_of,
+    placed_segments,
+)
 from tfspark.data.sampler import BatchSampler
 from tfspark.data.schema import Schema
 from tfspark.data.schema_inference import FieldStats, merge_stats
-from tfspark.data.sharding import Sharder, find_buckets
+from tfspark.data.sharding import BucketLayout, Sharder, find_buckets
 from tfspark.data.transform import Transform
 from tfspark.errors import DataError, DiskError, TFSparkError
 from tfspark.spark import cleaner, jobs
-from tfspark.spark.backend import Backend, Partitions
+from tfspark.spark.backend import Backend, Cache, Partitions
 from tfspark.spark.core import RDD
 from tfspark.spark.serialization import make_transform
+
+# Starting a Python task costs as much as reading megabytes, so a task reads many small partitions.
+_TASK_BYTES = 128 << 20
+_TASKS_PER_CORE = 2
 
 
 @dataclass(frozen=True)
@@ -33,11 +47,13 @@ class Source:
     kind: str  # for messages: "the training RDD", "the training DataFrame"
     backend: Backend
     partitions: Callable[[Schema], Partitions]  # called on the driver
-    read: Reader  # called on each of those partitions
+    read: Reader  # called on each of those partitions, or on each segment
     rdd: RDD | None = None  # the records, if the user has them as an RDD
-    origin: CachedSplit | None = None  # the split whose count ``partitions`` relies on
+    origin: CachedSplit | None = None  # the split that this one is a share of
     frame: tuple[Any, Sequence[str]] | None = None  # a DataFrame, and each stored input's column
-    is_converted: bool = False  # True if ``partitions`` can be cached without a pass through Python
+    #: The same items as ``(segment's key, item)`` pairs. Without it, a partition is a segment.
+    keyed: Callable[[], Partitions] | None = None
+    is_stored: bool = False  # True if Spark holds the records already, so a cache would be a copy
 
 
 class CachedSplit:
@@ -47,57 +63,57 @@ class CachedSplit:
         self, name: str, source: Source, stored: Schema, function: Callable[[Any], Any] | None
     ) -> None:
         self.name, self.source, self.stored, self.function = name, source, stored, function
-        self._cache: Partitions | None = None
-        self._partition_stats: list[PartitionStats] | None = None
-        self._bucketed: tuple[Partitions, np.ndarray] | None = None
+        self._cache: Cache | None = None
+        self._segments: list[SegmentStats] | None = None
+        self._is_in_order = True  # whether the partitions hold the segments in their order
+        self._buckets: BucketLayout | None = None
+        self._read_as: dict[tuple[str, ...], CachedSplit] = {}
 
     @cached_property
     def rdd(self) -> Partitions:
-        """The records, before any transform."""
+        """The records in their order, before any transform."""
         if self.source.rdd is not None:
             return self.source.rdd
-        return self.blocks().mapPartitions(partial(_records, self.stored))
+        layout = self.layout()
+        blocks = self.blocks().mapPartitions(blocks_in)
+        if not self._is_in_order:  # each partition gets one segment, from one task and so in order
+            numbered = self.blocks().mapPartitions(partial(_numbered_blocks, layout))
+            blocks = numbered.partitionBy(len(layout), int).mapPartitions(_values)
+        return blocks.mapPartitions(partial(records_in, self.stored))
 
     @property
     def is_cached(self) -> bool:
         return self._cache is not None
 
     def blocks(self) -> Partitions:
-        """Returns each partition's blocks, followed by its ``PartitionStats``."""
-        if self._cache is None:
-            source = self.source
-            source.backend.prepare()
-            attempts = source.backend.task_attempts()
-            read = partial(_read_within, source.backend.record_limit(), source.read)
-            encode = partial(_encode_in_task, self.stored, read, attempts)
-            partitions = source.partitions(self.stored)
-            if source.is_converted:
-                self._cache = partitions.persist(StorageLevel.DISK_ONLY)
-                self._blocks = self._cache.mapPartitions(encode)
-            else:
-                self._blocks = partitions.mapPartitions(encode)
-                self._cache = self._blocks.persist(StorageLevel.DISK_ONLY)
-            self._unpersist = cleaner.when_collected(self, self._cache.unpersist)
-        return self._blocks
+        """Returns the encoded segments, in the source's partitions."""
+        return self._cached().items()
 
-    def partition_stats(self) -> list[PartitionStats]:
-        if self._partition_stats is None:
-            partition_stats = self._collect_stats()
-            seen = (zip(s.field_stats, self.stored.specs, strict=False) for s in partition_stats)
+    def grouped_blocks(self) -> Partitions:
+        """Returns the encoded segments in any order, and in few partitions if they are small."""
+        tasks = task_count(self.source.backend, sum(each.nbytes for each in self.segments()))
+        return self._cached().items(None if self.source.is_stored else tasks)
+
+    def segments(self) -> list[SegmentStats]:
+        """Returns the stats of the segments, in their order. The first call reads the source."""
+        if self._segments is None:
+            segments = self._collect_stats()
+            seen = (zip(s.field_stats, self.stored.specs, strict=False) for s in segments)
             if not all(observed.fits(spec) for pairs in seen for observed, spec in pairs):
                 self.release()  # the blocks predate the inferred schema, which is now checked
-                partition_stats = self._collect_stats()
-            self._partition_stats = partition_stats
-        return self._partition_stats
+                segments = self._collect_stats()
+            self._segments = segments
+        return self._segments
+
+    def layout(self) -> Layout:
+        return layout_of(self.segments())
 
     def count(self) -> int:
-        return sum(stats.records for stats in self.partition_stats())
+        return sum(stats.records for stats in self.segments())
 
     def fingerprint(self) -> int:
         """Tells other records apart, whatever their partitions and their order."""
-        if self.source.origin is not None:
-            return self.source.origin.fingerprint()
-        return sum(stats.records + stats.fingerprint for stats in self.partition_stats()) % 2**64
+        return sum(stats.records + stats.fingerprint for stats in self.segments()) % 2**64
 
     def require_records(self) -> int:
         if not self.count():
@@ -108,17 +124,16 @@ class CachedSplit:
         return self.count()
 
     def field_stats(self) -> tuple[FieldStats, ...]:
-        by_partition = (stats.field_stats for stats in self.partition_stats())
-        return merge_stats(by_partition, len(self.stored.specs))
+        return merge_stats((each.field_stats for each in self.segments()), len(self.stored.specs))
 
     def scan(self, function: Callable[[int, Iterator[Block]], Any], doing: str) -> list[Any]:
-        """Returns ``function(first position, blocks)`` for each partition."""
-        task = partial(_scan_partition, function, self.partition_stats())
-        return jobs.results(self.blocks().mapPartitionsWithIndex(task), doing)
+        """Returns ``function(first position, blocks)`` for each segment, in their order."""
+        return list(self._scan(function, doing).values())
 
     def read_as(self, stored: Schema) -> CachedSplit:
         """Returns a split that reads the same source with other types."""
-        return CachedSplit(self.name, self.source, stored, self.function)
+        split = CachedSplit(self.name, self.source, stored, self.function)
+        return self._read_as.setdefault(tuple(spec.dtype for spec in stored.specs), split)
 
     def transform(self) -> Transform | None:
         if self.function is None:
@@ -132,94 +147,83 @@ class CachedSplit:
         records = self.require_records()
         if by is None:
             return BatchSampler(records, batch_size, workers, seed)
-        if self._bucketed is None:
-            task = partial(find_buckets, by, self.transform(), fed, self.partition_stats())
-            bucketed = self.blocks().mapPartitionsWithIndex(task)
-            if self.function is not None:
-                bucketed.persist(StorageLevel.DISK_ONLY)
-                cleaner.when_collected(self, bucketed.unpersist)
-            counting = bucketed.mapPartitions(partial(_count_buckets, by))
-            counts = jobs.results(counting, f"measuring the {self.name} records")
-            self._bucketed = bucketed, np.array(counts)
-        counts = self._bucketed[1].sum(axis=0).tolist()
-        return BucketBatchSampler(tuple(counts), batch_size, workers, seed)
+        if self._buckets is None:
+            task = partial(find_buckets, by, self.transform(), fed)
+            self._buckets = BucketLayout(by, self._scan(task, f"measuring the {self.name} records"))
+        return BucketBatchSampler(tuple(self._buckets.counts.tolist()), batch_size, workers, seed)
 
     def sharded(self, sampler: Sampler) -> Partitions:
         """Returns ``(worker, chunk)`` pairs for the latest result of ``sampler``."""
-        items, counts = self._bucketed or (self.blocks(), None)
         has_transform = self.function is not None
         sharder = Sharder(
-            self.name, self.stored, sampler, self.partition_stats(), counts, has_transform
+            self.name, self.stored, sampler, self.layout(), self._buckets, has_transform
         )
-        return items.mapPartitionsWithIndex(sharder.shard)
+        return self.grouped_blocks().mapPartitions(sharder.shard)
 
     def forget_count(self) -> None:
-        if self._bucketed is not None and self.function is not None:
-            self._bucketed[0].unpersist()
-        self._partition_stats = self._bucketed = None
-        if self.source.origin is not None:
-            self.source.origin.forget_count()
-            self.release()
+        self._segments = self._buckets = None
 
     def release(self) -> None:
         """Free the executors' disks. The source is evaluated anew if it is needed again."""
         if self._cache is not None:
             self._unpersist.detach()
             self._cache.unpersist()
-        self._cache = self._partition_stats = None
+        self._cache = self._segments = self._buckets = None
 
-    def _collect_stats(self) -> list[PartitionStats]:
-        only_stats = self.blocks().mapPartitions(_only_stats)
+    def _cached(self) -> Cache:
+        if self._cache is None:
+            source, backend = self.source, self.source.backend
+            backend.prepare()
+            read = partial(_read_within, backend.record_limit(), source.read)
+            encode = partial(_encode_in_task, self.stored, read, backend.task_attempts())
+            if source.keyed is None:
+                encoded = source.partitions(self.stored).mapPartitionsWithIndex(
+                    partial(_encode_partition, encode)
+                )
+            else:
+                encoded = source.keyed().mapPartitions(partial(_encode_keyed, encode))
+            level = None if source.is_stored else StorageLevel.DISK_ONLY
+            self._cache = backend.cache(encoded, SegmentStats, level)
+            self._unpersist = cleaner.when_collected(self, self._cache.unpersist)
+        return self._cache
+
+    def _scan(self, function: Callable[[int, Iterator[Block]], Any], doing: str) -> dict[Key, Any]:
+        task = partial(_scan_segments, function, self.layout())
+        found = sorted(
+            jobs.collect(self.grouped_blocks().mapPartitions(task), doing), key=itemgetter(0)
+        )
+        for _, result in found:
+            if isinstance(result, TFSparkError):
+                raise result
+        return dict(found)
+
+    def _collect_stats(self) -> list[SegmentStats]:
         try:
-            partition_stats = jobs.collect(only_stats, f"reading the {self.name} records")
+            found = jobs.collect(self._cached(), f"reading the {self.name} records")
         except DiskError:
             self.release()
             raise
-        for partition, stats in enumerate(partition_stats):
+        segments = sorted(found, key=attrgetter("key"))
+        self._is_in_order, start = segments == found, 0
+        for stats in segments:
             if (error := stats.error) is None:
+                start += stats.records
                 continue
             self.release()
             if error.is_complete:
                 raise DataError(error.problem)
-            if error.index is None:
-                what = (
-                    f"computing the {self.name} {self.source.kind} failed in partition {partition}"
-                )
-            else:
-                position = start_of(partition_stats, partition) + error.index
-                what = f"{self.name} record {position} (counted from 0)"
+            what = (
+                f"computing the {self.name} {self.source.kind} failed in partition {stats.key[0]}"
+            )
+            if error.index is not None:
+                what = f"{self.name} record {start + error.index} (counted from 0)"
             raise DataError(f"{what}: {error.problem}")
-        return partition_stats
+        return segments
 
 
-#: Takes source positions, the record count and a fraction. Returns a mask of those held out.
-Holdout: TypeAlias = Callable[[np.ndarray, int, float], np.ndarray]
-
-
-def random_holdout(positions: np.ndarray, records: int, fraction: float) -> np.ndarray:
-    # A fixed seed, so that a resumed run validates on records that it has never trained on.
-    shuffled = BatchSampler(records, 1, 1, seed=0).indices(positions % records)
-    return shuffled < round(fraction * records)
-
-
-def tail_holdout(positions: np.ndarray, records: int, fraction: float) -> np.ndarray:
-    """Holds out the last records, exactly as Keras's ``validation_split`` does."""
-    return positions >= math.floor(records * (1.0 - fraction))
-
-
-def holdout_split(
-    whole: CachedSplit, name: str, holdout: Holdout, fraction: float, is_held: bool, function: Any
-) -> CachedSplit:
-    """Returns the held-out records, or the others. Only their positions decide which."""
-
-    def partitions(_: Schema) -> Partitions:
-        task = partial(_holdout_blocks, whole.partition_stats(), holdout, fraction, is_held)
-        return whole.blocks().mapPartitionsWithIndex(task)
-
-    kind = f"share of the {whole.source.kind}"
-    rdd = whole.rdd if isinstance(whole.rdd, RDD) else None
-    source = Source(kind, whole.source.backend, partitions, identity_reader, rdd, whole)
-    return CachedSplit(name, source, whole.stored, function)
+def task_count(backend: Backend, size: int) -> int:
+    """Returns how many tasks should read so many bytes."""
+    return max(_TASKS_PER_CORE * backend.parallelism(), size // _TASK_BYTES)
 
 
 def identity_reader(_: Schema, blocks: Iterable[Block]) -> Iterable[Block]:
@@ -232,56 +236,37 @@ def _read_within(limit: int, read: Reader, schema: Schema, items: Iterable[Any])
 
 
 def _encode_in_task(
-    schema: Schema, read: Reader, attempts: int, records: Iterable[Any]
-) -> Iterator[Block | PartitionStats]:
+    schema: Schema, read: Reader, attempts: int, key: Key, records: Iterable[Any]
+) -> Iterator[Item]:
     task = TaskContext.get()
     will_retry = task is not None and task.attemptNumber() + 1 < attempts
-    return encode_partition(schema, records, will_retry, read)
+    return encode_segment(schema, key, records, will_retry, read)
 
 
-def _only_stats(encoded: Iterable[Block | PartitionStats]) -> list[PartitionStats]:
-    return [item for item in encoded if isinstance(item, PartitionStats)]
+def _encode_partition(encode: Any, number: int, records: Iterable[Any]) -> Iterator[Item]:
+    return encode((number,), records)
 
 
-def _records(schema: Schema, encoded: Iterable[Block | PartitionStats]) -> Iterator[Any]:
-    return records_in(schema, blocks_in(encoded))
+def _encode_keyed(encode: Any, pairs: Iterable[tuple[Key, Any]]) -> Iterator[Item]:
+    for key, own in groupby(pairs, itemgetter(0)):
+        yield from encode(key, _values(own))
 
 
-def _holdout_blocks(
-    partition_stats: list[PartitionStats],
-    holdout: Holdout,
-    fraction: float,
-    is_held: bool,
-    partition: int,
-    encoded: Iterable[Any],
-) -> Iterator[Block]:
-    records = sum(stats.records for stats in partition_stats)
-    start = start_of(partition_stats, partition)
-    for block in blocks_in(encoded):
-        positions = np.arange(start, start + block.rows)
-        rows = np.flatnonzero(holdout(positions, records, fraction) == is_held)
-        start += block.rows
-        if len(rows):
-            yield block.take(rows)
+def _values(pairs: Iterable[tuple[Any, Any]]) -> Iterator[Any]:
+    return map(itemgetter(1), pairs)
 
 
-def _scan_partition(
-    function: Callable[..., Any],
-    partition_stats: list[PartitionStats],
-    partition: int,
-    encoded: Iterable[Any],
-) -> list[Any]:
-    try:
-        return [function(start_of(partition_stats, partition), blocks_in(encoded))]
-    except TFSparkError as error:
-        return [error]
+def _numbered_blocks(layout: Layout, encoded: Iterable[Item]) -> Iterator[tuple[int, Block]]:
+    numbers = {key: number for number, key in enumerate(layout)}
+    for key, _, blocks in placed_segments(layout, encoded):
+        yield from ((numbers[key], block) for block in blocks)
 
 
-def _count_buckets(by: Bucketing, items: Iterable[Any]) -> list[Any]:
-    counts = by.count(np.empty(0, np.int64))
-    for item in items:
-        if isinstance(item, TFSparkError):
-            return [item]
-        if isinstance(item, np.ndarray):
-            counts += by.count(item)
-    return [counts]
+def _scan_segments(
+    function: Callable[..., Any], layout: Layout, encoded: Iterable[Item]
+) -> Iterator[tuple[Key, Any]]:
+    for key, start, blocks in placed_segments(layout, encoded):
+        try:
+            yield key, function(start, blocks)
+        except TFSparkError as error:
+            yield key, error

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import pyspark
-from pyspark import InheritableThread
+from pyspark import InheritableThread, StorageLevel
+from pyspark.sql import DataFrame
 
 from tfspark.errors import ClusterError
 from tfspark.spark import disks, jvm, py_files
 from tfspark.spark.backend import Backend
+from tfspark.spark.byte_rdds import ByteCache, ClassicFramePartitions
 from tfspark.spark.core import RDD, Broadcast, SparkContext
 
 
@@ -96,6 +98,12 @@ class ClassicBackend(Backend):
 
     def without_locality(self, shuffled: RDD) -> RDD:
         return jvm.without_locality(shuffled)
+
+    def cache(self, partitions: Any, summary: type, level: StorageLevel | None) -> ByteCache:
+        return ByteCache(self._context, partitions, summary, level)
+
+    def arrow_batches(self, frame: DataFrame) -> ClassicFramePartitions:
+        return ClassicFramePartitions(frame, is_pickled=False)
 
     def start_thread(self, target: Callable[[], None]) -> None:
         thread = InheritableThread(target)

@@ -9,12 +9,14 @@ from functools import partial
 
 from tfspark.data.bucket_sampler import Sampler
 from tfspark.data.schema import Schema, Split
+from tfspark.data.sharding import require_complete
 from tfspark.data.transform import Transform
 from tfspark.errors import ClusterError
 from tfspark.spark import cleaner, slots
 from tfspark.spark.backend import Backend, Partitions
-from tfspark.spark.cached_split import CachedSplit, Holdout, holdout_split, random_holdout
+from tfspark.spark.cached_split import CachedSplit
 from tfspark.spark.core import RDD
+from tfspark.spark.holdout import Division, Holdout, Share, random_holdout
 from tfspark.spark.sources.config import DatasetConfig
 
 
@@ -67,8 +69,6 @@ class DistributedDataset:
     def records(self, split: Split) -> RDD:
         """Returns the split's records, before any transform."""
         cached = self.splits[split]
-        if cached.source.rdd is None:
-            cached.partition_stats()  # so that a bad record is a DataError, not a Java traceback
         if not isinstance(cached.rdd, RDD):
             raise ClusterError(
                 "Spark Connect has no RDDs; keep the DataFrame that you give to "
@@ -103,13 +103,8 @@ class DistributedDataset:
         """Returns the same records, with this fraction of them held out for validation."""
         if Split.VALIDATION in self.splits:
             raise ValueError("the dataset has a val_rdd already; leave out that or val_split")
-        whole, transforms = self.splits[Split.TRAINING], self.config.transforms
-        splits = {
-            name: holdout_split(
-                whole, name, holdout, fraction, name == Split.VALIDATION, transforms.get(name)
-            )
-            for name in Split
-        }
+        division = Division(self.splits[Split.TRAINING], holdout, fraction)
+        splits = {name: Share(name, division, self.config.transforms.get(name)) for name in Split}
         return DistributedDataset(self.schema, splits, copy(self.config))
 
     def shard(self, samplers: Mapping[Split, Sampler]) -> Shards:
@@ -120,6 +115,7 @@ class DistributedDataset:
             sharded = list(map(CachedSplit.sharded, splits, samplers.values()))
             chunks = sharded[0] if len(sharded) == 1 else self.backend.union(sharded)
             dealt = chunks.partitionBy(samplers[Split.TRAINING].workers, int)
+            dealt = dealt.mapPartitionsWithIndex(partial(require_complete, dict(samplers)))
             self._sharded = shards = Shards(samplers, dealt)
             cleaner.when_collected(shards, partial(_delete_shuffle, self.backend, dealt, splits))
         return shards

@@ -17,8 +17,8 @@ from tfspark.errors import filter_traceback
 from tfspark.frontends.keras.adapters import adapter_for
 from tfspark.predict.columns import Columns
 from tfspark.predict.predictor import TFPredictor, predictor_rows, stacked
-from tfspark.spark.cached_split import tail_holdout
 from tfspark.spark.core import RDD
+from tfspark.spark.holdout import tail_holdout
 from tfspark.spark.sources.pandas_frames import ColumnList
 from tfspark.train import keras_files
 from tfspark.train.config import Methods

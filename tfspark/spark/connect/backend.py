@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import pyspark
-from pyspark import cloudpickle
+from pyspark import StorageLevel, cloudpickle
 from pyspark.sql import DataFrame
 
 from tfspark.errors import ClusterError
 from tfspark.spark import disks, py_files
 from tfspark.spark.backend import Backend
-from tfspark.spark.connect.partitions import FramePartitions
+from tfspark.spark.connect.partitions import FrameCache, FramePartitions
 
 _OLDEST = (4, 1)  # for ``repartitionById``
 _MANY_ROWS = 1 << 16  # more than any cluster has cores
@@ -127,6 +127,11 @@ class ConnectBackend(Backend):
     def without_locality(self, shuffled: FramePartitions) -> FramePartitions:
         """The remedy needs more of the JVM's heap, so Spark's default wait is simply sat out."""
         return shuffled.spread() if self.settings().waits_for_locality else shuffled
+
+    def cache(
+        self, partitions: FramePartitions, summary: type, level: StorageLevel | None
+    ) -> FrameCache:
+        return FrameCache(partitions, summary, level)
 
     def arrow_batches(self, frame: DataFrame) -> FramePartitions:
         return FramePartitions(frame, is_pickled=False)

@@ -18,6 +18,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from tfspark.data.blocks import BLOCK_BYTES, group_by_size
 from tfspark.spark import cleaner
+from tfspark.spark.backend import Cache
 
 Batches = Iterator[pa.RecordBatch]
 _Step = Callable[[int, Any], Iterable[Any]]  # takes the partition's number and its items
@@ -112,6 +113,30 @@ class FramePartitions:
 
     def _rows(self, target: Callable[[Any], int] = lambda _: 0) -> DataFrame:
         return self.to_frame(partial(_pickled, target), _ROWS)
+
+
+class FrameCache(Cache):
+    """A summary's row has the target 1, by which a query picks it."""
+
+    def __init__(
+        self, partitions: FramePartitions, summary: type, level: StorageLevel | None
+    ) -> None:
+        self._view = _View(partitions._rows(lambda item: int(isinstance(item, summary))))
+        self.owner, self._rows = partitions.session, partitions.session.table(self._view.name)
+        if level is not None:
+            self._rows.persist(level)
+
+    def items(self, most_partitions: int | None = None) -> FramePartitions:
+        rows = self._rows if most_partitions is None else self._rows.coalesce(most_partitions)
+        items = FramePartitions(rows, is_pickled=True)
+        items._view = self._view
+        return items
+
+    def collect(self) -> list[Any]:
+        return [pickle.loads(row.item) for row in self._rows.where("target = 1").collect()]
+
+    def unpersist(self) -> None:
+        self._rows.unpersist()
 
 
 def _run(

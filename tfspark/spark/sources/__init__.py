@@ -4,5 +4,5 @@ To add one, give ``base.make_dataset`` a function that makes each split's ``Sour
 ``tfrecord.py`` does, and give ``TFDataset`` a ``from_*`` method that calls it.
 
 These modules run in Spark's Python workers, and so must not import TensorFlow:
-``ipc_rows``, ``rdd_readers``, ``schema_scan`` and ``tfrecord_format``.
+``frame_segments``, ``parquet_row_groups``, ``rdd_readers``, ``schema_scan``, ``tfrecord_format``.
 """

@@ -3,14 +3,14 @@
 import contextlib
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC
 from functools import partial
 from typing import Any
 
 from pyspark import StorageLevel
 from pyspark.errors import AnalysisException, PySparkException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.utils import is_remote
 
@@ -21,6 +21,7 @@ from tfspark.data.schema import STRING, FieldSpec, Schema, Split, unused_name
 from tfspark.data.schema_inference import merge_stats
 from tfspark.errors import DataError
 from tfspark.spark import backends, jobs
+from tfspark.spark.backend import Partitions
 from tfspark.spark.cached_split import CachedSplit, Source
 from tfspark.spark.core import RDD, Py4JJavaError
 from tfspark.spark.distributed_dataset import DistributedDataset
@@ -28,13 +29,14 @@ from tfspark.spark.sources import dataframe_columns
 from tfspark.spark.sources.base import by_split, path_list, splits_of
 from tfspark.spark.sources.config import DatasetConfig
 from tfspark.spark.sources.dataframe_columns import ResolvedColumn
-from tfspark.spark.sources.ipc_rows import ROW_SCHEMA, read_ipc_rows, to_ipc_rows
-from tfspark.spark.sources.parquet import open_parquet
+from tfspark.spark.sources.frame_segments import keyed_batches, partition_batches
+from tfspark.spark.sources.parquet import ParquetTable, open_parquet
 from tfspark.spark.sources.schema_parsing import amended, dtype_name
 from tfspark.spark.sources.schema_scan import infer_schema, sample_strings
 from tfspark.spark.sources.time_zones import session_zone
 
 _NUMERIC_FRACTION = 0.9  # below 1, since a numeric column may hold a header or an "NA"
+_IS_CACHED = "tfspark.is_cached"  # in a column's metadata: tfspark has had Spark cache these rows
 
 
 @dataclass(frozen=True)
@@ -53,16 +55,22 @@ def read_parquet(
     used = [name for name, _ in _nesting(columns)[1]]
     types = _by_name("types", columns.types)
     strings = {name for name, dtype in types.items() if dtype_name(name, dtype) == STRING}
-    frame, validation = _read_parquet(path, used, strings), None
+    table, validation = _read_parquet(path, used, strings), None
     if validation_path is not None:  # whose folders may look like numbers where these do not
-        strings |= {name for name, kind in frame.dtypes if kind == "string"}
+        strings |= {name for name, kind in table.frame.dtypes if kind == "string"}
         validation = _read_parquet(validation_path, used, strings)
-    return read_dataframe(frame, validation, columns, config)
+    tables = by_split(table, validation)
+    return read_dataframe(table.frame, validation and validation.frame, columns, config, tables)
 
 
 def read_dataframe(
-    df: Any, validation_df: Any, columns: Columns, config: DatasetConfig
+    df: Any,
+    validation_df: Any,
+    columns: Columns,
+    config: DatasetConfig,
+    tables: Mapping[Split, ParquetTable] | None = None,
 ) -> DistributedDataset:
+    """``tables`` are the files behind the two frames, if tfspark has opened those itself."""
     config.refuse_needless_declaration("without one, pass shapes= and types= by column name")
     frames = by_split(df, validation_df)
     for argument, frame in zip(("df", "validation_df"), frames.values(), strict=False):
@@ -85,7 +93,8 @@ def read_dataframe(
             column.require_fit(spec)
 
     def source(split: Split, frame: DataFrame) -> Source:
-        return dataframe_source(split, frame, found[split], [name for name, _ in wanted])
+        own = dataframe_source(split, frame, found[split], [name for name, _ in wanted])
+        return own if tables is None else _unsorted(own, tables[split], found[split])
 
     if config.transforms:
         splits = splits_of(frames, source, raw_schema(stored, df, found[Split.TRAINING]), config)
@@ -127,7 +136,8 @@ def split_by_indicator(
     ]
     held = f"held_{uuid.uuid4().hex}"
     # Spark shares one cache among equal plans, so the constant makes this plan unlike any other.
-    rows = frame.select(*kept, F.col(quoted).alias(held), F.lit(held).alias(f"{held}_plan"))
+    marker = F.lit(held).alias(f"{held}_plan", metadata={_IS_CACHED: True})
+    rows = frame.select(*kept, F.col(quoted).alias(held), marker)
     try:
         with _explained(f"reading {what}", session):
             # Connect plans each query anew, with a new seed for rand(), which would miss a cache.
@@ -150,21 +160,35 @@ def split_by_indicator(
 def dataframe_source(
     split: str, frame: DataFrame, found: list[ResolvedColumn], names: Sequence[str]
 ) -> Source:
-    chosen, session = dataframe_columns.select(frame, found), frame.sparkSession
-    backend = backends.of(session)
-    if (batches := backend.arrow_batches(chosen)) is not None:
-        return Source(
-            "DataFrame", backend, lambda _: batches, arrow_to_blocks, frame=(frame, names)
-        )
-
-    def partitions(stored: Schema) -> RDD:
-        rows = chosen.mapInArrow(partial(to_ipc_rows, stored, backend.record_limit()), ROW_SCHEMA)
-        with _explained(f"reading the {split} records", session):
-            return rows.rdd  # this runs the query's shuffles, if it has any
-
+    backend = backends.of(frame)
     return Source(
-        "DataFrame", backend, partitions, read_ipc_rows, frame=(frame, names), is_converted=True
+        "DataFrame",
+        backend,
+        lambda _: backend.arrow_batches(dataframe_columns.select(frame, found)),
+        arrow_to_blocks,
+        frame=(frame, names),
+        keyed=lambda: _keyed(frame, found, [F.monotonically_increasing_id()], partition_batches),
+        is_stored=any(_IS_CACHED in field.metadata for field in frame.schema),
     )
+
+
+def _keyed(
+    frame: DataFrame,
+    found: Sequence[ResolvedColumn],
+    key: Sequence[Column],
+    cut: Any = keyed_batches,
+) -> Partitions:
+    batches = backends.of(frame).arrow_batches(dataframe_columns.select(frame, found, key))
+    return batches.mapPartitions(partial(cut, len(found)))
+
+
+def _unsorted(source: Source, table: ParquetTable, found: Sequence[ResolvedColumn]) -> Source:
+    """Returns a source of the table's rows that gets their order without the sort in its frame."""
+    if (direct := table.read_by_arrow(found)) is not None:
+        return replace(source, partitions=lambda _: direct[0], read=direct[1], keyed=None)
+    if not table.segment_key:
+        return source
+    return replace(source, keyed=lambda: _keyed(table.unsorted, found, table.segment_key))
 
 
 def _nesting(columns: Columns) -> tuple[Schema, list[tuple[str, str]]]:
@@ -214,9 +238,8 @@ def _narrow(
 def _refuse_numbers_as_text(
     split: CachedSplit, numbers: list[int], found: list[ResolvedColumn]
 ) -> None:
-    samples = split.scan(partial(sample_strings, numbers), "looking at the string columns")
-    for number, parts in zip(numbers, zip(*samples, strict=True), strict=False):
-        texts = [text for part in parts for text in part if text]
+    for number, sample in zip(numbers, sample_strings(split, numbers), strict=True):
+        texts = list(filter(None, sample))
         numeric = [text for text in texts if _is_number(text)]
         # One more may be a header that was read as a row.
         if numeric and len(numeric) + (not _is_number(texts[0])) >= _NUMERIC_FRACTION * len(texts):
@@ -236,7 +259,7 @@ def _is_number(text: bytes) -> bool:
     return True
 
 
-def _read_parquet(given: Any, used: list[str], strings: set[str]) -> DataFrame:
+def _read_parquet(given: Any, used: list[str], strings: set[str]) -> ParquetTable:
     paths = path_list(given)
     session = backends.session()
     backends.of(session).prepare()

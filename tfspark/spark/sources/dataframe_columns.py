@@ -126,10 +126,12 @@ def quote(name: str) -> str:
     return f"`{name.replace('`', '``')}`"
 
 
-def select(frame: DataFrame, columns: Sequence[ResolvedColumn]) -> DataFrame:
+def select(
+    frame: DataFrame, columns: Sequence[ResolvedColumn], more: Sequence[Column] = ()
+) -> DataFrame:
     """Selects columns as c0, c1, ... SQL text would have ``${...}`` in a name substituted."""
-    chosen = frame.select([each.quoted for each in columns])
-    chosen = chosen.toDF(*(f"c{n}" for n in range(len(columns))))
+    chosen = frame.select(*(each.quoted for each in columns), *more)
+    chosen = chosen.toDF(*(f"c{n}" for n in range(len(columns) + len(more))))
     vectors = {f"c{n}": F.unwrap_udt(f"c{n}") for n, each in enumerate(columns) if each.is_vector}
     return chosen.withColumns(vectors) if vectors else chosen
 

@@ -23,4 +23,4 @@ def parallelize_blocks(
         partitions = backend.distribute(groups)
     except BadRecord as bad:
         raise DataError(f"{split} record {bad.index} (counted from 0): {bad}") from None
-    return Source(kind, backend, lambda _: partitions, read)
+    return Source(kind, backend, lambda _: partitions, read, is_stored=True)

@@ -9,20 +9,28 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import reduce
+from functools import partial, reduce
+from operator import itemgetter
 from urllib.parse import unquote
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
+from pyspark.sql.pandas.types import to_arrow_type
 
+from tfspark.data.blocks import group_by_size
+from tfspark.data.encoding import Reader
 from tfspark.data.limits import FRAMING_BYTES, too_large
 from tfspark.errors import DataError
 from tfspark.spark import backends
+from tfspark.spark.backend import Partitions
+from tfspark.spark.cached_split import task_count
 from tfspark.spark.sources import dataframe_columns
+from tfspark.spark.sources.dataframe_columns import ResolvedColumn
 from tfspark.spark.sources.parquet_files import ParquetFile, list_files
 from tfspark.spark.sources.parquet_footers import escaped
-from tfspark.spark.sources.parquet_schemas import from_halves
+from tfspark.spark.sources.parquet_row_groups import RowGroup, row_groups_to_blocks
+from tfspark.spark.sources.parquet_schemas import FileSchema, from_halves
 
 _PARTITION = re.compile(r"([^=]+)=(.+)")
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -30,7 +38,11 @@ _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,9})?"
 _INTEGERS: list[T.DataType] = [T.ByteType(), T.ShortType(), T.IntegerType(), T.LongType()]
 _NUMBERS = [*_INTEGERS, T.FloatType(), T.DoubleType()]
 _PAGE_RECORDS = 4  # a page's limit, in the largest records; Spark holds a page and a copy of it
-_ORDER = {"tfspark_file_path": "_metadata.file_path", "tfspark_row_index": "_metadata.row_index"}
+_PATH, _OFFSET, _ROW = "tfspark_file_path", "tfspark_file_block_start", "tfspark_row_index"
+_ORDER = {name: f"_metadata.{name.removeprefix('tfspark_')}" for name in (_PATH, _OFFSET, _ROW)}
+_PLAIN = (*_NUMBERS, T.BooleanType(), T.StringType(), T.BinaryType())
+# Only Spark's own reader obeys these.
+_SKIPS = ("spark.sql.files.ignoreCorruptFiles", "spark.sql.files.ignoreMissingFiles")
 
 
 @dataclass(frozen=True)
@@ -41,10 +53,62 @@ class _Group:
     frame: DataFrame
 
 
+@dataclass(frozen=True)
+class ParquetTable:
+    files: Sequence[ParquetFile]
+    frame: DataFrame  # the rows in the order of their files' names, which takes a sort
+    unsorted: DataFrame
+    segment_key: Sequence[Column] = ()  # of ``unsorted``; none if that is in order
+
+    def read_by_arrow(self, found: Sequence[ResolvedColumn]) -> tuple[Partitions, Reader] | None:
+        """Returns the row groups in their order, and their reader, if tasks can open the files.
+
+        That holds for files on a mounted file system, and columns that need no conversion by Spark.
+        """
+        session = self.frame.sparkSession
+        if any(str(session.conf.get(setting)).lower() == "true" for setting in _SKIPS):
+            return None
+        fold = dataframe_columns.name_folding(session)
+        schemas = {file.schema for file in self.files}
+        names = {schema: _plain_columns(schema, found, fold) for schema in schemas}
+        groups = []
+        for file in self.files:
+            columns, is_mounted = names[file.schema], file.path.startswith("file:/")
+            has_folders = any(fold(name) in _partitioning(file, fold)[1] for name in columns or ())
+            if columns is None or has_folders or not (is_mounted and file.row_groups):
+                return None
+            path = file.path.removeprefix("file:")
+            groups += [(RowGroup(path, number, columns), size) for number, size in file.row_groups]
+        backend, total = backends.of(session), sum(size for _, size in groups)
+        sized = group_by_size(groups, itemgetter(1), total // task_count(backend, total))
+        tasks = [[group for group, _ in each] for each in sized]
+        partitions = backend.range(len(tasks)).mapPartitions(
+            lambda numbers: [group for number in numbers for group in tasks[number]]
+        )
+        types = [to_arrow_type(column.kind) for column in found]
+        return partitions, partial(row_groups_to_blocks, types)
+
+
+def _plain_columns(
+    schema: FileSchema, found: Sequence[ResolvedColumn], fold: Callable[[str], str]
+) -> list[str] | None:
+    """Returns the files' names of these columns, if all hold numbers, strings or arrays of them."""
+    fields = {fold(dataframe_columns.quote(field.name)): field for field in schema.readable}
+    names = []
+    for column in found:
+        field, held = fields.get(fold(column.quoted)), dataframe_columns.innermost(column.kind)
+        if field is None or field.name in schema.halves or "." in field.name:
+            return None
+        if held[0] not in _PLAIN or dataframe_columns.innermost(field.dataType) != held:
+            return None
+        names.append(field.name)
+    return names
+
+
 def open_parquet(
     session: SparkSession, paths: Sequence[str], used: Sequence[str], strings: Collection[str]
-) -> DataFrame:
-    """Returns the rows in the order of their files' names.
+) -> ParquetTable:
+    """Opens the files at ``paths`` as one table.
 
     Every file must have the ``used`` columns. Any other column is null where a file lacks it, and
     is left out if Spark cannot read it or its types conflict. The partition columns that are among
@@ -53,7 +117,7 @@ def open_parquet(
     files = list_files(session, paths)
     files = [file for file in files if file.has_rows] or files[:1]
     fold = dataframe_columns.name_folding(session)
-    # The sort of several files makes further copies of a row.
+    # Scoring sorts several files, which makes further copies of a row.
     limit = backends.of(session).record_limit() // min(2, len(files))
     for file in files:
         _refuse_large_rows(file, used, limit, fold)
@@ -61,7 +125,7 @@ def open_parquet(
     for name in used:
         _check_column(groups, name, fold)
     if len(files) == 1:
-        return groups[0].frame
+        return ParquetTable(files, groups[0].frame, groups[0].frame)
     common = _common_struct([group.frame.schema for group in groups], fold)
     frames = [
         group.frame.select(*_fields(None, group.frame.schema, common, fold))
@@ -69,7 +133,9 @@ def open_parquet(
         else group.frame
         for group in groups
     ]
-    return reduce(lambda some, more: some.union(more), frames).orderBy(*_ORDER).drop(*_ORDER)
+    rows = reduce(lambda some, more: some.union(more), frames)
+    ordered = rows.orderBy(_PATH, _ROW).drop(*_ORDER)
+    return ParquetTable(files, ordered, rows, [F.col(_PATH), F.col(_OFFSET)])
 
 
 def _refuse_large_rows(

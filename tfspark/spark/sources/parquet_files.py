@@ -39,6 +39,7 @@ class ParquetFile:
     schema: FileSchema
     has_rows: bool
     large_rows: Sequence[Mapping[str, ColumnSize]]  # see ``Footer``
+    row_groups: Sequence[tuple[int, int]]  # likewise
 
 
 def list_files(session: SparkSession, paths: Sequence[str]) -> list[ParquetFile]:
@@ -72,7 +73,12 @@ def list_files(session: SparkSession, paths: Sequence[str]) -> list[ParquetFile]
     schemas = {key: storage.schema(path) for key, path in samples.items()}
     return [
         ParquetFile(
-            each.path, roots[each.path], schemas[each.schema], each.has_rows, each.large_rows
+            each.path,
+            roots[each.path],
+            schemas[each.schema],
+            each.has_rows,
+            each.large_rows,
+            each.row_groups,
         )
         for each in sound
     ]

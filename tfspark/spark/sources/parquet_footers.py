@@ -62,6 +62,7 @@ class Footer:
     has_rows: bool = False
     problem: str | None = None
     large_rows: tuple[Mapping[str, ColumnSize], ...] = ()  # by column, for such row groups
+    row_groups: tuple[tuple[int, int], ...] = ()  # if known: the number and bytes of each with rows
 
 
 class HadoopFiles:
@@ -112,14 +113,18 @@ class HadoopFiles:
         about = footer.getFileMetaData()
         as_spark_wrote = about.getKeyValueMetaData().get(_SPARK_SCHEMA) or ""
         schema = about.getSchema().toString() + as_spark_wrote
-        groups = [(group, rows) for group in footer.getBlocks() if (rows := group.getRowCount())]
+        groups = [
+            (number, group, rows, group.getTotalByteSize())
+            for number, group in enumerate(footer.getBlocks())
+            if (rows := group.getRowCount())
+        ]
         sizes = tuple(
             {c.getPath().toDotString(): self._size(path, c, rows) for c in group.getColumns()}
-            for group, rows in groups
-            if group.getTotalByteSize() > rows * _LARGE_ROW
-            or (rows < _FEW_ROWS and "repeated" in schema)
+            for _, group, rows, size in groups
+            if size > rows * _LARGE_ROW or (rows < _FEW_ROWS and "repeated" in schema)
         )
-        return Footer(name, schema, bool(groups), None, sizes)
+        row_groups = tuple((number, size) for number, _, _, size in groups)
+        return Footer(name, schema, bool(groups), None, sizes, row_groups)
 
     def _size(self, path: Any, chunk: Any, rows: int) -> ColumnSize:
         """Equal numbers take next to no room in a file, so their count is used too."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from tfspark.data.blocks import PICKLED, BadRecord, Block, records_in, to_blocks
@@ -32,7 +32,7 @@ def to_blocks_finding_strings(schema: Schema, records: Iterable[Any]) -> Iterato
 
 def first_types(encoded: Iterable[Any]) -> list[list[str]]:
     """Returns ``[dtypes]`` of an encoded partition: ``[]`` if empty, ``[[]]`` after an error."""
-    block = next(iter(encoded))
+    _, block = islice(encoded, 2)
     if isinstance(block, Block):
         return [[spec.dtype for spec in block.specs]]
     return [] if block.error is None else [[]]

@@ -13,8 +13,8 @@ from tfspark.data.schema_inference import RecordStats
 from tfspark.data.transform import Transform
 from tfspark.spark.cached_split import CachedSplit
 
-_SAMPLE = 64  # records of each partition to try a transform on
-_STRINGS = 200
+_SAMPLE = 64  # records of each segment to try a transform on
+_STRINGS, _STRINGS_IN_ALL = 200, 4000  # of one input, in each segment and in all
 
 
 def infer_schema(
@@ -55,9 +55,17 @@ def _sample(transform: Transform, start: int, blocks: Iterator[Block]) -> Iterat
             return
 
 
-def sample_strings(numbers: list[int], _: int, blocks: Iterator[Block]) -> list[list[bytes]]:
-    """Returns the first strings of a partition, for each of the inputs with these numbers."""
+def sample_strings(split: CachedSplit, numbers: list[int]) -> list[list[bytes]]:
+    """Returns the first strings of every segment, for each of the inputs with these numbers."""
+    count = max(1, min(_STRINGS, _STRINGS_IN_ALL // max(1, len(split.segments()))))
+    found = split.scan(partial(_first_strings, numbers, count), "looking at the string columns")
+    return [[text for each in found for text in each[place]] for place in range(len(numbers))]
+
+
+def _first_strings(
+    numbers: list[int], count: int, _: int, blocks: Iterator[Block]
+) -> list[list[bytes]]:
     for block in blocks:
-        rows = np.arange(min(block.rows, _STRINGS))
-        return [block.columns[n].batch(rows).reshape(-1)[:_STRINGS].tolist() for n in numbers]
+        rows = np.arange(min(block.rows, count))
+        return [block.columns[n].batch(rows).reshape(-1)[:count].tolist() for n in numbers]
     return [[] for _ in numbers]

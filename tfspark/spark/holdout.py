@@ -1,0 +1,138 @@
+"""Splits one source into training and validation records, both read from that source's cache."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tfspark.data.blocks import Block
+from tfspark.data.encoding import UNCOUNTED, Extent, Item, Layout, SegmentStart, SegmentStats
+from tfspark.data.sampler import BatchSampler
+from tfspark.data.schema import Schema, Split
+from tfspark.spark import jobs
+from tfspark.spark.backend import Partitions
+from tfspark.spark.cached_split import CachedSplit
+
+#: Takes source positions, the record count and a fraction. Returns a mask of those held out.
+Holdout: TypeAlias = Callable[[np.ndarray, int, float], np.ndarray]
+_Mask: TypeAlias = Callable[[np.ndarray], np.ndarray]
+_POSITIONS_AT_ONCE = 1 << 16
+
+
+def random_holdout(positions: np.ndarray, records: int, fraction: float) -> np.ndarray:
+    # A fixed seed, so that a resumed run validates on records that it has never trained on.
+    shuffled = BatchSampler(records, 1, 1, seed=0).indices(positions % records)
+    return shuffled < round(fraction * records)
+
+
+def tail_holdout(positions: np.ndarray, records: int, fraction: float) -> np.ndarray:
+    """Holds out the last records, exactly as Keras's ``validation_split`` does."""
+    return positions >= math.floor(records * (1.0 - fraction))
+
+
+@dataclass(eq=False)
+class Division:
+    """Which records of ``whole`` are held out. Only their positions decide that."""
+
+    whole: CachedSplit
+    holdout: Holdout
+    fraction: float
+    _counted: tuple[Sequence[SegmentStats], list[int]] | None = None
+
+    def mask(self) -> _Mask:
+        return partial(_is_held, self.holdout, self.whole.count(), self.fraction)
+
+    def held_counts(self) -> list[int]:
+        """Returns the number of held-out records in each segment. No record is read for that."""
+        segments = self.whole.segments()
+        if self._counted is None or self._counted[0] is not segments:
+            backend, extents = self.whole.source.backend, list(self.whole.layout().values())
+            tasks = max(1, min(backend.parallelism(), len(extents)))
+            counting = partial(_count_held, self.mask(), extents, tasks)
+            counts = jobs.collect(backend.range(tasks).mapPartitions(counting), "splitting records")
+            self._counted = segments, [count for _, count in sorted(counts)]
+        return self._counted[1]
+
+
+class Share(CachedSplit):
+    """The held-out records, for validation, or the others. It stores nothing itself."""
+
+    def __init__(self, name: Split, division: Division, function: Any) -> None:
+        whole = division.whole
+        source = replace(whole.source, kind=f"share of the {whole.source.kind}", origin=whole)
+        super().__init__(name, source, whole.stored, function)
+        self._division, self._whole, self._is_held = division, whole, name == Split.VALIDATION
+
+    @cached_property
+    def rdd(self) -> Partitions:
+        return self._whole.rdd
+
+    @property
+    def is_cached(self) -> bool:
+        return self._whole.is_cached
+
+    def blocks(self) -> Partitions:
+        return self._own(self._whole.blocks())
+
+    def grouped_blocks(self) -> Partitions:
+        return self._own(self._whole.grouped_blocks())
+
+    def segments(self) -> list[SegmentStats]:
+        pairs = zip(self._whole.segments(), self._division.held_counts(), strict=True)
+        return [
+            replace(stats, records=held if self._is_held else stats.records - held)
+            for stats, held in pairs
+        ]
+
+    def fingerprint(self) -> int:
+        return self._whole.fingerprint()
+
+    def read_as(self, stored: Schema) -> CachedSplit:
+        division = Division(
+            self._whole.read_as(stored), self._division.holdout, self._division.fraction
+        )
+        return Share(Split(self.name), division, self.function)
+
+    def forget_count(self) -> None:
+        super().forget_count()
+        self._whole.forget_count()
+
+    def _own(self, encoded: Partitions) -> Partitions:
+        mask, layout = self._division.mask(), self._whole.layout()
+        return encoded.mapPartitions(partial(_own_records, mask, layout, self._is_held))
+
+
+def _is_held(holdout: Holdout, records: int, fraction: float, positions: np.ndarray) -> np.ndarray:
+    return holdout(positions, records, fraction)
+
+
+def _count_held(
+    mask: _Mask, extents: Sequence[Extent], tasks: int, own: Iterable[int]
+) -> Iterator[tuple[int, int]]:
+    for task in own:
+        for number in range(task, len(extents), tasks):
+            start, end = extents[number].start, extents[number].start + extents[number].records
+            firsts = range(start, end, _POSITIONS_AT_ONCE)
+            parts = (np.arange(first, min(first + _POSITIONS_AT_ONCE, end)) for first in firsts)
+            yield number, sum(int(mask(part).sum()) for part in parts)
+
+
+def _own_records(
+    mask: _Mask, layout: Layout, is_held: bool, encoded: Iterable[Item]
+) -> Iterator[Item]:
+    start = 0
+    for item in encoded:
+        if isinstance(item, SegmentStart):
+            start = layout.get(item.key, UNCOUNTED).start
+        if not isinstance(item, Block):
+            yield item
+            continue
+        rows = np.flatnonzero(mask(np.arange(start, start + item.rows)) == is_held)
+        start += item.rows
+        if len(rows):
+            yield item.take(rows)
