@@ -348,3 +348,40 @@ def test_graph_mode_is_refused(table):
     layer = keras.layers.Normalization()
     with tf.Graph().as_default(), pytest.raises(ValueError, match="only in eager mode"):
         table.adapt(layer, "age")
+
+
+@both
+def test_a_dict_of_layers_shares_its_passes(table, package, sc):
+    def make():
+        layers = package.layers
+        return {
+            "city": [layers.StringLookup(mask_token=""), layers.StringLookup(max_tokens=9)],
+            "shop": [layers.IntegerLookup(num_oov_indices=2, max_tokens=40)],
+            ("age", "visits"): [layers.Normalization()],
+            "text": [layers.TextVectorization()],
+        }
+
+    ours, theirs, jobs = make(), make(), sc.statusTracker().getJobIdsForGroup
+    before = set(jobs())
+    table.adapt(ours | {"shop": ours["shop"][0]})
+    assert len(set(jobs()) - before) == 1
+    for key, layers in ours.items():
+        values = TABLE[[key] if isinstance(key, str) else list(key)].to_numpy()
+        for own, other in zip(layers, theirs[key], strict=True):
+            other.adapt(values)
+            assert_same_outputs(own, other, values)
+
+
+def test_a_faulty_dict_of_layers_adapts_none(table):
+    lookup, other = keras.layers.StringLookup(), keras.layers.StringLookup()
+    for layers, message in [
+        ({"city": lookup, "text": lookup}, "only once; give it one key"),
+        ({lookup: "city"}, "pass {input: layer}"),
+        ({"city": lookup, "age": other}, "takes strings"),
+        ({"city": lookup, "town": other}, "no input 'town'"),
+        ({"city": keras.utils.FeatureSpace({"city": "string_categorical"})}, "by itself"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message) as error:
+            table.adapt(layers)
+        assert_short(error, lines=1)
+    assert lookup.get_vocabulary() == ["[UNK]"]

@@ -1,6 +1,6 @@
 """Adapts a preprocessing layer or a ``FeatureSpace`` to a dataset's training records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -21,23 +21,55 @@ _KERAS = ("keras", "tf_keras")
 
 def adapt(dataset: DistributedDataset, layer: Any, given: Any) -> None:
     """``given`` is the argument ``input`` of ``TFDataset.adapt``."""
-    kind = _kind(layer)
+    if isinstance(layer, Mapping):
+        if given is not None:
+            raise ValueError("the dict's keys name the layers' inputs; leave out input=")
+        pairs = _pairs(layer)
+    else:
+        pairs = [(given, layer)]
+    kinds = [_kind(each) for _, each in pairs]
     if not tf.executing_eagerly():
         raise ValueError(
             "Keras adapts layers only in eager mode; call adapt outside any graph, and before "
             "dataset.tensors or disable_eager_execution() switches to graph mode"
         )
-    if kind == "FeatureSpace":
-        if given is not None:
-            raise ValueError("a FeatureSpace finds its inputs by their names; leave out input=")
+    if "FeatureSpace" in kinds:
+        if pairs[0][0] is not None:
+            raise ValueError(
+                "a FeatureSpace finds its inputs by their names; pass it by itself, and leave out "
+                "input="
+            )
         return _adapt_feature_space(dataset, layer)
-    if state := given_state(layer):
-        raise ValueError(
-            f"the layer {layer.name!r} was given its {state}, so it cannot be adapted; make the "
-            "layer without that"
-        )
-    may_join = kind == "Normalization" and bool(layer.axis)
-    _run(dataset, [_steps(dataset, kind, layer, choose_inputs(dataset.schema, given, may_join))])
+    steps = []
+    for (names, each), kind in zip(pairs, kinds, strict=True):
+        if state := given_state(each):
+            raise ValueError(
+                f"the layer {each.name!r} was given its {state}, so it cannot be adapted; make the "
+                "layer without that"
+            )
+        may_join = kind == "Normalization" and bool(each.axis)
+        steps.append(_steps(dataset, kind, each, choose_inputs(dataset.schema, names, may_join)))
+    _run(dataset, steps)
+
+
+def _pairs(layers: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    """Returns each layer of a dict with its key. A value may be a list of layers."""
+    pairs: dict[int, tuple[Any, Any]] = {}
+    for key, value in layers.items():
+        if not isinstance(key, str | tuple):
+            raise TypeError(
+                f"a key must be an input's name or a tuple of names, not {key!r:.60}; pass "
+                "{input: layer}"
+            )
+        for layer in value if isinstance(value, list | tuple) else [value]:
+            _kind(layer)
+            if id(layer) in pairs:
+                raise ValueError(
+                    f"the layer {layer.name!r} is listed for {pairs[id(layer)][0]!r} and for "
+                    f"{key!r}, but can be adapted only once; give it one key, a tuple of names"
+                )
+            pairs[id(layer)] = key, layer
+    return list(pairs.values())
 
 
 def _adapt_feature_space(dataset: DistributedDataset, space: Any) -> None:
@@ -78,8 +110,8 @@ def _kind(layer: Any) -> str:
                     "executors; call the layer's adapt() with records on the driver"
                 )
     raise TypeError(
-        f"adapt takes one of Keras's {', '.join(_KINDS)}, not a {type(layer).__name__}; adapt "
-        "each such layer of a model by itself"
+        f"adapt takes one of Keras's {', '.join(_KINDS)}, not a {type(layer).__name__}; to "
+        "adapt several layers, pass a dict of them by their inputs' names"
     )
 
 

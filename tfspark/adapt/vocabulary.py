@@ -1,17 +1,23 @@
-"""Adapts a ``StringLookup``, an ``IntegerLookup`` or a ``TextVectorization``.
-
-The counts go into the layer's own tables, so Keras orders the vocabulary and computes the weights.
-"""
+"""Adapts a ``StringLookup``, an ``IntegerLookup`` or a ``TextVectorization``."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 
 from tfspark.adapt.inputs import Input, names_of
 from tfspark.adapt.steps import Steps, finalize, no_values, prepare, require_type
-from tfspark.adapt.token_counts import TokenCounts, Tokens, elements_as_tokens, run_tokenizer
+from tfspark.adapt.token_counts import (
+    TokenCounts,
+    count_elements,
+    count_tokens,
+    elements_as_tokens,
+    ranked,
+    run_tokenizer,
+)
 from tfspark.adapt.tokenizer import trace_tokenizer
 from tfspark.data.blocks import Block
 from tfspark.data.schema import Split
@@ -28,7 +34,10 @@ def lookup_of(layer: Any) -> Any:
 
 def adapt_lookup(layer: Any, inputs: Sequence[Input], dataset: DistributedDataset) -> Steps:
     require_type(layer, inputs, takes_strings=tf.as_dtype(layer.vocabulary_dtype) == tf.string)
-    yield from _adapt(layer, inputs, dataset, partial(elements_as_tokens, inputs))
+    count = partial(count_elements, inputs)
+    if _is_tf_idf(layer):
+        count = partial(count_tokens, partial(elements_as_tokens, inputs), True)
+    yield from _adapt(layer, inputs, dataset, count)
 
 
 def adapt_text(layer: Any, inputs: Sequence[Input], dataset: DistributedDataset) -> Steps:
@@ -41,27 +50,45 @@ def adapt_text(layer: Any, inputs: Sequence[Input], dataset: DistributedDataset)
             f"of tokens, but {names_of(inputs)} holds more; join the texts, as concat_ws does"
         )
     tokenizer = BroadcastModel.create(dataset.backend, trace_tokenizer(layer, spec))
-    yield from _adapt(layer, inputs, dataset, partial(run_tokenizer, tokenizer, inputs[0]))
+    count = partial(count_tokens, partial(run_tokenizer, tokenizer, inputs[0]), _is_tf_idf(layer))
+    yield from _adapt(layer, inputs, dataset, count)
+
+
+def _is_tf_idf(layer: Any) -> bool:
+    return lookup_of(layer).output_mode == "tf_idf"
 
 
 def _adapt(
     layer: Any,
     inputs: Sequence[Input],
     dataset: DistributedDataset,
-    tokenize: Callable[[Block], Tokens],
+    count: Callable[[Block], pa.Table],
 ) -> Steps:
     lookup = lookup_of(layer)
-    is_tf_idf = lookup.output_mode == "tf_idf"
-    limit = lookup.max_tokens and lookup.max_tokens + _SPECIAL_TOKENS
-    statistic = TokenCounts(tokenize, limit, is_tf_idf)
+    statistic = TokenCounts(count, lookup.max_tokens and lookup.max_tokens + _SPECIAL_TOKENS)
     counts = statistic.prune((yield statistic))
     if not len(counts):
         raise no_values(layer, inputs)
     prepare(layer, inputs[0].spec.shape)
     lookup.reset_state()
-    tokens = tf.constant(counts["key"].to_numpy(), lookup.vocabulary_dtype)
-    lookup.token_counts.insert(tokens, counts["count"].to_numpy())
-    if is_tf_idf:
+    if _is_tf_idf(layer):  # Keras computes the weights from the counts in the layer's own tables
+        tokens = tf.constant(counts["key"].to_numpy(), lookup.vocabulary_dtype)
+        lookup.token_counts.insert(tokens, counts["count"].to_numpy())
         lookup.token_document_counts.insert(tokens, counts["documents"].to_numpy())
         lookup.num_documents.assign(dataset.count(Split.TRAINING))
+    else:
+        _set_tokens(lookup, counts)
     finalize(layer)
+
+
+def _set_tokens(lookup: Any, counts: pa.Table) -> None:
+    """Does what ``finalize_state`` does with counts, whose sort of Python strings is far slower.
+
+    Uses private Keras APIs, since ``set_vocabulary`` checks each token in Python too.
+    """
+    special = [token for token in (lookup.mask_token, lookup.oov_token) if token is not None]
+    is_special = pc.is_in(counts["key"], pa.array(special, counts["key"].type))
+    limit = lookup.max_tokens - lookup._token_start_index() if lookup.max_tokens else None
+    keys = ranked(counts.filter(pc.invert(is_special)), limit)["key"].to_numpy()
+    tokens = tf.constant(keys, lookup.vocabulary_dtype)
+    lookup.lookup_table = lookup._lookup_table_from_tokens(tokens)

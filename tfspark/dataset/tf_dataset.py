@@ -120,14 +120,16 @@ class TFDataset(Constructors):
 
     @filter_traceback
     def adapt(self, layer: Any, input: str | Sequence[str] | None = None) -> None:
-        """Adapts a Keras preprocessing layer to all the training records, on the executors.
+        """Adapts Keras preprocessing layers to all the training records, on the executors.
 
         The layer sees what a model would: the transform's output, if there is one. Padding and
         validation records do not count.
 
         Args:
             layer: A ``Normalization``, ``StringLookup``, ``IntegerLookup``, ``TextVectorization``,
-                ``Discretization`` or ``FeatureSpace``, of Keras 3 or tf-keras.
+                ``Discretization`` or ``FeatureSpace``, of Keras 3 or tf-keras. Or a dict
+                ``{input: layer}``, whose layers share their passes over the records. Its key may be
+                a tuple of names, and its value a list of layers.
             input: The name of the input that the layer gets, or a list of names, which are joined.
                 By default, the features. A ``FeatureSpace`` finds its inputs by name.
 
