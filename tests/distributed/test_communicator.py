@@ -65,6 +65,12 @@ world.reduce_scatter(summed)
 world.all_gather_rows(summed)
 assert np.array_equal(summed, shards * sum(range(len(hosts) + 1)))
 traffic = bytes_sent() - before
+for most in [1, 5, len(pattern) // 2]:
+    lengths = np.random.default_rng(most).integers(0, most, (len(hosts), len(hosts)))
+    part = lambda one, other: pattern[: lengths[one, other]] + 1e4 * one + 1e5 * other
+    everyone = range(len(hosts))
+    taken = world.all_to_all(np.concatenate([part(rank, each) for each in everyone]), lengths)
+    assert np.array_equal(taken, np.concatenate([part(each, rank) for each in everyone]))
 noise = np.random.default_rng(rank).normal(size=(2, 9000)).astype(np.float32)
 for sums in (noise[0, :50], noise[1]):
     world.all_reduce(sums)

@@ -44,6 +44,14 @@ class Communicator:
         """
         return array
 
+    def all_to_all(self, array: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Send each worker its part of a flat array, and return the parts that were sent here.
+
+        ``lengths[sender, receiver]`` is the same on all workers. Parts lie in the order of ranks.
+        """
+        parts = np.split(self.all_gather(array), np.cumsum(lengths)[:-1])
+        return np.concatenate(parts[self.rank :: self.size])
+
     def reduce_scatter(self, rows: np.ndarray) -> None:
         """Replace ``rows[rank]`` by its sum over the workers. The other rows become undefined."""
         self.all_reduce(rows)

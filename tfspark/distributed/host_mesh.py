@@ -69,6 +69,14 @@ class HostMesh:
         self._meet_before(parts)
         self._gather(parts)
 
+    def all_to_all(self, sent: Parts, taken: Parts, most_bytes: int) -> None:
+        """Fill ``taken`` with what each host sends here. None sends more than ``most_bytes``."""
+        if most_bytes > _EAGER_BYTES:
+            self._meet()
+        for source, target in zip(sent[self.host], taken[self.host], strict=True):
+            target[:] = source
+        self._exchange(sent, taken)
+
     def broadcast(self, flat: np.ndarray) -> None:
         """Fill the array with host 0's. The others pass its shares on, which spares its link."""
         self._meet()

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tfspark.distributed.aligned import aligned_zeros
 from tfspark.distributed.communicator import CollectiveError, Communicator
 from tfspark.errors import ClusterError
 
@@ -80,6 +81,16 @@ class MpiCommunicator(Communicator):
         arguments = np.ascontiguousarray(array), [joined, counts]
         self._collective(self._world.Iallgatherv, *arguments, may_sleep=False)
         return joined
+
+    def all_to_all(self, array: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        sizes = lengths * array.itemsize
+        received = aligned_zeros(lengths[:, self.rank].sum(), array.dtype)
+        sent = [np.ascontiguousarray(array).view(np.uint8), sizes[self.rank].tolist()]
+        taken = [received.view(np.uint8), sizes[:, self.rank].tolist()]
+        if is_large := sizes.max() > _EAGER_BYTES:
+            self.barrier()  # a late worker is waited for here, asleep
+        self._collective(self._world.Ialltoallv, sent, taken, may_sleep=not is_large)
+        return received
 
     def reduce_scatter(self, rows: np.ndarray) -> None:
         """An all-to-all of one chunk at a time. MPI's own would need a copy of the whole buffer."""

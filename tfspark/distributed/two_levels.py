@@ -56,6 +56,23 @@ class TwoLevelCommunicator(Communicator):
         self._gather(parts, joined)
         return joined
 
+    def all_to_all(self, array: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        self.background.finish()
+        own = self._neighbours
+        inward, outward = np.zeros((2, len(own), len(own)), np.int64)
+        inward[:, 0], outward[0] = lengths[own].sum(axis=1), lengths[:, own].sum(axis=0)
+        leaving = self._local.all_to_all(array, inward) if len(own) > 1 else array
+        arriving = np.empty(0 if self._mesh is None else outward.sum(), array.dtype)
+        if self._mesh is not None:
+            # By the place of a worker on this host, and then by the rank at the other end.
+            sent, taken = _cut(leaving, lengths[own]), _cut(arriving, lengths.T[own])
+            self._mesh.all_to_all(
+                [[parts[rank] for parts in sent for rank in ranks] for ranks in self._ranks],
+                [[parts[rank] for rank in ranks for parts in taken] for ranks in self._ranks],
+                max(lengths[ranks].sum() for ranks in self._ranks) * array.itemsize,
+            )
+        return self._local.all_to_all(arriving, outward) if len(own) > 1 else arriving
+
     def all_gather_rows(self, rows: np.ndarray) -> None:
         self._gather(list(rows[:, None]), rows)
 
@@ -76,3 +93,10 @@ class TwoLevelCommunicator(Communicator):
         if self._mesh is not None:
             self._mesh.all_gather([[parts[rank] for rank in own] for own in self._ranks])
         self._local.copy_from_first(whole)
+
+
+def _cut(flat: np.ndarray, lengths: np.ndarray) -> list[list[np.ndarray]]:
+    """Views of ``flat``, one for each entry of a matrix of lengths."""
+    ends = np.cumsum(lengths).reshape(lengths.shape)
+    rows = zip((ends - lengths).tolist(), ends.tolist(), strict=True)
+    return [[flat[start:end] for start, end in zip(*row, strict=True)] for row in rows]
