@@ -21,6 +21,10 @@ from tfspark.train.warm_start.sources import Saved, read_saved
 from tfspark.training_progress import TrainingProgress
 
 _MOST_SHOWN = 10
+_ONLY_IN_CHECKPOINTS = (
+    "a .keras file has no state of tfspark's optim methods; train with model_dir=, and start from "
+    "that folder"
+)
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,7 @@ class _Matching:
     def __init__(self, trainer: Trainer, saved: Saved, changes: Mapping[str, Change]) -> None:
         self._model, self._store = model, store = trainer.model, trainer.variable_store
         self._saved, self._changes = saved.values, changes
+        self._is_keras_file = saved.is_keras_file
         self._flow, self._names = follow_ids(model.training_ops, changes), slot_names(store)
         self._trained = set(trainer.train_step.step_spec.weights)
         self._required = replace(model, constraints={}).variables.keys()
@@ -109,7 +114,8 @@ class _Matching:
         if weight in self._fresh:
             return  # its state starts afresh with it
         if name not in self._saved:
-            raise Unmatched("it was not saved")
+            is_lost = self._is_keras_file and spec.slot_of is not None
+            raise Unmatched(_ONLY_IN_CHECKPOINTS if is_lost else "it was not saved")
         value = self._saved[name]
         if value.dtype.name != spec.dtype:
             raise Unmatched(f"it is {spec.dtype}, and was {value.dtype}")

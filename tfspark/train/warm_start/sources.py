@@ -30,6 +30,7 @@ class Saved:
     values: Values  # weights by their ops' names, and optimizer state as ``slot_names`` has it
     preprocessing: Values | None
     updates: Mapping[str, int] = field(default_factory=dict)  # of an optim method, by weight
+    is_keras_file: bool = False
 
 
 def read_saved(path: PathLike, model: ModelSpec, store: VariableStore) -> Saved:
@@ -72,7 +73,7 @@ def _read_keras_file(path: PathLike, store: KerasGraphBuilder) -> Saved:
     slots = named_slots(then, lambda variable: by_id.get(id(variable), SLOT))
     variables = weights | {name: variable for variable, name in slots}
     values = {name: np.asarray(variable.numpy()) for name, variable in variables.items()}
-    return Saved(values, layers_state(then.holders))
+    return Saved(values, layers_state(then.holders), is_keras_file=True)
 
 
 def _weights(owner: Owner) -> dict[str, Any]:
