@@ -1,5 +1,9 @@
 """An estimator that builds its model or starts from yesterday's, and stages from other people."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -10,6 +14,7 @@ from pyspark.sql import SparkSession
 from tests.frontends.keras.twins import BATCH, locally
 from tests.harness import classification
 from tfspark import KerasEstimator, KerasTransformer, TFSparkError
+from tfspark.spark.coordinator import Coordinator
 
 X, Y = DATA = classification(32)
 QUIET = {"batchSize": BATCH, "shuffle": False, "progress": False, "numWorkers": 2}
@@ -79,3 +84,22 @@ def test_a_loaded_stage_writes_no_file_unless_it_is_trusted(sc, frame, tmp_path)
     finally:
         sc._conf._jconf.remove("spark.tfspark.trustSavedStages")
     assert mark.exists()
+
+
+def test_fits_of_one_model_run_side_by_side_each_with_its_own_learning_rate(frame, monkeypatch):
+    both, launch = threading.Barrier(2), Coordinator.run
+
+    def launch_together(self):
+        both.wait(60)
+        return launch(self)
+
+    monkeypatch.setattr(Coordinator, "run", launch_together)
+    model = build(4)
+    before, estimator = model.get_weights(), KerasEstimator(model, **QUIET).setNumWorkers(1)
+    grid = [{estimator.learningRate: 0.0}, {}]
+    with ThreadPoolExecutor(2) as pool:
+        still, trained = pool.map(partial(estimator.fit, frame), grid)
+    np.testing.assert_equal(still.getWeights(), before)
+    assert_as_fit(trained, 4)
+    np.testing.assert_equal(model.get_weights(), before)
+    assert model.optimizer.learning_rate.numpy() == np.float32(0.05)

@@ -3,11 +3,12 @@
 import pytest
 import tensorflow.compat.v1 as tf
 
-from tfspark.compiler.extraction import as_model, extract
+from tfspark.compiler.extraction import as_model, extract, open_session
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.row_independence import plan_prediction
 from tfspark.errors import TrainingError
 from tfspark.graph.variable_store import SessionStore
+from tfspark.ml.cache_tables import with_named_caches
 from tfspark.spark.sources.schema_parsing import flat_schema
 
 
@@ -29,4 +30,7 @@ def test_a_written_table_is_refused_except_in_a_stage_where_it_is_a_cache():
         with pytest.raises(TrainingError, match="each batch changes 'table'"):
             plan_prediction(model, schema, 1)
         net = extract(model)
-    assert plan_prediction(as_model(net), schema, 1).rows == 1
+    loaded = with_named_caches(net)
+    assert plan_prediction(as_model(loaded), schema, 1).rows == 1
+    with open_session(loaded) as session:
+        assert session.run(loaded.outputs[0].name, {words.name: ["abc"]}) == [3]

@@ -201,5 +201,7 @@ def test_weights_are_broadcast_in_bounded_chunks(monkeypatch):
     arrays = {"big": X, "scalar": np.array(3), "none": X[:0], "text": np.array([b"a", b""], object)}
     groups = list(model_broadcast.chunk_arrays(arrays))
     assert max(sum(chunk[2].nbytes for chunk in group) for group in groups) < 80
-    specs = {name: (array.shape, array.dtype) for name, array in arrays.items()}
-    np.testing.assert_equal(model_broadcast.join_chunks(specs, chain(*groups)), arrays)
+    joined = {name: np.empty_like(array) for name, array in arrays.items()}
+    for name, start, elements in chain(*groups):
+        joined[name].flat[start : start + len(elements)] = elements
+    np.testing.assert_equal(joined, arrays)

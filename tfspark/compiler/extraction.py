@@ -94,24 +94,22 @@ def load_graph(net: InferenceGraph, device: str = "") -> tuple[tf.Graph, list[Va
 
 
 def as_model(net: InferenceGraph) -> ModelSpec:
-    """A stage's graph as a model again, with its outputs flat.
-
-    The graph is a Keras model's, so any table that it writes is a cache, under whatever name.
-    """
+    """A stage's graph as a model again, with its outputs flat."""
     tensor = load_graph(net)[0].get_tensor_by_name
     return ModelSpec(
         inputs={number: tensor(info.name) for number, info in net.inputs.items()},
         outputs=[tensor(info.name) for info in net.outputs],
         open_store=lambda: SessionStore(open_session(net)),
-        cache_tables=net.tables,
     )
 
 
 def open_session(
     net: InferenceGraph, config: tf.ConfigProto | None = None, device: str = ""
 ) -> tf.Session:
-    """Open a session on a new graph, and load the weights into it."""
-    graph, handles = load_graph(net, device)
+    """Open a session on a new graph. On a CPU its variables use aligned weights in place."""
+    graph_def = tf.GraphDef.FromString(net.graph_def)
+    _gather_without_copying(graph_def)
+    graph, handles = load_graph(replace(net, graph_def=graph_def.SerializeToString()), device)
     with graph.as_default():
         stored = [handle.stored(changes=False) for handle in handles]
         tables = [add_table_initializer(graph.get_operation_by_name(name)) for name in net.tables]
@@ -123,6 +121,27 @@ def open_session(
     if targets := [*(each.assign for each in stored), *(table.fill for table in tables)]:
         make_callable(session, feeds, [], targets)(*feeds.values())
     return session
+
+
+def _gather_without_copying(graph_def: tf.GraphDef) -> None:
+    """``ResourceGather`` first copies a variable whose memory is not TensorFlow's own."""
+    bodies = ((each.node_def, ":value:0", ":output:0") for each in graph_def.library.function)
+    for nodes, of_read, of_constant in [(graph_def.node, "", ""), *bodies]:
+        for node in [node for node in nodes if node.op == "ResourceGather"]:
+            (handle, ids, *waits), dtype = node.input, node.attr["dtype"]
+            axis = tf.make_tensor_proto(node.attr["batch_dims"].i, tf.int32)
+            int32 = tf.AttrValue(type=axis.dtype)
+            read = nodes.add(name=f"{node.name}/.read", op="ReadVariableOp", attr={"dtype": dtype})
+            read.input[:] = [handle, *waits]
+            attrs = {"dtype": int32, "value": tf.AttrValue(tensor=axis)}
+            # In a TF 1 loop, a constant needs an edge from within the loop.
+            constant = nodes.add(
+                name=f"{node.name}/.axis", op="Const", input=[f"^{read.name}"], attr=attrs
+            )
+            attrs = {key: node.attr[key] for key in ("Tindices", "batch_dims")}
+            attrs |= {"Tparams": dtype, "Taxis": int32}
+            sources = [read.name + of_read, ids, constant.name + of_constant]
+            node.CopyFrom(tf.NodeDef(name=node.name, op="GatherV2", input=sources, attr=attrs))
 
 
 def _tensor_info(tensor: tf.Tensor) -> TensorInfo:

@@ -90,7 +90,6 @@ class ModelSpec:
     outputs: Any = None  # nested tensors
     input_names: Sequence[str] = ()
     keeps_state: bool = False  # one process will see every batch, so variables may change
-    cache_tables: tuple[str, ...] = ()  # caches that have no ``CACHE_TABLE`` in their names
 
     evaluation: EvalSpec = field(default_factory=EvalSpec)
 

@@ -72,7 +72,7 @@ class RowIndependence:
         self._paddings = [op for op in self._sources if _pads_to_longest(op)]
         self._proof = _Proof(batch, {op for op in self._paddings if self._reads_values(op)})
         if not model.keeps_state:
-            self._refuse_state(model.cache_tables)
+            self._refuse_state()
 
     def obstacle(self) -> OpResult | None:
         """The op past which a root is not known to have a row that its record alone decides."""
@@ -105,9 +105,8 @@ class RowIndependence:
         )
         return any(self._inputs[op][0] != Part.SHAPES for op in sources if op in self._inputs)
 
-    def _refuse_state(self, caches: Sequence[str]) -> None:
+    def _refuse_state(self) -> None:
         read = {op.node for op in self._sources if op_types.CACHE_TABLE not in op.node.name}
-        read = {node for node in read if node.name not in caches}
         for op in self._ops:
             if op_types.is_write(op.type) and (state := _variable_of(op.inputs[0])).node in read:
                 raise TrainingError(

@@ -69,12 +69,10 @@ class ScoringParams(
         TypeConverters.toListString,
     )
     predictionBatchSize = _param(
-        "predictionBatchSize", "rows in one run of the model when scoring", TypeConverters.toInt
+        "predictionBatchSize",
+        "rows in one run of the model when scoring; by default chosen from a row's bytes",
+        TypeConverters.toInt,
     )
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._setDefault(predictionBatchSize=256)
 
     def _feature_columns(self) -> list[str]:
         return self._optional("featuresCols") or [self.getFeaturesCol()]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import tempfile
-import threading
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,14 +23,15 @@ from pyspark.sql import functions as F
 from tfspark.arguments import check_batch_size, check_float
 from tfspark.compiler import extraction
 from tfspark.compiler.inference_graph import BatchPlan, InferenceGraph, TensorInfo
-from tfspark.compiler.row_independence import plan_prediction
 from tfspark.data.binding import ModelInputs
 from tfspark.data.schema import FieldSpec, Schema
 from tfspark.dataset import TFDataset, distributed
 from tfspark.errors import filter_traceback
 from tfspark.frontends.keras.adapters import adapter_for
 from tfspark.frontends.keras.converter import KerasConverter
-from tfspark.ml import output_columns, persistence
+from tfspark.graph.variable_store import VariableStore
+from tfspark.ml import concurrent_fits, output_columns, persistence
+from tfspark.ml.cache_tables import with_named_caches
 from tfspark.ml.params import ScoringParams, TrainingParams, reset_uid
 from tfspark.predict.columns import bind_columns, string_types
 from tfspark.spark.backend import Backend
@@ -38,14 +40,13 @@ from tfspark.spark.scoring.model_broadcast import BroadcastModel
 from tfspark.spark.scoring.records import Records
 from tfspark.spark.scoring.udf import require_new_column
 from tfspark.spark.sources.dataframe import require_frame, split_by_indicator
+from tfspark.storage import locate
 from tfspark.train.history import History
 from tfspark.train.optimizer import TFOptimizer, run_of
+from tfspark.train.state import Values
 from tfspark.train.warm_start.loading import warm_start
 from tfspark.triggers import MaxEpoch
 
-# A fit borrows the model's variables, and all of the cluster's slots. CrossValidator may ask for
-# several at once.
-_ONE_FIT = threading.Lock()
 _ARCHIVE, _GRAPH = "model.keras", persistence.GRAPH
 
 
@@ -141,13 +142,15 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
             seed=self.getOrDefault("seed") % 2**63,
             types=string_types(frame, self._feature_columns()),
         )
-        with _ONE_FIT:
+        workers = self._optional("numWorkers")
+        with concurrent_fits.admitted(distributed(dataset).backend, workers) as fit:
+            fit.claim(*self._shared(model := self._model()))
             optimizer = TFOptimizer.from_keras(
-                model := self._model(),
+                model,
                 dataset,
                 model_dir=self._optional("modelDir"),
                 sample_weight=weights and distributed(dataset).schema.specs[-1].name,
-                num_workers=self._optional("numWorkers"),
+                num_workers=workers,
                 progress=self.getOrDefault("progress"),
                 sync_batch_norm=self.getOrDefault("syncBatchNorm"),
             )
@@ -158,6 +161,8 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
             loss = getattr(model, "loss", None)
             outputs = output_columns.columns(task, loss, converter.prediction())
             before = converter.graph_builder.read(run.trainer.model.variables)
+            lent = {} if self.callbacks else before
+            run.trainer.while_training = partial(_lending, fit, converter.graph_builder, lent)
             try:
                 if source := self._optional("warmStartFrom"):
                     allowed = self._optional("allowUnmatched") or ()
@@ -171,6 +176,15 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
                 distributed(dataset).release()
         reset_uid(fitted, self.uid)  # so that this estimator's params address it, as in Spark
         return self._copyValues(fitted)
+
+    def _shared(self, model: Any) -> tuple[set[Hashable], set[Hashable]]:
+        """What a fit reads, and what it changes while its workers run, that another may use."""
+        parts = [model, getattr(model, "optimizer", None) or model, *model.weights]
+        reads: set[Hashable] = set(map(id, parts))
+        writes: set[Hashable] = {*reads, *map(id, self.callbacks)} if self.callbacks else set()
+        if folder := self._optional("modelDir"):
+            writes.add(str(locate(folder)))
+        return reads, writes
 
     def _content(self) -> tuple[dict[str, Any], persistence.Arrays]:
         is_loaded = isinstance(self.callbacks, _UnsavedCallbacks)
@@ -230,7 +244,7 @@ class KerasTransformer(Model, ScoringParams, _Persistent):
         self._net, self._specs, self._weight_names = net, list(specs), list(weight_names)
         self.history = history
         self._broadcasts: dict[Backend, BroadcastModel] = {}  # copies share it
-        self._plans: dict[int, BatchPlan] = {}  # by batch size
+        self._plans: dict[int | None, BatchPlan] = {}  # by batch size
 
     def getWeights(self) -> list[np.ndarray]:
         """Copy the trained weights.
@@ -254,9 +268,10 @@ class KerasTransformer(Model, ScoringParams, _Persistent):
         if (backend := records.backend) not in self._broadcasts:
             self._broadcasts.clear()
             self._broadcasts[backend] = BroadcastModel.create(backend, net)
-        rows = check_batch_size("predictionBatchSize", self.getOrDefault("predictionBatchSize"))
+        if (rows := self._optional("predictionBatchSize")) is not None:
+            records = records.with_rows("predictionBatchSize", rows)
         if rows not in self._plans:
-            self._plans[rows] = plan_prediction(extraction.as_model(net), schema, rows)
+            self._plans[rows] = records.plan(extraction.as_model(net))
         predictor = BatchPredictor(self._broadcasts[backend], records.columns, self._plans[rows])
         scratch = f"tfspark_{uuid.uuid4().hex}"
         scored: Any = records.predictions(predictor, scratch)
@@ -304,7 +319,20 @@ class KerasTransformer(Model, ScoringParams, _Persistent):
             for name, shape, dtype in fields["specs"]
         ]
         history = History(fields["history"]["epochs"], fields["history"]["timing"])
-        return cls(net, specs, fields["weight_names"], history)
+        return cls(with_named_caches(net), specs, fields["weight_names"], history)
+
+
+@contextlib.contextmanager
+def _lending(fit: concurrent_fits.Fit, store: VariableStore, before: Values) -> Iterator[None]:
+    """Let other fits go on, with these variables as they were before this fit."""
+    now = (pair for name in before for pair in store.read([name]).items())
+    own = {name: value for name, value in now if not np.array_equal(value, before[name])}
+    store.write(before)
+    try:
+        with fit.leaving_the_driver():
+            yield
+    finally:
+        store.write(own)
 
 
 def _is_builder(model: Any) -> bool:

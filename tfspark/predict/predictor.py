@@ -10,7 +10,6 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from pyspark.sql import DataFrame
 
-from tfspark.arguments import check_batch_size
 from tfspark.data.binding import ModelInputs
 from tfspark.data.schema import Schema, Split
 from tfspark.dataset import TFDataset, distributed
@@ -125,7 +124,8 @@ class TFPredictor:
                 but a ``TFDataset`` are read as ``dataset`` is, through its ``val_transform``.
             feature_cols: The DataFrame's columns, as a list or as a dict by input. Columns bind
                 to the inputs of their names or, if no name agrees, by position.
-            batch_per_thread: The number of records in one run of the model.
+            batch_per_thread: The number of records in one run of the model. By default it is
+                chosen from the bytes that a record needs in the model.
             output_col: The name of the column that is added to a DataFrame.
 
         Returns:
@@ -190,9 +190,12 @@ class TFPredictor:
         else:
             records = _records_of(TFDataset.from_rdd(data, batch_per_thread=DEFAULT_ROWS))
         if rows is not None:
-            return replace(records, rows=check_batch_size("batch_per_thread", rows))
+            return records.with_rows("batch_per_thread", rows)
         source = data if isinstance(data, TFDataset) else self.dataset
-        return replace(records, rows=None if source is None else _records_of(source).rows)
+        if source is None:
+            return replace(records, rows=None, is_limited=False)
+        own = _records_of(source)
+        return replace(records, rows=own.rows, is_limited=own.is_limited)
 
     def _array_records(self, arrays: Any) -> Records:
         if self.dataset is not None and _records_of(self.dataset).transform is not None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -75,6 +76,8 @@ class Trainer:
     store: CheckpointStore | None
     variable_store: VariableStore
     state: TrainingState
+    #: Entered once the weights are read. Within it, only callbacks touch the model.
+    while_training: Callable[[], AbstractContextManager[None]] = nullcontext
 
     @property
     def metrics(self) -> Metrics:
@@ -98,7 +101,8 @@ class Trainer:
             names = slot_names(self.variable_store)
             self.state = replace(self.state, preprocessing=preprocessing, slot_names=names)
         try:
-            self._launch_until_done(fit_options)
+            with self.while_training():
+                self._launch_until_done(fit_options)
             if not interrupts.received:
                 self._save(self._weights)
                 self._finish(fit_options)

@@ -1,4 +1,4 @@
-"""Broadcasts an ``InferenceGraph`` to Spark's Python workers, each of which loads it once."""
+"""Broadcasts an ``InferenceGraph`` to Spark's Python workers, which share its weights."""
 
 from __future__ import annotations
 
@@ -17,9 +17,7 @@ from tfspark.data.blocks import group_by_size
 from tfspark.data.feeds import MakeRun, Run
 from tfspark.spark.backend import Backend, Shared
 from tfspark.spark.executor_env import import_tensorflow, visible_gpus
-
-#: Part of an array: the array's name, the offset in the flattened array, and the elements.
-ArrayChunk = tuple[str, int, np.ndarray]
+from tfspark.spark.scoring.shared_weights import ArrayChunk, ArraySpecs, map_arrays
 
 # Spark's default 1 GB heap can serve any number of broadcasts of this size.
 _CHUNK_BYTES = 16 << 20
@@ -34,21 +32,47 @@ class LoadedModel(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
+class _BroadcastArrays:
+    specs: ArraySpecs
+    groups: Sequence[Shared]
+
+    @classmethod
+    def create(cls, backend: Backend, arrays: Mapping[str, np.ndarray]) -> _BroadcastArrays:
+        specs = {name: (array.shape, array.dtype) for name, array in arrays.items()}
+        return cls(specs, list(map(backend.broadcast, chunk_arrays(arrays))))
+
+    def chunks(self) -> Iterator[ArrayChunk]:
+        return (chunk for group in self.groups for chunk in _read_uncached(group))
+
+    def joined(self) -> dict[str, np.ndarray]:
+        arrays = {name: np.empty(*spec) for name, spec in self.specs.items()}
+        for name, start, elements in self.chunks():
+            arrays[name].reshape(-1)[start : start + len(elements)] = elements
+        return arrays
+
+    def mapped(self, token: str) -> dict[str, np.ndarray]:
+        if not hasattr(os, "memfd_create"):  # some builds of Python lack it
+            return self.joined()
+        return map_arrays(token, self.specs, self.chunks)
+
+
+@dataclass(frozen=True, eq=False)
 class BroadcastModel:
     net: InferenceGraph  # without its graph and weights
     token: str  # identifies the model in a worker's cache
-    array_specs: Mapping[str, tuple[tuple[int, ...], np.dtype]]
-    groups: Sequence[Shared]
+    numbers: _BroadcastArrays
+    strings: _BroadcastArrays  # Python's objects, which processes cannot share
 
     @classmethod
     def create(cls, backend: Backend, net: InferenceGraph) -> BroadcastModel:
         backend.prepare()
         arrays = {_GRAPH: np.frombuffer(net.graph_def, np.uint8), **net.weights}
+        strings = {name: arrays.pop(name) for name in net.weights if arrays[name].dtype == object}
         return cls(
             replace(net, graph_def=b"", weights={}),
             uuid.uuid4().hex,
-            {name: (array.shape, array.dtype) for name, array in arrays.items()},
-            list(map(backend.broadcast, chunk_arrays(arrays))),
+            _BroadcastArrays.create(backend, arrays),
+            _BroadcastArrays.create(backend, strings),
         )
 
     def callable(self, feeds: Iterable[str], fetches: Iterable[str]) -> Run:
@@ -71,8 +95,7 @@ class BroadcastModel:
         from tfspark.graph.session import make_callable
         from tfspark.spark.scoring.gpus import open_session_on
 
-        chunks = (chunk for group in self.groups for chunk in _read_uncached(group))
-        arrays = join_chunks(self.array_specs, chunks)
+        arrays = self.numbers.mapped(self.token) | self.strings.joined()
         net = replace(self.net, graph_def=arrays.pop(_GRAPH).tobytes(), weights=arrays)
         session = open_session_on(gpu, net, threads)
         return LoadedModel(session.graph, cache(partial(make_callable, session)))
@@ -87,15 +110,6 @@ def chunk_arrays(arrays: Mapping[str, np.ndarray]) -> Iterator[list[ArrayChunk]]
 def _chunks(name: str, array: np.ndarray) -> list[ArrayChunk]:
     flat, step = array.reshape(-1), _CHUNK_BYTES // array.itemsize
     return [(name, start, flat[start : start + step]) for start in range(0, flat.size, step)]
-
-
-def join_chunks(
-    array_specs: Mapping[str, tuple[tuple[int, ...], np.dtype]], chunks: Iterable[ArrayChunk]
-) -> dict[str, np.ndarray]:
-    arrays = {name: np.empty(*array_spec) for name, array_spec in array_specs.items()}
-    for name, start, elements in chunks:
-        arrays[name].reshape(-1)[start : start + len(elements)] = elements
-    return arrays
 
 
 def _read_uncached(group: Shared) -> Any:

@@ -9,10 +9,12 @@ from typing import Any, cast
 
 from pyspark.sql import DataFrame
 
+from tfspark.arguments import check_batch_size
 from tfspark.compiler import extraction
 from tfspark.compiler.inference_graph import BatchPlan
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.row_independence import plan_prediction
+from tfspark.compiler.scoring_rows import choose_rows
 from tfspark.data.arrow import arrow_to_blocks
 from tfspark.data.blocks import PICKLED
 from tfspark.data.encoding import Reader
@@ -49,6 +51,7 @@ class Records:
     seed: int = 0
     data: DataFrame | RDD | Source | None = None
     columns: Sequence[str] = ()  # of a DataFrame, one for each stored input
+    is_limited: bool = False  # whether ``rows`` is meant for scoring, and not a training batch
 
     @classmethod
     def from_dataset(cls, dataset: DistributedDataset) -> Records:
@@ -63,6 +66,7 @@ class Records:
             seed=config.seed,
             data=data,
             columns=columns,
+            is_limited=config.batch_per_thread > 0,
         )
 
     def with_data(self, data: RDD | DataFrame, columns: Mapping[int, str]) -> Records:
@@ -86,12 +90,19 @@ class Records:
     def batch_rows(self) -> int:
         return self.rows or DEFAULT_ROWS
 
+    def plan(self, model: ModelSpec) -> BatchPlan:
+        rows = self.batch_rows if self.is_limited else choose_rows(model, self.batch_rows)
+        return plan_prediction(model, self.schema, rows)
+
+    def with_rows(self, what: str, rows: int) -> Records:
+        return replace(self, rows=check_batch_size(what, rows), is_limited=True)
+
     def batch_predictor(self, model: ModelSpec, plan: BatchPlan | None = None) -> BatchPredictor:
         """Broadcast the model to run on these records, with the weights as they are now.
 
         By default, its runs are planned so that each record gets the outputs that it gets alone.
         """
-        plan = plan or plan_prediction(model, self.schema, self.batch_rows)
+        plan = plan or self.plan(model)
         net = extraction.extract(model)
         if not net.inputs:
             raise ValueError("the outputs depend on none of the records' inputs")
