@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -140,11 +140,17 @@ def in_order(batches: Sequence[np.ndarray], parts: Sequence[np.ndarray]) -> Rows
     return [rows[number] for number in order]
 
 
+@cache
+def _name(dtype: np.dtype) -> str:
+    """NumPy works the name out anew each time, which counts with dozens of inputs."""
+    return dtype.name
+
+
 def _conform(batch: np.ndarray, spec: FieldSpec, tensor: TensorInfo) -> np.ndarray:
     """Give a batch the rank and dtype of its placeholder, such as [N, 1] for a scalar column."""
     if tensor.shape is not None and len(tensor.shape) != batch.ndim:
         batch = batch.reshape(len(batch), *tensor.shape[1:])
-    if tensor.dtype in (STRING, batch.dtype.name):
+    if tensor.dtype in (STRING, _name(batch.dtype)):
         return batch
     try:
         cast = cast_numbers(replace(spec, dtype=tensor.dtype), batch.ravel(), [batch.size])
