@@ -17,7 +17,7 @@ from tfspark.data.blocks import to_blocks
 from tfspark.data.sampler import BatchSampler
 from tfspark.data.schema import Split
 from tfspark.distributed.communicator import Communicator
-from tfspark.distributed.messages import InitialState, Snapshot
+from tfspark.distributed.messages import InitialState, RowMessage, Snapshot
 from tfspark.frontends.loss import collected_updates
 from tfspark.graph.variable_store import SessionStore
 from tfspark.optim.clipping import Clipping
@@ -30,10 +30,15 @@ from tfspark.worker.loop import TrainingLoop
 class Driver:
     wants_stop = False
 
-    def __init__(self):
-        self.snapshots = []
+    def __init__(self, tables=None):
+        self.snapshots, self._tables, self._answers = [], tables, []
+
+    def receive(self, expected):
+        return self._answers.pop(0)
 
     def send(self, message):
+        if isinstance(message, RowMessage):
+            self._answers += filter(None, [self._tables.answer(message)])
         if isinstance(message, Snapshot):
             self.snapshots.append({name: value.copy() for name, value in message.values.items()})
 

@@ -27,6 +27,7 @@ from tfspark.frontends.train_op import with_train_op
 from tfspark.graph.placeholders import Placeholders
 from tfspark.graph.variable_store import SessionStore
 from tfspark.optim.clipping import Clipping
+from tfspark.train.table_rows import TableRows
 from tfspark.training_progress import TrainingProgress
 from tfspark.worker.config import WorkerConfig
 from tfspark.worker.loop import TrainingLoop
@@ -65,9 +66,12 @@ class Plan(NamedTuple):
     @property
     def sparse(self):
         """The variables of whose gradients each worker computes only its own rows."""
-        return {
-            each.variable for each in self.program.stages[0].exchange.sparse if not each.is_whole
-        }
+        exchange = self.program.stages[0].exchange
+        return {each.variable for each in exchange.sparse + exchange.routed if not each.is_whole}
+
+    @property
+    def split(self):
+        return {each.name for each in self.step.split.weights}
 
 
 def train_keras(model, job, method=None):
@@ -113,7 +117,7 @@ def train(model, job, method):
         job.workers, job.workers > 1 and not ThreadCommunicator.is_one_host
     )
     config = WorkerConfig(
-        step_spec=step.step_spec,
+        step_spec=(step_spec := step.spec_for(job.workers)),
         schema=job.schema,
         samplers={Split.TRAINING: sampler},
         padded_sizes={Split.TRAINING: padded_sizes},
@@ -133,6 +137,9 @@ def train(model, job, method):
     (block,) = to_blocks(job.schema, job.records, np.inf)
     indices = sampler.indices(np.arange(block.rows))
 
+    held = {name: np.array(each) for name, each in (weights | step.initial_state).items()}
+    tables = TableRows([each.whole for each in step_spec.split.shards], held.get)
+
     def work(communicator):
         rows = np.flatnonzero(sampler.owners(indices) == communicator.rank)
         with tempfile.TemporaryDirectory() as folder:
@@ -140,11 +147,15 @@ def train(model, job, method):
             shards = config.open_shards(Path(folder), communicator.rank)
         # A session may keep the memory that it is fed, so each worker gets its own.
         values = {name: each.copy() for name, each in (weights | step.initial_state).items()}
-        state, driver = InitialState(graph_def, program, values, {}, {}, {}), Driver()
+        state, driver = InitialState(graph_def, program, values, {}, {}, {}), Driver(tables)
         TrainingLoop(config, state, shards, communicator, driver).run()
         return driver.snapshots
 
-    last = on_threads(job.workers, work)[0][-1]
+    snapshots = on_threads(job.workers, work)[0]
+    for _ in snapshots:
+        held |= tables.next_snapshot(in_place=True)
+        tables.apply()
+    last = {name: held[name] for name in step_spec.split.names & held.keys()} | snapshots[-1]
     trained = {name: value for name, value in last.items() if name in weights}
     store.write(trained)
-    return weights | trained, Plan(step.step_spec, program)
+    return weights | trained, Plan(step_spec, program)

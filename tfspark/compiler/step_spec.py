@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tfspark.compiler.partitioner.spec import AllGather, AllReduce, Collective
+from tfspark.compiler.table_specs import NO_SPLIT_TABLES, SplitTables
 from tfspark.graph.variable_specs import TableSpec, VariableSpec
 from tfspark.metrics.specs import ValidationSpec
 
@@ -26,6 +27,8 @@ class GradientSpec:
     feed_ids: str | None = None
     sums_duplicates: bool = False  # so a worker may add up its rows of one id before sending them
     is_whole: bool = False  # ``fetch`` is the whole batch's already
+    table: int | None = None  # the number of a split table, whose rows go only to their owners
+    has_squares: bool = False  # on axis 1, each id has the sum of its rows and of their squares
 
     @property
     def size(self) -> int:
@@ -63,13 +66,19 @@ class GradientExchange:
 
     @property
     def sparse(self) -> list[GradientSpec]:
-        return [each for each in self.gradients if each.fetch_ids]
+        return [each for each in self.gradients if each.fetch_ids and each.table is None]
+
+    @property
+    def routed(self) -> list[GradientSpec]:
+        return [each for each in self.gradients if each.table is not None]
 
     @property
     def fetches(self) -> list[str]:
         """The dense gradients, each sparse one's ids and rows, the riders, the loss, the scale."""
         dense = (g.fetch for each in self.buckets if not each.is_sent_early for g in each.gradients)
-        sparse = (name for each in self.sparse for name in (each.fetch_ids, each.fetch))
+        sparse = (
+            name for each in self.sparse + self.routed for name in (each.fetch_ids, each.fetch)
+        )
         riders = (each.fetch for each in self.riders)
         return list(filter(None, (*dense, *sparse, *riders, self.loss, self.loss_scale)))
 
@@ -145,7 +154,7 @@ class ProgramSpec:
 
 @dataclass(frozen=True)
 class StepSpec:
-    """What holds for the step on any number of workers."""
+    """What holds for the step on any number of workers, but for ``split``."""
 
     dtype: str  # of the gradients that are exchanged
     inputs: Mapping[int, str]  # placeholders, by ``Part.number``
@@ -162,6 +171,7 @@ class StepSpec:
     updated_whole: tuple[str, ...] = ()  # large tables that move whole, although a batch uses rows
     min_rows: int = 1  # a batch is split only if every worker gets so many rows
     gathers_rows: bool = False  # so all workers must pad their records alike
+    split: SplitTables = NO_SPLIT_TABLES  # their variables are not among those above
 
 
 #: The classes that a ``ProgramSpec`` is made of, for sending it.

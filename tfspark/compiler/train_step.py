@@ -17,8 +17,10 @@ from tfspark.compiler.passes.elementwise_updates import find_elementwise_updates
 from tfspark.compiler.passes.lower import lower
 from tfspark.compiler.passes.partition import partition
 from tfspark.compiler.passes.run_in_parts import run_in_parts
+from tfspark.compiler.passes.split_tables.rewriting import split_tables
 from tfspark.compiler.program import Program
 from tfspark.compiler.step_spec import PartsSpec, ProgramSpec, StepSpec
+from tfspark.compiler.table_specs import SplitTables
 from tfspark.compiler.whole_step import Methods, WholeStep, scoped
 from tfspark.graph.clone import GraphCopy, pruned
 from tfspark.graph.onednn import mark_small_feature_maps
@@ -41,6 +43,17 @@ class TrainStep:
     initial_state: Mapping[str, np.ndarray]
     model_state: Set[str]  # the variables that change, without the optimizer's and the metrics'
     may_repeat_one_row: bool
+    split: SplitTables  # in ``together``
+    others_together: tf.GraphDef
+
+    def spec_for(self, workers: int) -> StepSpec:
+        """One worker keeps its tables whole."""
+        spec, names = self.step_spec, self.split.names
+        if workers == 1:
+            return spec
+        stored = tuple(each for each in spec.stored if each.name not in names)
+        weights = tuple(name for name in spec.weights if name not in names)
+        return replace(spec, stored=stored, weights=weights, split=self.split)
 
     def for_launch(self, workers: int, overlaps: bool) -> tuple[bytes, ProgramSpec]:
         """The workers' graph. With ``overlaps``, exchanges run while the graph computes."""
@@ -48,7 +61,8 @@ class TrainStep:
             self.together if workers > 1 else self.alone, workers == 1, overlaps
         )
         known = {node.name for node in graph_def.node}
-        graph_def.node.extend(node for node in self.others.node if node.name not in known)
+        others = self.others_together if workers > 1 else self.others
+        graph_def.node.extend(node for node in others.node if node.name not in known)
         return graph_def.SerializeToString(), spec
 
 
@@ -77,6 +91,7 @@ def compile_train_step(
     )
     alone = together = step.program(graph_def, filter(None, [weight]))
     min_rows, gathers_rows = 1 if parts or parallel.takes_one_row else 2, False
+    split_rest, split = rest, SplitTables()
     if not parallel.is_single:
         validated = {op.name for op in ancestors(model.validation_roots, model.fed)}
         scalars = partial(_is_scalar, copy)
@@ -91,6 +106,8 @@ def compile_train_step(
         constants = constant_specs(model.train_feeds, step.feed_of)
         together, found = partition(together.copy(), inputs, constants, parallel.batching.size)
         parallel.report(model, found)
+        fetched = [*validation.fetches, *validation.divisors] if validation else []
+        together, split_rest, split = split_tables(together, rest, fetched, partial(_shape, copy))
         min_rows = max(min_rows, found.min_rows)
         gathers_rows = any(each.kind == "all-gather" for each in found.collectives)
     weights = tuple(model.weights or step.trained)
@@ -121,6 +138,8 @@ def compile_train_step(
         step.update.initial_state,
         {*weights, *(() if model.weights else _statistics(model))},
         parts is None and parallel.may_repeat_one_row(model),
+        split,
+        split_rest,
     )
 
 
@@ -131,6 +150,14 @@ def _validation(model: ModelSpec, copy: GraphCopy, parallel: DataParallel) -> Va
     if not validation.needs_whole_batches:
         parallel.require_mean("a validation metric", obstacle)
     return validation
+
+
+def _shape(copy: GraphCopy, name: str) -> tf.TensorShape:
+    """The static shape of a tensor of the workers' graph. That of one that a pass added is open."""
+    try:
+        return copy.get_tensor_by_name(name.removeprefix(STEP_SCOPE)).shape
+    except KeyError:
+        return tf.TensorShape(None)
 
 
 def _is_scalar(copy: GraphCopy, name: str) -> bool:

@@ -33,13 +33,19 @@ class Collectives:
         )
 
     def run(
-        self, collectives: Sequence[Collective], rows: int, arrays: Sequence[np.ndarray]
+        self, collectives: Sequence[Collective], rows: int | None, arrays: Sequence[np.ndarray]
     ) -> list[np.ndarray]:
-        """Run one collective on each array, which a worker with so many ``rows`` has computed."""
+        """Run one collective on each array, which a worker with so many ``rows`` has computed.
+
+        ``rows`` is None if every worker has computed the whole batch.
+        """
         results, sums = list(map(np.asarray, arrays)), defaultdict(list)
         for number, (collective, array) in enumerate(zip(collectives, results, strict=True)):
             if isinstance(collective, AllGather):
-                results[number] = _gather_along(self._communicator, array, rows, collective)
+                if rows is not None:
+                    results[number] = _gather_along(self._communicator, array, rows, collective)
+            elif rows is None and not collective.is_always:
+                continue
             elif collective.op == "Sum":
                 sums[_summed_as(array), array.size >= _LARGE].append(number)
             else:

@@ -7,13 +7,14 @@ import socket
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tfspark.distributed import messages, network, tls
-from tfspark.distributed.messages import Hello, Listening, Message
+from tfspark.distributed.messages import Hello, Listening, Message, RowMessage
 from tfspark.distributed.rendezvous import Rendezvous
 from tfspark.distributed.rpc import Channel, CoordinatorAddress, Role, authenticate, close_socket
-from tfspark.errors import ClusterError
+from tfspark.errors import ClusterError, DiskError
 from tfspark.settings import Ports
 
 
@@ -41,6 +42,8 @@ class ControlServer:
         self.coordinator = CoordinatorAddress(advertise, port, secret, timeout, certificate)
         self._tls = self.coordinator.tls(is_server=True)
         self.events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        #: A worker's next message waits for this, so its rows never pile up in ``events``.
+        self.answer_rows: Callable[[RowMessage], Message | None] = lambda _: None
         self._rendezvous: list[Rendezvous] = []  # that of each worker's host
         self._ranks = range(workers)
         self._workers: dict[int, Channel] = {}
@@ -143,7 +146,13 @@ class ControlServer:
         last: Message
         try:
             while True:
-                self.events.put(Event(role, rank, channel.receive()))
+                if not isinstance(message := channel.receive(), RowMessage):
+                    self.events.put(Event(role, rank, message))
+                elif (answer := self.answer_rows(message)) is not None:
+                    channel.send(answer)
+                del message  # or a snapshot would stay in memory until the next message
+        except DiskError as error:
+            last = messages.Failed.of(error)
         except TimeoutError:
             last = messages.TimedOut()
         except OSError:

@@ -12,6 +12,7 @@ from tfspark.compiler.partitioner.spec import AllReduce
 from tfspark.compiler.step_spec import GradientExchange
 from tfspark.distributed.collectives import Collectives
 from tfspark.distributed.communicator import Communicator
+from tfspark.distributed.routed_rows import RoutedRows
 from tfspark.distributed.sparse_rows import SparseRows
 from tfspark.distributed.sum_buffer import ShardLayout, SumBuffer, squared_norm
 from tfspark.optim.clipping import Clipping
@@ -54,8 +55,9 @@ class GradientSum:
             for array, gradient in zip(buffer.arrays, bucket.gradients, strict=True)
         ]
         self._rows = SparseRows(spec.sparse, dtype, communicator, compress)
+        self._routed = RoutedRows(spec.routed, dtype, communicator, compress)
         self._header = np.zeros(_ROWS.start + self._rows.counts_size)
-        self._kinds = [AllReduce("Sum"), *(each.collective for each in spec.riders)]
+        self._kinds = [AllReduce("Sum", is_always=True), *(each.collective for each in spec.riders)]
 
     def begin(self, is_split: bool, in_background: bool) -> None:
         """Unless the batch ``is_split``, every worker computes all of it, and worker 0's counts."""
@@ -64,6 +66,7 @@ class GradientSum:
         self._is_empty, self._started = True, dict[int, Future[float]]()
         self._header[:] = 0
         self._rows.begin()
+        self._routed.begin()
 
     def send(self, number: int, *gradients: np.ndarray) -> None:
         """Take a bucket from a run that is under way."""
@@ -85,6 +88,7 @@ class GradientSum:
                 total += gradient * weight
         self._is_empty = False
         self._rows.add(list(islice(given, 2 * len(spec.sparse))), weight, self._counts)
+        self._routed.add(list(islice(given, 2 * len(spec.routed))), weight, self._counts)
         self._riders = list(islice(given, len(spec.riders)))
         if spec.loss is not None:
             (loss,) = next(given)
@@ -100,11 +104,13 @@ class GradientSum:
         for number in range(len(self._buffers)):
             started = self._started.get(number)
             header[_SQUARES] += started.result() if started else self._sum(number)
+        header[_SQUARES] += self._routed.route()
         header[_FLAGS] = flags
         if spec.sparse:
             self._rows.count(header[_ROWS])
-        if self._is_split and riders:
-            header, *riders = self._collectives.run(self._kinds, rows, [header, *riders])
+        if riders:
+            own_rows = rows if self._is_split else None
+            header, *riders = self._collectives.run(self._kinds, own_rows, [header, *riders])
         else:
             self._communicator.all_reduce(header)
         if spec.sparse:
@@ -118,7 +124,7 @@ class GradientSum:
         elif self._clipping.bounds or self._clipping.norm:
             self._clip(self._clipping.scaled(self._scale))
         values |= self._totals
-        values |= self._rows.totals()
+        values |= self._rows.totals() | self._routed.totals()
         values |= zip((each.feed for each in spec.riders), riders, strict=True)
         return loss, list(map(bool, header[_FLAGS]))
 
@@ -131,13 +137,14 @@ class GradientSum:
         # A finite norm proves it. The norm can overflow, though, while every gradient is finite.
         if not squares < _FLOAT32_MAX:
             faults = np.array([sum(not np.isfinite(each.shard).all() for each in self._buffers)])
+            faults += not self._routed.is_finite()
             self._communicator.all_reduce(faults)
             if faults[0]:
                 return False
         return self._rows.is_finite()
 
     def _clip(self, clipping: Clipping) -> None:
-        whole, shards = self._rows.summed(clipping.keeps_zeros), list[np.ndarray]()
+        whole, shards = (each.summed(clipping.keeps_zeros) for each in (self._rows, self._routed))
         for bucket, buffer in zip(self._spec.buckets, self._buffers, strict=True):
             if bucket.is_sharded:
                 shards += buffer.parts

@@ -6,9 +6,11 @@ A launch runs in this order:
    ``WorkerStarted``.
 2. Each worker sends ``Hello`` and gets the ``Topology``. On several hosts, each then sends
    ``Listening`` and gets its ``Peers``.
-3. Worker 0 gets the ``InitialState``, and broadcasts it to the others.
+3. Worker 0 gets the ``InitialState``, and broadcasts it to the others. Each worker asks for its own
+   ``Rows`` of the split tables.
 4. Worker 0 sends a ``Report`` for whatever happens in training. After a ``Snapshot`` with a
-   ``pause`` it gets a ``Resume``, which it broadcasts too.
+   ``pause`` it gets a ``Resume``, which it broadcasts too. Before a ``Snapshot``, each worker sends
+   its ``ChangedRows``.
 5. Each worker sends ``Done``, and the driver closes every connection.
 """
 
@@ -124,6 +126,30 @@ class Traceback(Message):
 
 class Done(Message):
     """The worker has finished training."""
+
+
+class RowMessage(Message):
+    """The base class of the messages that the driver answers as it reads them."""
+
+
+class RowsWanted(RowMessage):
+    """A slice of a split variable. The answer is ``Rows``."""
+
+    name: str
+    start: int
+    stop: int
+    step: int
+
+
+class ChangedRows(RowMessage):
+    snapshot: int  # how many the launch has had before the one that these belong to
+    name: str
+    ids: np.ndarray
+    values: np.ndarray
+
+
+class RowsSent(RowMessage):
+    """Follows the last ``ChangedRows`` of a snapshot. The answer is ``RowsKept``."""
 
 
 # From worker 0 to the driver.
@@ -242,6 +268,15 @@ class Resume(Message):
     changed: Arrays  # the variables that callbacks changed
     stop: bool
     validates: bool = False  # before stopping in the middle of an epoch, as Keras's ``fit`` does
+    changed_tables: tuple[str, ...] = ()  # of which each worker must ask for its rows again
+
+
+class Rows(Message):
+    values: np.ndarray | None  # None for optimizer state that has its initial value
+
+
+class RowsKept(Message):
+    """The driver has all the rows that the worker has sent."""
 
 
 class SnapshotAck(Message):

@@ -28,6 +28,20 @@ class EagerValues:
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value, read_value=False)
 
+    def view(self, variable: tf.Variable, is_exclusive: bool) -> np.ndarray | None:
+        """The variable's memory. While the array lives, TensorFlow copies that before a write.
+
+        Uses the private ``_numpy``, since the public calls copy, or forbid writing.
+        """
+        if not tf.executing_eagerly() or "CPU" not in variable.device:
+            return None
+        handle, dtype = variable.handle, getattr(variable, "true_dtype", variable.dtype)
+        if is_exclusive:  # a write of no rows takes the variable off memory that a tensor shares
+            rows = tf.zeros([0, *variable.shape[1:]], dtype)
+            tf.raw_ops.ResourceScatterUpdate(resource=handle, indices=np.arange(0), updates=rows)
+        tf.raw_ops.DisableCopyOnRead(resource=handle)
+        return tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)._numpy()
+
     def table(self, handle: tf.Tensor, keys: tf.DType, values: tf.DType) -> list[np.ndarray]:
         export = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
         return self.evaluate(export)
@@ -63,6 +77,14 @@ class CaptureStore(GraphBuilder):
 
     def write(self, values: Mapping[str, np.ndarray]) -> None:
         self._values.assign([self._originals[name] for name in values], list(values.values()))
+
+    def borrow(self, name: str) -> np.ndarray:
+        view = self._values.view(self._originals[name], is_exclusive=True)
+        return self.read([name])[name] if view is None else view
+
+    def holds(self, name: str, array: np.ndarray) -> bool:
+        view = self._values.view(self._originals[name], is_exclusive=False)
+        return view is not None and np.may_share_memory(view, array)
 
     def original(self, name: str) -> Any:
         """The user's variable or table handle, of which the op of this name is a copy."""

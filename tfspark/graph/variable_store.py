@@ -23,6 +23,15 @@ class VariableStore(Protocol):
 
     def write(self, values: Mapping[str, np.ndarray]) -> None: ...
 
+    def borrow(self, name: str) -> np.ndarray:
+        """Return the value as an array that may be written, if possible the variable's own memory.
+
+        Only a ``write`` of the array makes sure that the variable has its changes.
+        """
+
+    def holds(self, name: str, array: np.ndarray) -> bool:
+        """Whether the array is known to be the variable's memory."""
+
     def table(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Return the table's keys and values, so that only the driver needs a vocabulary file."""
 
@@ -88,6 +97,23 @@ class SessionStore:
             # Not ``session.run``, which refuses to feed a constant that shape inference has used.
             self._assigner(tuple(feed), tuple(ops))(*feed.values())
             waiting = later
+
+    def borrow(self, name: str) -> np.ndarray:
+        """A resource variable takes an aligned array in place of its own memory."""
+        variable, graph = self._variables()[name], self.session.graph
+        if graph.finalized or variable.op.type != "VarHandleOp":
+            return self.read([name])[name]
+        with graph.as_default(), graph.control_dependencies(None):
+            copy = tf.raw_ops.DeepCopy(x=self._unlisted(name))  # a fetch of it is not copied again
+        try:
+            array = self.session.run(copy)
+        except tf.errors.FailedPreconditionError:
+            return self.read([name])[name]  # which explains the error
+        self.write({name: array})
+        return array
+
+    def holds(self, name: str, array: np.ndarray) -> bool:
+        return False
 
     def table(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         op = self.session.graph.get_operation_by_name(name)

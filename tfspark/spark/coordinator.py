@@ -63,12 +63,13 @@ class Coordinator:
         config: WorkerConfig,
         initial_state: Callable[[bool], messages.InitialState],
         on_report: Callable[[messages.Report], messages.Resume | None],
+        answer_rows: Callable[[messages.RowMessage], messages.Message | None],
         wants_stop: Callable[[], bool],
     ) -> None:
         self._shards, self._search, self._config = shards, search, config
         self._initial_state = initial_state  # given whether all workers are on one host
         self._on_report, self._wants_stop = on_report, wants_stop
-        self._backend = search.backend
+        self._answer_rows, self._backend = answer_rows, search.backend
         self._settings = self._backend.settings()
         self.workers = shards.workers
         self._connected: set[int] = set()  # the workers that have sent Hello
@@ -94,6 +95,7 @@ class Coordinator:
     def _run(self) -> None:
         self._group = group = TaskGroup(self._backend, self.workers, self._tasks, "training")
         self._server, self._job = group.server, group.job
+        self._server.answer_rows = self._answer_rows
         self._watch = ResizeWatch(self._search, group)
         try:
             self._event_loop()

@@ -35,11 +35,13 @@ from tfspark.spark.slots import SlotSearch, SlotShortage, WorkerCount
 from tfspark.train.callbacks.callback_list import CallbackList
 from tfspark.train.checkpoint_matching import match_variables
 from tfspark.train.checkpoints import CheckpointStore
+from tfspark.train.held_weights import HeldWeights
 from tfspark.train.interrupts import Interrupts
 from tfspark.train.non_finite import describe_non_finite
 from tfspark.train.preprocessing_state import Preprocessing
 from tfspark.train.slot_names import slot_names
 from tfspark.train.state import TrainingState, Values
+from tfspark.train.table_rows import TableRows
 from tfspark.triggers import Trigger, find_early_stopping
 from tfspark.worker.config import Pauses, WorkerConfig
 
@@ -87,8 +89,9 @@ class Trainer:
         self, fit_options: FitOptions, callbacks: CallbackList, interrupts: Interrupts
     ) -> None:
         """Train. Even after an error, ``variable_store`` and ``state`` hold the latest snapshot."""
-        self._weights: Values = self.variable_store.read(self.model.variables)
-        self._trained: Values = {}
+        tables = self.train_step.split.names
+        self._weights = weights = HeldWeights(self.variable_store, self.model.variables, tables)
+        self._rows = TableRows((), self._value_of)
         self.has_restored_best = False
         self._callbacks, self._interrupts = callbacks, interrupts
         self._diverged: Diverged | None = None
@@ -104,17 +107,19 @@ class Trainer:
             with self.while_training():
                 self._launch_until_done(fit_options)
             if not interrupts.received:
-                self._save(self._weights)
+                self._save(weights.values)
                 self._finish(fit_options)
         except DiskError:
             self.dataset.release()  # so that the records leave the disk
             raise
         finally:
-            self.variable_store.write(self._trained)
-            weights, self._weights, self._trained = self._weights, {}, {}
+            self._rows.close()
+            weights.write(weights.unwritten)
+            values, weights.values, weights.unwritten = weights.values, {}, {}
+            self._before_validation = {}
             # A signal to the whole job may also have ended Spark, with an error.
             if interrupts.received and not interrupts.is_forced:
-                self._save(weights)
+                self._save(values)
 
     def watch_for_best(self, end_trigger: Trigger) -> None:
         """Let early stopping count from here, unless the state has the best weights so far."""
@@ -185,7 +190,7 @@ class Trainer:
                 steps = self.state.position.steps
                 retries, lost_at = 1 if steps > lost_at else retries + 1, steps
                 if retries > self.resources.max_retries:
-                    self._save(self._weights)
+                    self._save(self._weights.values)
                     raise ClusterError(
                         f"{loss}\nGave up (max_retries={self.resources.max_retries}); the session "
                         f"has the weights of step {steps}, and optimize() goes on from there"
@@ -251,8 +256,15 @@ class Trainer:
         last_step = fit_options.end_trigger.last_step(position, training.steps)
         self._callbacks.on_launch(last_step)
         ends_epoch = last_step >= position.steps - position.epoch_steps + training.steps
+        step_spec = self.train_step.spec_for(workers)
+        self._rows.close()
+        self._rows = rows = TableRows(
+            [each.whole for each in step_spec.split.shards],
+            self._value_of,
+            may_use_disk=not settings.encrypts_disks,
+        )
         config = WorkerConfig(
-            step_spec=self.train_step.step_spec,
+            step_spec=step_spec,
             schema=dataset.schema,
             samplers=samplers,
             padded_sizes={
@@ -281,7 +293,13 @@ class Trainer:
 
         self._workers = workers
         return Coordinator(
-            shards, search, config, state, self._on_report, lambda: self._interrupts.received
+            shards,
+            search,
+            config,
+            state,
+            self._on_report,
+            rows.answer,
+            lambda: self._interrupts.received,
         )
 
     def _adopt_batching(self, sampler: Sampler) -> None:
@@ -316,13 +334,19 @@ class Trainer:
         feeds = {}
         for table in self.train_step.step_spec.tables:
             feeds[table.keys], feeds[table.values] = self.variable_store.table(table.name)
+        names = (each.name for each in self.train_step.spec_for(workers).stored)
         return InitialState(
             *self.train_step.for_launch(workers, overlaps),
-            values={**self._weights, **self.train_step.initial_state, **self.state.optimizer},
+            values={name: value for name in names if (value := self._value_of(name)) is not None},
             feeds=feeds,
             training_constants=self.train_step.constants,
             validation_constants={t.name: value for t, value in self.model.eval_feeds.items()},
         )
+
+    def _value_of(self, name: str) -> np.ndarray | None:
+        """None stands for optimizer state that no step has changed yet."""
+        held = self.state.optimizer, self.train_step.initial_state, self._weights.values
+        return next((values[name] for values in held if name in values), None)
 
     def _on_report(self, message: Report) -> Resume | None:
         if self._resize is not None:
@@ -332,50 +356,73 @@ class Trainer:
             self._diverged = message if isinstance(message, Diverged) else self._diverged
             self._callbacks.on_report(message)
             return None
-        trained = {name: value for name, value in message.values.items() if name in self._weights}
         if message.pause == BEFORE_VALIDATION:
-            # A relaunch starts from an earlier step, and is then given the same reply.
-            if (step := message.counters["steps"]) not in self._before_validation:
-                self._trained = {name: self._weights[name] for name in trained}
-                self._before_validation = {step: self._pause(trained, message)}
-            return self._before_validation[step]
+            return self._to_workers(self._pause_before_validation(message), is_kept=False)
+        self._keep(message)
+        if message.pause is None:
+            return self._save(self._weights.values) if message.save else None
+        reply = self._to_workers(self._pause_after_step(message), is_kept=True)
+        self._weights.borrow_tables()
+        return reply
+
+    def _keep(self, message: Snapshot) -> None:
+        """Make the snapshot the state that a relaunch starts from."""
+        weights, tables = self._weights, self._rows.next_snapshot(in_place=True)
+        values = {**message.values, **tables}
+        trained = {name: value for name, value in values.items() if name in weights.values}
         state = replace(
             self.state,
             position=self.state.position.advanced(message.counters, message.eval_results),
-            optimizer={
-                name: value for name, value in message.values.items() if name not in trained
-            },
+            optimizer={name: value for name, value in values.items() if name not in trained},
         )
+        self.state, weights.unwritten, weights.values = state, trained, weights.values | trained
+        self._rows.apply()
         if message.is_best:
-            state = replace(state, best=trained, best_step=state.position.steps)
-        self.state, self._trained, self._weights = state, trained, {**self._weights, **trained}
-        if message.pause is None:
-            if message.save:
-                self._save(self._weights)
-            return None
-        self._trained = {}  # the model is about to get them, and callbacks may change it
+            # Later snapshots change the tables in place, and their slots are never restored.
+            slots = tables.keys() - self.train_step.model_state
+            best = {n: v.copy() if n in tables else v for n, v in trained.items() if n not in slots}
+            self.state = replace(state, best=best, best_step=state.position.steps)
+
+    def _pause_after_step(self, message: Snapshot) -> Resume:
+        weights = self._weights
+        trained, weights.unwritten = weights.unwritten, {}  # callbacks may change the model
         reply = self._pause(trained, message)
-        self._weights = {**self._weights, **reply.changed}
+        weights.values |= reply.changed
         return reply
+
+    def _pause_before_validation(self, message: Snapshot) -> Resume:
+        """A relaunch starts from an earlier step, and is then given the same reply."""
+        weights, tables = self._weights, self._rows.next_snapshot(in_place=False)
+        self._rows.apply()
+        if (step := message.counters["steps"]) not in self._before_validation:
+            values = {**message.values, **tables}
+            trained = {name: value for name, value in values.items() if name in weights.values}
+            weights.unwritten = {name: weights.values[name] for name in trained}
+            self._before_validation = {step: self._pause(trained, message)}
+        return self._before_validation[step]
 
     def _pause(self, trained: Values, message: Snapshot) -> Resume:
         """Give the model the workers' values, run the callbacks, and find what they changed."""
-        self.variable_store.write(trained)
-        before, is_validating = {**self._weights, **trained}, message.pause == BEFORE_VALIDATION
+        weights, is_validating = self._weights, message.pause == BEFORE_VALIDATION
+        weights.write(trained)
+        before = {**weights.values, **trained}
         try:
             self._callbacks.on_pause(is_validating)
         finally:
             # A resumed run repeats the hooks that begin a step, but not those that end one.
             if message.save and not self._interrupts.is_forced:
-                self._save({**before, **self._changes(before)})
+                self._save({**before, **weights.changes(before)})
         stop = self._callbacks.stop_training or self._interrupts.received
         if not (is_validating or message.is_last or stop):
             self._callbacks.on_resume()
-        return Resume(self._changes(before), stop, validates=stop and not self._interrupts.received)
+        return Resume(weights.changes(before), stop, stop and not self._interrupts.received)
 
-    def _changes(self, before: Values) -> Values:
-        now = (pair for name in before for pair in self.variable_store.read([name]).items())
-        return {name: value for name, value in now if not np.array_equal(value, before[name])}
+    def _to_workers(self, reply: Resume, is_kept: bool) -> Resume:
+        """Take the split tables out of a reply, since each worker asks for its own rows."""
+        changed, split = dict(reply.changed), self.train_step.spec_for(self._workers).split
+        tables = {name: changed.pop(name) for name in split.names & changed.keys()}
+        self._rows.replaced = {} if is_kept else tables
+        return replace(reply, changed=changed, changed_tables=tuple(tables))
 
     def _finish(self, fit_options: FitOptions) -> None:
         state, stopper = self.state, find_early_stopping(fit_options.end_trigger)
@@ -384,7 +431,8 @@ class Trainer:
             # The global step and the state of the graph's own optimizer are not restored.
             weights = self.train_step.model_state
             best = {name: value for name, value in state.best.items() if name in weights}
-            self._trained, self.has_restored_best = {**self._trained, **best}, True
+            self._weights.unwritten = {**self._weights.unwritten, **best}
+            self.has_restored_best = True
             logger.info("restored the best weights, those of step %d", state.best_step)
         position = replace(state.position, call_start=state.position.steps)
         self.state = replace(state, position=position, best={}, best_step=None)

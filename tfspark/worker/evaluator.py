@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cache
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from itertools import islice
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tfspark.metrics.evaluator import EvalPass, Evaluator, Tables
 from tfspark.worker.config import WorkerConfig
 from tfspark.worker.input_pipeline import InputPipeline
 from tfspark.worker.replica import Replica
+from tfspark.worker.table_lookups import TableLookups
 
 
 class Validator:
@@ -38,6 +39,12 @@ class Validator:
         self._make_run = cache(
             lambda extra, fetches: replica.callable([*pipeline.names, *extra], fetches)
         )
+        self._serve_others: Callable[[], None] = lambda: None
+        if (spec := config.step_spec.split.validation) is not None:
+            lookups = TableLookups(spec, config.step_spec.split.weights, communicator)
+            replica.calls.functions |= lookups.functions
+            run = replica.callable(spec.ids, [], [spec.deliver])
+            self._serve_others = partial(lookups.serve_others, run)
         state = validation.metric_state
         self._state_results = (
             replica.callable([state.feed], state.results.values()) if state else None
@@ -61,13 +68,19 @@ class Validator:
         return {name: self._communicator.all_gather(table) for name, table in tables.items()}
 
     def _feeds(self) -> Iterator[Feed]:
+        for feeds in self._rounds():
+            yield from feeds
+            self._serve_others()
+
+    def _rounds(self) -> Iterator[Iterable[Feed]]:
+        """All workers have equally many rounds, but not equally many runs in each."""
         steps = (feeds for _, feeds in self._pipeline.steps([0], 0, lambda _: self._is_split))
         if self._is_split or self._is_stateful:
-            yield from chain.from_iterable(steps)
+            yield from steps
             return
         # The workers take turns at whole batches. They gather one for each, then all compute.
         # The last worker gets the last batch, so that the gathered tables end with it.
         rank, workers = self._communicator.rank, self._communicator.size
         while batches := [list(feeds) for feeds in islice(steps, workers)]:
-            if (turn := rank - (workers - len(batches))) >= 0:
-                yield from batches[turn]
+            turn = rank - (workers - len(batches))
+            yield batches[turn] if turn >= 0 else []

@@ -9,6 +9,10 @@ from tfspark.distributed.messages import Failed, PeerLost
 from tfspark.errors import ClusterError, TFSparkError, TrainingError
 
 
+class NotFinite(Exception):
+    """A weight is not finite, so no snapshot is sent."""
+
+
 def failure_message(error: Exception, worker: str, doing: str) -> Failed | PeerLost:
     if isinstance(error, CollectiveError):
         return PeerLost(f"{worker} lost touch with another worker ({error})")

@@ -18,7 +18,7 @@ class GraphCalls:
 
     def __init__(self, graph_def: tf.GraphDef, nodes: Collection[str]) -> None:
         self.functions: dict[str, Callable[..., Any]] = {}
-        self._error: CollectiveError | None = None
+        self._error: Exception | None = None
         self._has_calls = bool(nodes)
         # A Python function is known to TensorFlow by a token, for as long as this graph exists.
         with tf.Graph().as_default() as self._registered:
@@ -28,7 +28,7 @@ class GraphCalls:
                     node.attr["token"].s = call.get_attr("token")
 
     def guarded(self, run: Run) -> Run:
-        """Have a run raise a failed collective as itself, and not as a failed op."""
+        """Have a run raise what a function has raised, and not the failure of its node."""
 
         def call(*arrays: np.ndarray) -> list[np.ndarray]:
             try:
@@ -43,6 +43,6 @@ class GraphCalls:
     def _call(self, node: str, *arrays: np.ndarray) -> Any:
         try:
             return self.functions[node](*arrays)
-        except CollectiveError as error:
+        except (CollectiveError, tf.errors.OpError) as error:
             self._error = error
             raise

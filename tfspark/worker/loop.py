@@ -20,6 +20,7 @@ from tfspark.distributed.messages import (
     AFTER_STEP,
     BEFORE_VALIDATION,
     Diverged,
+    Histograms,
     InitialState,
     MetricSums,
     Resume,
@@ -29,9 +30,10 @@ from tfspark.training_progress import EvalResult
 from tfspark.triggers import find_early_stopping
 from tfspark.worker.config import WorkerConfig
 from tfspark.worker.evaluator import Validator
+from tfspark.worker.failures import NotFinite
 from tfspark.worker.input_pipeline import InputPipeline
 from tfspark.worker.replica import Replica
-from tfspark.worker.reporting import NotFinite, Reporter
+from tfspark.worker.reporting import HISTOGRAM_BINS, PARAMETERS, Reporter
 from tfspark.worker.step import Requests, StepRunner
 
 
@@ -51,7 +53,7 @@ class TrainingLoop:
         self._is_validating = False
         step_spec = config.step_spec
         self._communicator = communicator
-        self._replica = replica = Replica(config, initial_state, communicator)
+        self._replica = replica = Replica(config, initial_state, communicator, driver)
         epoch = self._shard.epoch(config.position.epochs, 0)
         taken = itertools.islice(epoch, config.position.epoch_steps)
         self._epoch_records = sum(records for records, _ in taken)
@@ -129,6 +131,7 @@ class TrainingLoop:
             loss = {} if math.isnan(loss_sum) else {"loss": loss_sum / self._epoch_records}
             logs = loss | result.logs if reports_logs else None
             self._reporter.step(position, before.epochs, records, result.rate, result.seconds, logs)
+        self._report_table_histograms()
 
         training_metrics = result.logs if ends_epoch else {}
         epoch_loss = (
@@ -152,6 +155,13 @@ class TrainingLoop:
             self._snapshot(pause=AFTER_STEP, is_last=True)
             self._resume()
         return reply.stop or stop
+
+    def _report_table_histograms(self) -> None:
+        trigger = self._config.log_triggers.get(PARAMETERS)
+        if trigger is not None and trigger.fires(self._position):
+            found = self._replica.tables.histograms(HISTOGRAM_BINS)
+            if found and self._reporter:
+                self._driver.send(Histograms(self._position.steps, found))
 
     def _evaluate(
         self,
@@ -206,6 +216,7 @@ class TrainingLoop:
             self._replica.gather_state()
         if pause != BEFORE_VALIDATION:
             self._snapshot_step = self._position.steps
+            self._replica.tables.forget_changes()
 
     def _resume(self) -> Resume:
         """Wait for the driver's callbacks, and take their changes."""
@@ -213,6 +224,7 @@ class TrainingLoop:
         reply = self._communicator.broadcast(reply)
         if reply.changed:
             self._replica.assign(reply.changed)
+        self._replica.tables.reload(reply.changed_tables)
         return reply
 
     def _validate(self) -> dict[str, float]:

@@ -10,6 +10,7 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.step_spec import WeightExchange
 from tfspark.distributed.communicator import Communicator
+from tfspark.distributed.driver_client import DriverClient
 from tfspark.distributed.messages import InitialState
 from tfspark.graph import op_libraries
 from tfspark.graph.devices import require_gpu
@@ -19,18 +20,23 @@ from tfspark.graph.variable_specs import VariableSpec
 from tfspark.worker.config import WorkerConfig
 from tfspark.worker.graph_calls import GraphCalls
 from tfspark.worker.sharded_weights import ShardedWeights
+from tfspark.worker.table_shards import TableShards
 
 
 class Replica:
     def __init__(
-        self, config: WorkerConfig, initial_state: InitialState, communicator: Communicator
+        self,
+        config: WorkerConfig,
+        initial_state: InitialState,
+        communicator: Communicator,
+        driver: DriverClient,
     ) -> None:
         step_spec, self.program = config.step_spec, initial_state.program
         self.training_constants = initial_state.training_constants
         self.validation_constants = initial_state.validation_constants
         graph_def, rank = tf.GraphDef.FromString(initial_state.graph_def), communicator.rank
         op_libraries.load(graph_def)
-        self.calls = GraphCalls(graph_def, self.program.calls)
+        self.calls = GraphCalls(graph_def, [*self.program.calls, *step_spec.split.calls])
         reseed(graph_def, config.seed, rank, config.position.steps, self.program.parts is None)
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(graph_def, name="")
@@ -64,6 +70,7 @@ class Replica:
                 for name, s in self._stored.items()
             }
         )
+        self.tables = TableShards(step_spec.split, self.callable, communicator, driver)
         self._changing = [stored.name for stored in step_spec.stored if stored.changes]
         self._reader = lru_cache(4)(lambda reads: self.callable([], reads))
 
@@ -83,7 +90,7 @@ class Replica:
         self, feeds: Iterable[str], fetches: Iterable[str], targets: Sequence[str] = ()
     ) -> Run:
         """A run outside the step. It first waits for any weights that are still on their way."""
-        run = self._callable(feeds, fetches, targets)
+        run = self.stage_callable(feeds, fetches, targets)
 
         def with_new_weights(*arrays: np.ndarray) -> list[np.ndarray]:
             self._finish_exchanges()
@@ -104,7 +111,11 @@ class Replica:
         return dict(zip(names, map(np.asarray, values), strict=True))
 
     def gather_state(self) -> Mapping[str, np.ndarray]:
-        """On worker 0, all the variables that training changes. All workers must call this."""
+        """On worker 0, all the variables that training changes. All workers must call this.
+
+        The rows of split tables go straight to the driver.
+        """
+        self.tables.send_changes()
         slots = list(filter(self._is_slot, self._changing))
         values = self.read(self._changing if self._rank == 0 else slots)
         for name in slots:

@@ -17,21 +17,18 @@ from tfspark.distributed.messages import (
 )
 from tfspark.training_progress import EvalResult, TrainingProgress
 from tfspark.worker.config import WorkerConfig
+from tfspark.worker.failures import NotFinite
 from tfspark.worker.replica import Replica
 
 STEP_TAGS = ("Loss", "Throughput", "LearningRate")
 PARAMETERS = "Parameters"
 
 _REPORT_SECONDS = 0.2
-_HISTOGRAM_BINS = 30
+HISTOGRAM_BINS = 30
 # The time between two snapshots for recovery is this many times the cost of one.
 _SNAPSHOT_SPACING = 100
 _MIN_SNAPSHOT_SECONDS = 2.0
 _ASSUMED_BYTES_PER_SECOND = 500e6
-
-
-class NotFinite(Exception):
-    """A weight is not finite, so no snapshot is sent."""
 
 
 class Reporter:
@@ -116,7 +113,7 @@ class Reporter:
         for name in self._trained:
             flat = values[name].astype(np.float64).reshape(-1)
             if flat.size and np.isfinite(flat).all():
-                counts, edges = np.histogram(flat, _HISTOGRAM_BINS)
+                counts, edges = np.histogram(flat, HISTOGRAM_BINS)
                 moments = [flat.min(), flat.max(), flat.size, flat.sum(), flat @ flat]
                 arrays[name] = np.concatenate([moments, edges[1:], counts])
         self._driver.send(Histograms(step, arrays))

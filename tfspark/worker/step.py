@@ -20,6 +20,7 @@ from tfspark.worker.config import WorkerConfig
 from tfspark.worker.overlap_trial import OverlapTrial
 from tfspark.worker.parts import PartsRunner
 from tfspark.worker.replica import Replica
+from tfspark.worker.table_lookups import TableLookups
 
 
 class Requests(NamedTuple):
@@ -63,6 +64,9 @@ class StepRunner:
         )
         self._collectives = Collectives(communicator)
         replica.calls.functions |= {n: self._function(call) for n, call in program.calls.items()}
+        if spec.split.training is not None:
+            lookups = TableLookups(spec.split.training, spec.split.weights, communicator).functions
+            replica.calls.functions |= {n: partial(self._timed, f) for n, f in lookups.items()}
         overlaps = any(isinstance(call, SendBucket) for call in program.calls.values())
         self._trial = OverlapTrial(communicator) if overlaps else None
         # TensorFlow takes a second to prepare a large run, so each is made when it is first needed.
@@ -121,6 +125,7 @@ class StepRunner:
                 self._replica.assign(dict(zip(program.written_early, before, strict=True)))
                 self.is_between_steps = number == 0
                 raise
+            self._replica.tables.note_updates(stage.exchange, values)
             loss, requests = loss if number else own, Requests(*flags)
         logs = {}
         if wants_logs:
@@ -173,9 +178,8 @@ class StepRunner:
             return partial(self._timed, self._replica.sharded[call.stage].receive, call.bucket)
 
         def run(layout: np.ndarray, *arrays: np.ndarray) -> Sequence[np.ndarray]:
-            if not self._is_split:
-                return list(arrays)
-            return self._timed(self._collectives.run, call.collectives, int(layout[2]), arrays)
+            rows = int(layout[2]) if self._is_split else None
+            return self._timed(self._collectives.run, call.collectives, rows, arrays)
 
         return run
 

@@ -9,6 +9,7 @@ from typing import TypeAlias
 @dataclass(frozen=True)
 class AllReduce:
     op: str  # the type of a reduction, such as Sum
+    is_always: bool = False  # needed even if the batch is not split, as over a table's rows
 
 
 @dataclass(frozen=True)

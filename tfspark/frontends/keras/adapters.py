@@ -290,6 +290,9 @@ class GraphModeAdapter(TfKerasAdapter):
         names = (variable.op.name for variable in variables)
         SessionStore(self._session()).write(dict(zip(names, values, strict=True)))
 
+    def view(self, variable: tf.Variable, is_exclusive: bool) -> None:
+        return None
+
     def table(self, handle: tf.Tensor, keys: tf.DType, values: tf.DType) -> list[np.ndarray]:
         return list(SessionStore(self._session()).table(handle.op.name))
 

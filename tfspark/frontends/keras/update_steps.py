@@ -1,7 +1,8 @@
-"""Faster ``update_step`` methods for two of Keras 3's optimizers, with the same arithmetic.
+"""Faster ``update_step`` methods for some of Keras 3's optimizers, with the same arithmetic.
 
 Adagrad changes only the rows of a sparse gradient, but takes the root of its whole accumulator
-first. Adam makes a dozen passes over a variable, where TensorFlow's kernel makes one.
+first. Adam makes a dozen passes over a variable, where TensorFlow's kernel makes one. RMSprop
+and its kin search a whole table for zeros before they divide a sparse gradient by it.
 """
 
 import contextlib
@@ -9,6 +10,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -48,12 +50,30 @@ def _faster_step(optimizer: Any) -> Callable[..., None] | None:
     # Without an epsilon, Keras divides zero by zero in the other rows, so they do change.
     if step is keras.optimizers.Adagrad.update_step and optimizer.epsilon > 0:
         return _adagrad_step
+    dividing = (getattr(keras.optimizers, name) for name in ("Adadelta", "Adafactor", "RMSprop"))
+    if step in (kind.update_step for kind in dividing):
+        has_epsilon = getattr(optimizer, "epsilon_1", getattr(optimizer, "epsilon", 0)) > 0
+        return _step_that_divides_rows if has_epsilon else None
     if step is keras.optimizers.Adam.update_step and not optimizer.amsgrad:  # AdamW's too
         kind, stock = type(optimizer), keras.optimizers.Adam
         is_stock = (kind.assign_add, kind.assign_sub) == (stock.assign_add, stock.assign_sub)
         if is_stock and _suits_kernel(optimizer.beta_1) and _suits_kernel(optimizer.beta_2):
             return _adam_step
     return None
+
+
+def _step_that_divides_rows(optimizer: Any, own_step: Any, *arguments: Any) -> None:
+    """Runs Keras's own code, with another ``ops.divide``. An epsilon keeps zeros out."""
+    step, ops = own_step.__func__, own_step.__globals__["ops"]
+
+    def divide(rows: Any, divisor: Any) -> Any:
+        if not (isinstance(rows, tf.IndexedSlices) and isinstance(divisor, tf.Tensor)):
+            return ops.divide(rows, divisor)
+        own = tf.gather(divisor, rows.indices) if divisor.shape.rank else divisor
+        return tf.IndexedSlices(ops.divide(rows.values, own), rows.indices, rows.dense_shape)
+
+    names = step.__globals__ | {"ops": SimpleNamespace(**vars(ops) | {"divide": divide})}
+    FunctionType(step.__code__, names, closure=step.__closure__)(optimizer, *arguments)
 
 
 def _suits_kernel(beta: Any) -> bool:

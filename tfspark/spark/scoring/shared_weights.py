@@ -65,7 +65,7 @@ def map_arrays(
 def _holders_file() -> Path:
     """The executor's list of the descriptors through which its processes hold models."""
     folder = os.environ.get("SPARK_LOCAL_DIRS", tempfile.gettempdir()).split(",")[0]
-    return Path(folder, f"tfspark-models-{os.geteuid()}.json")
+    return Path(folder, f".tfspark-models-{os.geteuid()}.json")
 
 
 def _holds(path: str, token: str) -> bool:

@@ -1,0 +1,1 @@
+"""Splits large tables by rows over the workers, with their optimizer state."""

@@ -1,0 +1,128 @@
+"""A worker's rows of the split tables. They come from the driver and go back to it in chunks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache
+
+import numpy as np
+
+from tfspark.compiler.step_spec import GradientExchange
+from tfspark.compiler.table_specs import ShardSpec, SplitTables
+from tfspark.distributed.communicator import Communicator
+from tfspark.distributed.driver_client import DriverClient
+from tfspark.distributed.messages import ChangedRows, Rows, RowsKept, RowsSent, RowsWanted
+from tfspark.distributed.row_routing import owned_rows
+from tfspark.graph.session import Run
+from tfspark.worker.failures import NotFinite
+
+_CHUNK_BYTES = 2 << 20
+_CHUNKS_AHEAD = 4  # so many are asked for at a time, which hides the way to the driver and back
+
+
+class TableShards:
+    """``make_run`` takes feeds, fetches and targets. All workers call each method together."""
+
+    def __init__(
+        self,
+        tables: SplitTables,
+        make_run: Callable[..., Run],
+        communicator: Communicator,
+        driver: DriverClient,
+    ) -> None:
+        self._shards, self._communicator, self._driver = tables.shards, communicator, driver
+        self._make_run, self._snapshots = cache(make_run), 0
+        place = communicator.rank, communicator.size
+        self._owned = [
+            owned_rows(n, each.shape[0], *place) for n, each in enumerate(tables.weights)
+        ]
+        self._is_changed = [np.zeros(len(rows), bool) for rows in self._owned]
+        for shard in self._shards:
+            whole, rows = shard.whole, len(self._owned[shard.table])
+            first = np.full((1, *whole.shape[1:]), whole.initial or 0, whole.dtype)
+            copies = np.array([rows, *first.shape[:1] * (first.ndim - 1)], np.int64)
+            make_run((shard.ids, shard.feed), (), (shard.allocate,))(copies, first)
+            self._load(shard)
+
+    def reload(self, names: Collection[str]) -> None:
+        """Take the variables that the driver's callbacks have changed."""
+        for shard in self._shards:
+            if shard.whole.name in names:
+                self._load(shard)
+                self._is_changed[shard.table][:] = True
+
+    def note_updates(self, exchange: GradientExchange, fed: Mapping[str, np.ndarray]) -> None:
+        for gradient in exchange.routed:
+            self._is_changed[gradient.table or 0][fed[gradient.feed_ids or ""]] = True
+
+    def send_changes(self) -> None:
+        """Send the driver this worker's part of a snapshot."""
+        if not self._shards:
+            return
+        faults = np.zeros(len(self._shards), np.int64)
+        for number, shard in enumerate(self._shards):
+            name, owned = shard.whole.name, self._owned[shard.table]
+            chunks = self._read(shard, shard.is_updated_whole) if shard.whole.changes else ()
+            for ids, rows in chunks:
+                faults[number] |= shard.is_trained and not np.isfinite(rows).all()
+                ids = owned.start + owned.step * ids
+                self._driver.send(ChangedRows(self._snapshots, name, ids, rows))
+        self._snapshots += 1
+        self._driver.send(RowsSent())
+        self._driver.receive(RowsKept)
+        self._communicator.all_reduce(faults)  # after which the driver has every worker's rows
+        for number in np.flatnonzero(faults):
+            raise NotFinite(f"the variable {self._shards[number].whole.name!r} is not finite")
+
+    def forget_changes(self) -> None:
+        """Call this after a snapshot that the driver keeps."""
+        for is_changed in self._is_changed:
+            is_changed[:] = False
+
+    def histograms(self, bins: int) -> dict[str, np.ndarray]:
+        """As in ``Histograms``."""
+        found = {}
+        for shard in (each for each in self._shards if each.is_trained):
+            ends = np.array([[np.inf, -np.inf]])
+            for _, rows in self._read(shard, is_whole=True):
+                ends[0] = np.minimum(ends[0, 0], rows.min()), np.maximum(ends[0, 1], rows.max())
+            ends = self._communicator.all_gather(ends)
+            if not np.isfinite(span := (ends[:, 0].min(), ends[:, 1].max())).all():
+                continue
+            sums = np.zeros(3 + bins)
+            for _, rows in self._read(shard, is_whole=True):
+                flat = rows.astype(np.float64).reshape(-1)
+                sums += [flat.size, flat.sum(), flat @ flat, *np.histogram(flat, bins, span)[0]]
+            self._communicator.all_reduce(sums)
+            limits = np.histogram_bin_edges([], bins, span)[1:]
+            found[shard.whole.name] = np.concatenate([span, sums[:3], limits, sums[3:]])
+        return found
+
+    def _load(self, shard: ShardSpec) -> None:
+        write = self._make_run((shard.ids, shard.feed), (), (shard.write,))
+        owned, chunks = self._owned[shard.table], self._chunks(shard)
+        for number in range(len(chunks) + _CHUNKS_AHEAD):
+            if number >= _CHUNKS_AHEAD:
+                rows, part = self._driver.receive(Rows).values, chunks[number - _CHUNKS_AHEAD]
+                if rows is not None:
+                    write(np.arange(part.start, part.start + len(rows)), rows)
+            if number < len(chunks):
+                own = owned[chunks[number]]
+                self._driver.send(RowsWanted(shard.whole.name, own.start, own.stop, own.step))
+
+    def _read(self, shard: ShardSpec, is_whole: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield ids and rows: all this worker's, or those that have changed."""
+        read, is_changed = (
+            self._make_run((shard.ids,), (shard.read,)),
+            self._is_changed[shard.table],
+        )
+        for part in self._chunks(shard):
+            ids = part.start + np.flatnonzero(is_changed[part] | is_whole)
+            if len(ids):
+                yield ids, read(ids)[0]
+
+    def _chunks(self, shard: ShardSpec) -> list[slice]:
+        row_bytes = math.prod(shard.whole.shape[1:]) * np.dtype(shard.whole.dtype).itemsize
+        rows = max(1, _CHUNK_BYTES // row_bytes)
+        return [slice(at, at + rows) for at in range(0, len(self._owned[shard.table]), rows)]
