@@ -1,11 +1,12 @@
 import pytest
 
+from tfspark.compiler import large_tables
 from tfspark.compiler.passes.split_tables import rewriting
 from tfspark.worker import table_shards
 
 
 @pytest.fixture(autouse=True)
 def small_tables_are_split(monkeypatch):
-    monkeypatch.setattr(rewriting, "_LEAST_EACH", 50)
+    monkeypatch.setattr(large_tables, "_LARGE", 50)
     monkeypatch.setattr(rewriting, "_LEAST_TOTAL", 50)
     monkeypatch.setattr(table_shards, "_CHUNK_BYTES", 40)

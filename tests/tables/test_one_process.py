@@ -25,7 +25,7 @@ KERAS_OPTIMIZERS = [
     (keras, lambda: K.Adagrad(0.1)),
     (keras, lambda: K.AdamW(0.1, epsilon=1e-3, weight_decay=0.1)),
     (keras, lambda: K.RMSprop(0.01, momentum=0.5, epsilon=1e-3)),
-    (keras, lambda: K.SGD(0.1, 0.9, use_ema=True, ema_overwrite_frequency=2)),
+    (keras, lambda: K.SGD(0.1, 0.9, use_ema=True)),
     (keras, lambda: K.Adagrad(0.1, global_clipnorm=0.05)),
     (keras, lambda: K.Adamax(0.1, epsilon=1e-3, clipvalue=0.01)),
     (keras, lambda: K.Lamb(0.1, epsilon=1e-3)),

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Sequence, Set
 import tensorflow.compat.v1 as tf
 
 from tfspark.graph.op_types import is_write
+from tfspark.graph.variable_specs import VariableSpec
 from tfspark.graph.variables import VariableHandle
 
 # Below this many elements, all-reducing a whole table is cheaper than exchanging rows of it.
 _LARGE = 1 << 16
 
 
-def is_large(handle: VariableHandle) -> bool:
+def is_large(handle: VariableHandle | VariableSpec) -> bool:
     return math.prod(handle.shape) >= _LARGE
 
 

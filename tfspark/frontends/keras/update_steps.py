@@ -10,7 +10,6 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -63,17 +62,22 @@ def _faster_step(optimizer: Any) -> Callable[..., None] | None:
 
 
 def _step_that_divides_rows(optimizer: Any, own_step: Any, *arguments: Any) -> None:
-    """Runs Keras's own code, with another ``ops.divide``. An epsilon keeps zeros out."""
-    step, ops = own_step.__func__, own_step.__globals__["ops"]
+    """Runs Keras's own step with another ``divide`` in its private back end.
+
+    The optimizer's epsilon keeps zeros out of the divisor, so the search for them is left out.
+    """
+    backend = sys.modules["keras.src.backend"]
+    numpy = getattr(backend, "ops", backend).numpy
+    stock = numpy.divide
 
     def divide(rows: Any, divisor: Any) -> Any:
         if not (isinstance(rows, tf.IndexedSlices) and isinstance(divisor, tf.Tensor)):
-            return ops.divide(rows, divisor)
+            return stock(rows, divisor)
         own = tf.gather(divisor, rows.indices) if divisor.shape.rank else divisor
-        return tf.IndexedSlices(ops.divide(rows.values, own), rows.indices, rows.dense_shape)
+        return tf.IndexedSlices(stock(rows.values, own), rows.indices, rows.dense_shape)
 
-    names = step.__globals__ | {"ops": SimpleNamespace(**vars(ops) | {"divide": divide})}
-    FunctionType(step.__code__, names, closure=step.__closure__)(optimizer, *arguments)
+    with with_attributes(numpy, {"divide": divide}):
+        own_step(*arguments)
 
 
 def _suits_kernel(beta: Any) -> bool:

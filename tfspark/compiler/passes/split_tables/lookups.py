@@ -14,6 +14,7 @@ from tfspark.compiler.passes.split_tables.proof import (
 from tfspark.compiler.table_specs import Lookups
 from tfspark.graph.graph_editor import GraphEditor
 from tfspark.graph.node_index import NodeIndex
+from tfspark.graph.variable_specs import VariableSpec
 
 
 def ids_of(lookup: tf.NodeDef) -> str:
@@ -25,7 +26,7 @@ def serve(
     graph: NodeIndex,
     editor: GraphEditor,
     scope: str,
-    weights: Sequence[str],
+    weights: Sequence[VariableSpec],
     lookups: Sequence[tuple[int, str]],
     shape_of: Callable[[str], tf.TensorShape],
 ) -> Lookups | None:
@@ -37,7 +38,7 @@ def serve(
     used = sorted(set(tables))
     request = graph.add_call(f"{scope}/request", ids, [tf.int64] * len(used))
     owned = [
-        add_gather(graph, f"{scope}/owned_{place}", weights[number], f"{request}:{place}")
+        add_gather(graph, f"{scope}/owned_{place}", weights[number].name, f"{request}:{place}")
         for place, number in enumerate(used)
     ]
     types = [graph.dtype(owned[used.index(number)]) for number in tables]
@@ -53,10 +54,9 @@ def serve(
         if node.op == SPARSE_PRODUCT:
             indices, values, shape = (editor.tensor(n, graph.dtype(n)) for n in node.input[:3])
             rows = tf.unsorted_segment_sum(values[:, None] * rows, indices[:, 0], shape[0])
-        known = shape_of(f"{name}:0")  # with its first size left to the partitioner
-        known = known if not known.rank else [None] * (known.rank - 1) + known.as_list()[-1:]
-        is_row = graph[weights[tables[place]]].attr["shape"].shape.dim[1:]
-        replace_node(graph, name, tf.ensure_shape(rows, known if is_row else None).name)
+        rank, row = shape_of(f"{name}:0").rank, weights[tables[place]].shape[1:]
+        known = None if rank is None else [*[None] * (rank - len(row)), *row]
+        replace_node(graph, name, tf.ensure_shape(rows, known).name)
     id_types = tuple(graph.dtype(each).name for each in ids)
     return Lookups(request, deliver, tuple(ids), id_types, tables, nodes)
 

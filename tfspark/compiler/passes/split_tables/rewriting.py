@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import tensorflow.compat.v1 as tf
 
+from tfspark.compiler.large_tables import is_large
 from tfspark.compiler.partitioner.spec import AllReduce
 from tfspark.compiler.passes.split_tables import lookups
 from tfspark.compiler.passes.split_tables.duplicates import squares_to_feed
@@ -25,11 +26,11 @@ from tfspark.compiler.step_spec import GradientSpec
 from tfspark.compiler.table_specs import ShardSpec, SplitTables
 from tfspark.graph.graph_defs import node_name
 from tfspark.graph.graph_editor import GraphEditor
-from tfspark.graph.node_index import NodeIndex
+from tfspark.graph.node_index import ANY_SHAPE, NodeIndex
 from tfspark.graph.op_types import is_write
 
 # Splitting costs each step three more collectives. For fewer elements, it saves less than that.
-_LEAST_EACH, _LEAST_TOTAL = 1 << 16, 1 << 20
+_LEAST_TOTAL = 1 << 20
 
 
 def split_tables(
@@ -45,7 +46,7 @@ def split_tables(
     sizes = {
         name: math.prod(spec.shape)
         for name, spec in program.variables.items()
-        if tf.as_dtype(spec.dtype).is_floating and math.prod(spec.shape) >= _LEAST_EACH
+        if tf.as_dtype(spec.dtype).is_floating and is_large(spec)
     }
     if sum(sizes.values()) >= _LEAST_TOTAL:
         splitter = _Splitter(program.copy(), others, set(validated), shape_of)
@@ -107,7 +108,7 @@ class _Splitter:
             for number, table in enumerate(tables):
                 routed |= {k: replace(g, table=number) for k, g in self._edit_update(table).items()}
             served = [(n, name) for n, table in enumerate(tables) for name in table.lookups]
-            weights = [table.variables[0] for table in tables]
+            weights = tuple(program.variables[table.variables[0]] for table in tables)
             training, validation = (
                 lookups.serve(graph, self._editor, scope, weights, own, self._shape_of)
                 for scope, own in [
@@ -130,13 +131,13 @@ class _Splitter:
         rest.node.extend(node for node in self._loading if node.name not in moved)
         own = [node.name for node in graph.graph_def.node if node.name not in moved]
         graph.keep(graph.ancestors([*own, *program.variables.keys() & moved]))
-        elementwise = [each for each in program.elementwise if each.weight not in weights]
+        names = {each.name for each in weights}
+        elementwise = [each for each in program.elementwise if each.weight not in names]
         program = replace(program, exchanges=exchanges, marks=self._marks, elementwise=elementwise)
-        specs = tuple(program.variables[name] for name in weights)
-        return program, rest, SplitTables(specs, tuple(shards), training, validation)
+        return program, rest, SplitTables(weights, tuple(shards), training, validation)
 
     def _put_first(self, request: str, deliver: str, gradients: Sequence[GradientSpec]) -> None:
-        """Order the step's collectives: those that the ids need, the lookups, and all the others."""
+        """Order the collectives: those that the ids need, the lookups, and all the others."""
         graph = self._graph
         earlier = graph.ancestors([request])
         for mark in (name for name in self._marks if node_name(name) not in earlier):
@@ -271,7 +272,7 @@ class _Splitter:
 
 
 def _open_rows(variable: tf.NodeDef) -> None:
-    variable.attr["shape"].shape.dim[0].size = -1
+    variable.attr["shape"].CopyFrom(ANY_SHAPE)
     for name in ("_output_shapes", "_handle_dtypes", "_handle_shapes"):
         variable.attr.pop(name, None)
 
