@@ -9,4 +9,4 @@ from tfspark.worker import table_shards
 def small_tables_are_split(monkeypatch):
     monkeypatch.setattr(large_tables, "_LARGE", 50)
     monkeypatch.setattr(rewriting, "_LEAST_TOTAL", 50)
-    monkeypatch.setattr(table_shards, "_CHUNK_BYTES", 40)
+    monkeypatch.setattr(table_shards, "_CHUNK_BYTES", 100)

@@ -25,12 +25,14 @@ KERAS_OPTIMIZERS = [
     (keras, lambda: K.Adagrad(0.1)),
     (keras, lambda: K.AdamW(0.1, epsilon=1e-3, weight_decay=0.1)),
     (keras, lambda: K.RMSprop(0.01, momentum=0.5, epsilon=1e-3)),
-    (keras, lambda: K.SGD(0.1, 0.9, use_ema=True)),
+    (keras, lambda: K.SGD(0.1, 0.9, use_ema=True, ema_overwrite_frequency=2)),
     (keras, lambda: K.Adagrad(0.1, global_clipnorm=0.05)),
     (keras, lambda: K.Adamax(0.1, epsilon=1e-3, clipvalue=0.01)),
     (keras, lambda: K.Lamb(0.1, epsilon=1e-3)),
     (keras, lambda: K.Adafactor(0.1)),
     (keras, lambda: K.Ftrl(0.1, l1_regularization_strength=0.01)),
+    (keras, lambda: K.Adam(0.1, epsilon=1e-3, gradient_accumulation_steps=2)),
+    (keras, lambda: K.LossScaleOptimizer(K.Adagrad(0.1), 2.0**127, dynamic_growth_steps=2)),
     (tf_keras, lambda: OLD.Adam(0.1, epsilon=1e-3, clipnorm=0.05)),
     (tf_keras, lambda: OLD.legacy.Adagrad(0.1)),
     (tf_keras, lambda: OLD.legacy.Adam(0.1, epsilon=1e-3)),
@@ -45,7 +47,7 @@ def fit(model, arrays):
 @pytest.mark.parametrize("seed", range(len(KERAS_OPTIMIZERS)))
 def test_random_keras_models_with_skewed_ids(seed):
     (package, optimizer), rng = KERAS_OPTIMIZERS[seed], np.random.default_rng(seed)
-    shapes = [(int(rng.integers(51, 90)), int(rng.integers(1, 5))) for _ in range(2)]
+    shapes = [(int(rng.integers(1000, 1100)), int(rng.integers(1, 5))) for _ in range(2)]
     ids = (rng.zipf(1.2, (RECORDS, 4)) % min(shapes)[0] - 1).clip(0).astype(np.int32)
     workers = 2 + seed % 3
 

@@ -83,7 +83,8 @@ class TableRows:
             array = self._value_of(spec.name)
             if array is None or not (in_place and array.flags.writeable):
                 given, array = array, aligned_zeros(spec.shape, spec.dtype)
-                array[...] = spec.initial if given is None else given
+                if given is not None or spec.initial:  # untouched zeros take no memory
+                    array[...] = spec.initial if given is None else given
             arrays[spec.name] = array
         with self._lock:
             file = self._waiting.pop(self._snapshots, None)

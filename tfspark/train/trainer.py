@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -257,6 +258,9 @@ class Trainer:
         self._callbacks.on_launch(last_step)
         ends_epoch = last_step >= position.steps - position.epoch_steps + training.steps
         step_spec = self.train_step.spec_for(workers)
+        if tables := step_spec.split.weights:
+            names = ", ".join(each.name for each in tables)
+            logger.info("each worker holds its own rows of %s", textwrap.shorten(names, 200))
         self._rows.close()
         self._rows = rows = TableRows(
             [each.whole for each in step_spec.split.shards],

@@ -38,9 +38,9 @@ def squares_to_feed(graph: NodeIndex, table: Table, gradient: GradientSpec) -> l
             if listed.intersection(inputs) and not (is_sum or is_by_id or op == "Unique"):
                 return None
         elif op in GATHERS or not linear:
-            forms[output] = _Form.BY_ID
-        elif op in COPIES:
-            forms[output] = forms[inputs[0]]
+            forms[output] = forms[f"{name}:1"] = _Form.BY_ID
+        elif op in (*COPIES, "Switch"):
+            forms[output] = forms[f"{name}:1"] = forms[inputs[0]]
         elif op in ("Mul", "Square") and set(given) == {_Form.GRADIENT}:
             forms[output] = _Form.LINEAR
             squares.append(name)

@@ -28,6 +28,7 @@ SPARSE_SEGMENTS = frozenset(f"SparseSegment{each}" for each in ("Mean", "SqrtN",
 #: For each reduction, the one that combines the workers' results.
 COMBINED = {"L2Loss": "Sum", "Mean": "Sum"} | {op: op for op in ("All", "Any", "Max", "Min", "Sum")}
 
+_FORWARDERS = ("Identity", "Switch")
 _KINDS = ("", "Resource")
 _KERNELS = (*op_types.OPTIMIZER_KERNELS, "ProximalAdagrad", "ProximalGradientDescent")
 _ELEMENTWISE = {
@@ -45,6 +46,7 @@ _ROW_WRITES = {
 class Role(Enum):
     VALUES = auto()  # a variable's handle counts as its values
     IDS = auto()  # numbers of rows
+    PLACES = auto()  # those numbers as a column
     GROUPS = auto()  # places on the axis ``target``
     SHAPE = auto()
     LENGTH = auto()
@@ -73,7 +75,7 @@ class Table:
 
 
 class _Unproved(Exception):
-    """``outside`` is a tensor that stands in the way, unless it comes from a slot."""
+    """``outside`` has the tensors that stand in the way, unless they come from slots."""
 
     def __init__(self, outside: Iterable[str] = ()) -> None:
         self.outside = list(outside)
@@ -95,7 +97,7 @@ class Prover:
 
     def prove(self, weight: str, gradients: Sequence[GradientSpec]) -> Table | None:
         """Return None if the variable must stay replicated."""
-        variables, rows = [weight], self._variables[weight].shape[0]
+        variables, self._rows = [weight], (rows := self._variables[weight].shape[0])
         while True:
             try:
                 return self._walk(variables, gradients)
@@ -141,8 +143,15 @@ class Prover:
             return self._row_write(inputs, kinds)
         if op in _ELEMENTWISE and all(each is None or each.role == Role.VALUES for each in kinds):
             return [self._elementwise(node, inputs, kinds)]
+        if op == "TensorScatterUpdate" and first is None and self._is_filled(inputs[0]):
+            places, values = others
+            if places and places.role == Role.PLACES and values == Kind(Role.VALUES, places.axis):
+                self._table.sized.append((node.name, 0))
+                return [Kind(Role.VALUES, ROWS)]
         if first is None:
             raise _Unproved(inputs[:1])
+        if op == "Switch" and not any(others):
+            return [first._replace(casts=None)] * 2
         if first.role == Role.VALUES and not any(others):
             return self._of_values(node, inputs, first)
         match op, first, others:
@@ -152,12 +161,14 @@ class Prover:
                 return [Kind(Role.IDS, node.name), Kind(Role.GROUPS, axis, node.name)]
             case "Shape" | "Size", Kind(Role.IDS, axis), _:
                 return [Kind(Role.SHAPE if op == "Shape" else Role.LENGTH, axis)]
+            case "ExpandDims", Kind(Role.IDS, axis), _ if self.integers(inputs[1]) == [1]:
+                return [Kind(Role.PLACES, axis)]
             case "StridedSlice", Kind(Role.SHAPE, axis), _ if self._takes_first(node, inputs):
                 return [Kind(Role.LENGTH, axis)]
             case _, Kind(Role.VALUES, "rows"), [Kind(Role.IDS, axis), *_] if self._gathers(node):
                 return [Kind(Role.VALUES, axis)]
             case "UnsortedSegmentSum", Kind(Role.VALUES, axis), [Kind() as ids, count]:
-                if ids == Kind(Role.IDS, axis) and count is None and self._has_rows(node.name):
+                if ids == Kind(Role.IDS, axis) and self.integers(inputs[2]) == [self._rows]:
                     self._table.sized.append((node.name, 2))
                     return [Kind(Role.VALUES, ROWS)]
                 if ids[:2] == (Role.GROUPS, axis) and count == Kind(Role.LENGTH, ids.target):
@@ -191,8 +202,7 @@ class Prover:
         for index, name in enumerate(inputs):
             if name in own or self._is_for_any_row(name, rank if node.op != "Select" else 1):
                 continue
-            is_filled = self._graph[name].op == "Fill" and self._rank(name) == rank
-            if not (is_filled and first.axis == ROWS and self._has_rows(name)):
+            if not (first.axis == ROWS and self._is_filled(name) and self._rank(name) == rank):
                 raise _Unproved([name])
             self._table.sized.append((node.name, index))
         if op_types.is_write(node.op) and inputs[0] not in own:
@@ -245,13 +255,14 @@ class Prover:
     def _takes_first(self, node: tf.NodeDef, inputs: Sequence[str]) -> bool:
         return flag(node, "shrink_axis_mask") and self.integers(inputs[1]) == [0]
 
-    def _has_rows(self, name: str) -> bool:
-        shape, rows = self._shape(name), self._variables[self._table.variables[0]].shape[0]
-        return bool(shape.rank) and shape.as_list()[0] == rows
+    def _is_filled(self, name: str) -> bool:
+        """Whether the tensor is one number, repeated for each of the table's rows."""
+        node = self._graph[name]
+        return node.op == "Fill" and (self.integers(node.input[0]) or [])[:1] == [self._rows]
 
     def _shape(self, name: str) -> tf.TensorShape:
         """For a handle, that of its variable."""
-        while self._graph[name].op == "Identity" and self._graph.dtype(name) == tf.resource:
+        while self._graph[name].op in _FORWARDERS and self._graph.dtype(name) == tf.resource:
             name = self._graph[name].input[0]
         spec = self._variables.get(node_name(name))
         return tf.TensorShape(spec.shape) if spec else self._shape_of(tensor_name(name))
@@ -262,9 +273,17 @@ class Prover:
     def integers(self, name: str) -> list[int] | None:
         """The elements of a constant."""
         node = self._graph[name]
-        if node.op == "Identity":
+        if node.op in _FORWARDERS:
             return self.integers(node.input[0])
-        if node.op != "Const" or not self._graph.dtype(name).is_integer:
+        if not self._graph.dtype(name).is_integer:
+            return None
+        if node.op == "Cast":
+            return self.integers(node.input[0])
+        if node.op == "StridedSlice" and self._takes_first(node, node.input):
+            return (self.integers(node.input[0]) or [])[:1] or None
+        if node.name in self._table.shapes:
+            return list(self._table.shapes[node.name])
+        if node.op != "Const":
             return None
         return np.ravel(tf.make_ndarray(node.attr["value"].tensor)).tolist()
 

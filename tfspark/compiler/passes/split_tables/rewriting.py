@@ -11,6 +11,7 @@ import tensorflow.compat.v1 as tf
 from tfspark.compiler.large_tables import is_large
 from tfspark.compiler.partitioner.spec import AllReduce
 from tfspark.compiler.passes.split_tables import lookups
+from tfspark.compiler.passes.split_tables.branches import inline_branches
 from tfspark.compiler.passes.split_tables.duplicates import squares_to_feed
 from tfspark.compiler.passes.split_tables.proof import (
     COMBINED,
@@ -49,8 +50,8 @@ def split_tables(
         if tf.as_dtype(spec.dtype).is_floating and is_large(spec)
     }
     if sum(sizes.values()) >= _LEAST_TOTAL:
-        splitter = _Splitter(program.copy(), others, set(validated), shape_of)
-        tables = splitter.choose(sizes)
+        splitter = _Splitter(program.copy(), others, set(validated), shape_of, sizes.keys())
+        tables = splitter.choose()
         if sum(sizes[each.variables[0]] for each in tables) >= _LEAST_TOTAL:
             return splitter.split(tables)
     return program, others, SplitTables()
@@ -65,28 +66,36 @@ class _Splitter:
         others: tf.GraphDef,
         validated: Set[str],
         shape_of: Callable[[str], tf.TensorShape],
+        candidates: Set[str],
     ) -> None:
-        self._program, self._graph, self._shape_of = program, program.graph, shape_of
+        self._program, self._graph, self._candidates = program, program.graph, candidates
+        self._gradients = [g for each in program.gradient_exchanges for g in each.gradients]
+        updates = self._graph.descendants(each.feed for each in self._gradients)
+        self._in_branches = inline_branches(self._graph, candidates, updates)
         self._others = {node.name for node in others.node if node.name not in self._graph}
         stored = program.variables.values()
         loading = {node_name(name) for s in stored for name in (s.read, s.feed, s.assign)}
         self._loading = [node for node in others.node if node.name in loading]
         self._graph.extend(node for node in others.node if node.name in self._others - loading)
-        self._gradients = [g for each in program.gradient_exchanges for g in each.gradients]
+        self._shape_of = _inferred(self._graph) if self._in_branches else shape_of
         fetched = {*validated, *program.figures, *local_results(program.exchanges)}
         fetched |= {each.fetch_ids for each in self._gradients if each.fetch_ids}
-        self._prover = Prover(self._graph, program.variables, shape_of, fetched)
+        self._prover = Prover(self._graph, program.variables, self._shape_of, fetched)
         self._editor = GraphEditor("tfspark_tables")
         self._marks = dict(program.marks)
 
-    def choose(self, candidates: Iterable[str]) -> list[Table]:
+    def choose(self) -> list[Table]:
         """A run's lookups share two calls, so none may wait for another, or for an update."""
         graph, tables = self._graph, []
-        for name in candidates:
+        for name in self._candidates:
             own = [each for each in self._gradients if each.variable == name]
             has_rows = all(each.fetch_ids or self._sparse_product(each) for each in own)
             table = self._prover.prove(name, own) if has_rows else None
-            if table and not self._others.intersection(table.reductions):
+            # No collective can be in a branch, and validation has only those of the lookups.
+            if table and not (
+                self._others.intersection(table.reductions)
+                or self._in_branches.intersection([*table.reductions, *table.shapes])
+            ):
                 tables.append(table)
         first = graph.ancestors(local_results(self._program.exchanges[:1]))
         tables = [t for t in tables if not any(is_write(graph[n].op) for n in first & set(t.nodes))]
@@ -269,6 +278,12 @@ class _Splitter:
             "feed_ids": feed_ids,
         }
         return replace(gradient, sums_duplicates=True, **{k: t.name for k, t in names.items()})
+
+
+def _inferred(graph: NodeIndex) -> Callable[[str], tf.TensorShape]:
+    with tf.Graph().as_default() as imported:
+        tf.import_graph_def(graph.graph_def, name="")
+    return lambda name: imported.get_tensor_by_name(name).shape
 
 
 def _open_rows(variable: tf.NodeDef) -> None:
