@@ -51,12 +51,10 @@ def embedding(optimizer, package=keras, kind=None):
 @pytest.fixture
 def allocated(monkeypatch):
     """The bytes of each tensor that a worker's session allocates in a training step."""
-    sizes, make_callable = [], Replica.callable
+    sizes = []
 
     def traced(replica, feeds, fetches, targets=()):
         feeds, fetches = list(feeds), list(fetches)
-        if not (fetches and feeds) and len(targets) != 1:  # it loads weights, or reads a snapshot
-            return make_callable(replica, feeds, fetches, targets)
 
         def run(*arrays):
             options, found = tf.RunOptions(trace_level=tf.RunOptions.FULL_TRACE), tf.RunMetadata()
@@ -73,7 +71,7 @@ def allocated(monkeypatch):
         sizes.clear()
         run(loop)
 
-    monkeypatch.setattr(Replica, "callable", traced)
+    monkeypatch.setattr(Replica, "stage_callable", traced)
     monkeypatch.setattr(team.TrainingLoop, "run", start_late)
     return sizes
 
@@ -116,7 +114,7 @@ def test_a_step_by_rows_makes_no_tensor_of_the_tables_size(
     allocated, optimizer, method, kind, by_rows
 ):
     job = JOB._replace(workers=1, epochs=1)
-    step_spec = train_keras(embedding(optimizer, kind=kind), job, method)
+    step_spec, _ = train_keras(embedding(optimizer, kind=kind), job, method)
     assert (max(allocated) < LARGE) == by_rows
     assert len(step_spec.updated_whole) == (not by_rows)
 

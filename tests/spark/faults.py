@@ -14,7 +14,6 @@ from types import SimpleNamespace
 
 import psutil
 from pyspark import cloudpickle
-from tfspark.worker.partitioned_graph import PartitionedGraph
 
 from tfspark import TriggerOr
 from tfspark.distributed.driver_client import DriverClient
@@ -22,6 +21,7 @@ from tfspark.distributed.messages import Heartbeat
 from tfspark.distributed.rpc import Channel
 from tfspark.triggers import Trigger
 from tfspark.worker import reporting
+from tfspark.worker.step import StepRunner
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # workers may be unable to import it
 
@@ -61,8 +61,8 @@ def set_reporting_clock(seconds):
 
 def die_in_the_next_gather():
     """In a worker: finish one all-gather, and be killed in the next, while its peer waits."""
-    (partitioned,) = (each for each in gc.get_objects() if type(each) is PartitionedGraph)
-    communicator = partitioned._communicator
+    (runner,) = (each for each in gc.get_objects() if type(each) is StepRunner)
+    communicator = runner._communicator
     gather = communicator.all_gather
 
     def die(array):

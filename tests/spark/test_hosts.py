@@ -83,7 +83,7 @@ def test_a_large_gradient_a_partitioned_loss_and_encryption_on_two_hosts(on_clus
 
         dataset = dataset_of(sc, records(17), 8)
         optimizer = optimizer_of(random_loss(18), dataset, num_workers=2, max_retries=0)
-        assert run_of(optimizer).trainer.train_step.step_spec.partition
+        assert run_of(optimizer).trainer.train_step.together.marks
         optimizer.optimize(with_events(MaxEpoch(1), {2: require_two_hosts}, HERE))
         np.savez("random", **values(optimizer.sess))
 

@@ -57,4 +57,4 @@ def test_through_callbacks_a_killed_worker_and_a_checkpoint(sc, tmp_path, monkey
     locally(theirs, ARRAYS)
     assert_same_variables(second.variables, theirs.variables, 1e-5)
     assert_same_variables(second.optimizer.variables, theirs.optimizer.variables, 1e-5)
-    assert {len(each) for each in sharded} == {1}
+    assert {len(each.elementwise) for each in sharded} == {1}

@@ -258,8 +258,8 @@ def test_python_control_flow_in_a_tf_keras_layer():
     assert_trains_as_fit(make, LABELLED, package=tf_keras)
 
 
-@pytest.mark.parametrize("is_partitioned", [False, True])
-def test_rows_of_a_table_that_all_records_share_reach_the_optimizer_whole(is_partitioned):
+@pytest.mark.parametrize("reduction", ["sum", "sum_over_batch_size"])
+def test_rows_of_a_table_that_all_records_share_reach_the_optimizer_whole(reduction):
     class Positions(layers.Layer):
         def __init__(self):
             super().__init__()
@@ -271,7 +271,6 @@ def test_rows_of_a_table_that_all_records_share_reach_the_optimizer_whole(is_par
     def make():
         parts = [Positions(), layers.Flatten(), layers.Dense(3, "softmax")]
         model = keras.Sequential([keras.Input((4,), dtype="int32"), *parts])
-        reduction = "sum" if is_partitioned else "sum_over_batch_size"
         loss = keras.losses.SparseCategoricalCrossentropy(reduction=reduction)
         return compiled(model, optimizers.Adam(0.05), loss=loss)
 

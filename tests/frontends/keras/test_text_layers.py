@@ -17,15 +17,15 @@ LABELS = RANDOM.normal(size=(35, 2)).astype("float32")
 
 # Without a fixed length, the padding, and so the average, depends on the whole batch.
 @pytest.mark.parametrize(
-    ("package", "options", "reduction", "is_partitioned"),
+    ("package", "options", "reduction", "is_gathered"),
     [
         (keras, {"output_sequence_length": 3}, "sum_over_batch_size", False),
         (keras, {}, "sum_over_batch_size", True),
-        (keras, {"output_mode": "tf_idf"}, "sum", True),
+        (keras, {"output_mode": "tf_idf"}, "sum", False),
         (tf_keras, {"output_mode": "multi_hot"}, "sum_over_batch_size", False),
     ],
 )
-def test_text_vectorization_trains_as_in_fit(sc, package, options, reduction, is_partitioned):
+def test_text_vectorization_trains_as_in_fit(sc, package, options, reduction, is_gathered):
     def make():
         layers, vectorizer = package.layers, package.layers.TextVectorization(**options)
         vectorizer.adapt(TEXTS)
@@ -43,5 +43,5 @@ def test_text_vectorization_trains_as_in_fit(sc, package, options, reduction, is
     locally(theirs, (tf.constant(TEXTS), LABELS))
     assert_same_variables(ours.trainable_weights, theirs.trainable_weights)
     if package is keras and IS_KERAS_3_8:
-        is_partitioned = True  # it pads a fixed length too by the batch's dynamic shape
-    assert bool(run_of(optimizer).trainer.train_step.step_spec.partition) == is_partitioned
+        is_gathered = True  # it pads a fixed length too by the batch's dynamic shape
+    assert run_of(optimizer).trainer.train_step.step_spec.gathers_rows == is_gathered
