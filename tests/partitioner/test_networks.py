@@ -4,29 +4,15 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 import tf_slim as slim
-from tf_keras.src.layers.rnn import legacy_cells as cells
 
 from tests.harness import weight
 from tests.partitioner.random_losses import HEADS, records
-from tests.partitioner.threads import Trial
+from tests.partitioner.threads import Trial, assert_close, control_flow, seeded
 
 RANDOM = np.random.default_rng(0)
 IMAGES = RANDOM.normal(size=(7, 8, 8, 2)).astype(np.float32)
-SEQUENCES = RANDOM.normal(size=(7, 5, 3)).astype(np.float32)
 Y = records(7)[1]
 rmse = HEADS["rmse"]
-
-
-def seeded(build):
-    def with_seed(*inputs):
-        with tf.variable_scope("net", initializer=lambda shape, **_: start(shape)):
-            return build(*inputs)
-
-    return with_seed
-
-
-def start(shape):
-    return np.random.default_rng(0).normal(size=shape).astype(np.float32) / 2
 
 
 def convnet(images, y, is_training=True, fused=True):
@@ -73,31 +59,6 @@ def test_a_fed_flag_around_other_branches_and_a_loop(version, flag):
         Trial(build, records(7), lambda: {tf.placeholder(tf.bool, []): flag}).check()
 
 
-class control_flow:
-    def __init__(self, version):
-        self.version = version
-
-    def __enter__(self):
-        (tf.disable_control_flow_v2 if self.version == 1 else tf.enable_control_flow_v2)()
-
-    def __exit__(self, *_):
-        tf.enable_control_flow_v2()
-
-
-def recurrent(x, y):
-    outputs, _ = tf.nn.dynamic_rnn(cells.GRUCell(4), x, dtype=tf.float32)
-    return rmse(outputs[:, -1], y)
-
-
-@pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize("open_axes", [(), (1,)])
-def test_a_recurrent_network(version, open_axes):
-    with control_flow(version):
-        trial = Trial(seeded(recurrent), [SEQUENCES, Y[:, :1]], open_axes=open_axes).check()
-    if version == 2:
-        assert trial.gathered == []
-
-
 def test_strings_and_masks_are_gathered():
     def build(words, x):
         _, groups = tf.unique(words)
@@ -113,26 +74,41 @@ def test_a_bare_squeeze_needs_two_rows_on_each_worker():
     assert trial.check((7, 3), (5, 3)).partition.min_rows == 2
 
 
-def draws(shape):
-    """Each worker's sum of its draws. The records are ones, so only the draws differ."""
-
-    def build(x):
-        return tf.reduce_sum(x * shape(x) * weight("w", 1))
-
-    return [loss for loss, _ in Trial(build, [np.ones((6, 1), np.float32)]).by_worker(6, 3)]
+def mean_squares(z, y):
+    return tf.reduce_mean(tf.square(z - y))
 
 
-@pytest.mark.parametrize(
-    "draw", [tf.random.uniform, lambda s: tf.random.stateless_normal(s, [1, 2])]
-)
-def test_a_draw_is_shared_unless_it_is_per_record(draw):
-    assert len(set(draws(lambda x: draw([])))) == 1
-    assert len(set(draws(lambda x: draw([tf.shape(x)[0], 3])))) == 3
-    assert len(set(draws(lambda x: draw([tf.shape(x)[0], 3000])))) == 3
+@pytest.mark.parametrize("fused", [True, False])
+def test_batch_norm_can_take_each_workers_own_rows(fused):
+    def build(images, y):
+        net = images
+        for channels in 3, 4:
+            net = slim.conv2d(net, channels, 3, weights_initializer=None, activation_fn=tf.tanh)
+            net = slim.batch_norm(net, scale=True, decay=0.5, fused=fused)
+        return mean_squares(tf.reduce_max(net, [1, 2]), y)
+
+    trial = Trial(seeded(build), [IMAGES, Y], sync_batch_norm=False)
+    assert trial.awaited == []
+    alone = [trial.in_one_process(slice(rank, None, 3)) for rank in range(3)]
+    by_rows = [np.average(parts, 0, [3, 2, 2]) for parts in zip(*alone, strict=True)]
+    assert_close(trial.totals(7, 3), by_rows)
 
 
-def test_a_small_seeded_draw_is_that_of_one_process():
-    def build(x, y):
-        return rmse(x @ weight("w", 4, 4) + tf.random.stateless_normal(tf.shape(x), [3, 4]), y)
+def test_own_statistics_under_a_loss_that_mixes_records():
+    def head(z, y):
+        return tf.reduce_mean(tf.square(tf.cumsum(z) - y))
 
-    Trial(build, records(7)).check()
+    def layer(x):
+        return slim.batch_norm(x @ weight("w", 4, 4), scale=True, fused=False, scope="norm")
+
+    def in_groups(x, y):
+        w, gamma = weight("w", 4, 4), tf.Variable(tf.ones(4))
+        beta, rows = tf.Variable(tf.zeros(4)), [np.arange(rank, 7, 3) for rank in range(3)]
+        parts = [tf.gather(x @ w, own) for own in rows]
+        parts = [
+            tf.nn.batch_normalization(z, *tf.nn.moments(z, 0), beta, gamma, 1e-3) for z in parts
+        ]
+        return head(tf.dynamic_stitch(rows, parts), y)
+
+    trial = Trial(lambda x, y: head(layer(x), y), records(7), sync_batch_norm=False)
+    assert_close(trial.totals(7, 3)[:4], Trial(in_groups, records(7)).in_one_process(7))

@@ -14,8 +14,7 @@ def test_a_random_loss_and_its_gradients_are_those_of_one_process(seed):
 @pytest.mark.parametrize("name", KEEP_APART)
 def test_an_op_that_keeps_records_apart_needs_no_gather_in_either_pass(name):
     trial = Trial(composed([name, "dense"], "rmse"), records(7)).check()
-    # The gradient of a gather with batch_dims numbers the rows, and so needs them all.
-    assert trial.gathered == ([(7,), (7,)] if name == "own element" else [])
+    assert trial.gathered == []
 
 
 @pytest.mark.parametrize("head", HEADS)

@@ -99,7 +99,7 @@ LAYERS = {  # each with whether it stays split
     "dense": (lambda x, w: tf.sparse.to_dense(x) @ w, True),
     "look-up": (summed, True),
     "mean of rows": (averaged, True),
-    "safe look-up": (lambda x, w: tf.nn.safe_embedding_lookup_sparse(w, columns(x)), False),
+    "safe look-up": (lambda x, w: tf.nn.safe_embedding_lookup_sparse(w, columns(x)), True),
     "row numbers": (
         lambda x, w: product(x.with_values(tf.cast(x.indices[:, 0], tf.float32) / 8), w),
         False,

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.large_tables import is_large
-from tfspark.compiler.row_gradients import as_rows, before_unique
+from tfspark.compiler.row_gradients import are_distinct, as_rows
 from tfspark.compiler.step_spec import GradientSpec
 from tfspark.graph.variable_specs import VariableSpec
 from tfspark.graph.variables import VariableHandle
@@ -116,7 +116,7 @@ class UpdateBuilder:
         differently for a dense gradient. Indices that are distinct in one process stay so.
         """
         if isinstance(local, tf.IndexedSlices):
-            is_distinct = before_unique(local.indices) is not local.indices
+            is_distinct = are_distinct(local.indices)
             totals = self._exchange_rows(handle, local, sums_duplicates=is_distinct)
             pairs = list(zip((mark.values, mark.indices), totals, strict=True))
         else:

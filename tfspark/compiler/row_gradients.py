@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.graph.op_types import IDENTITIES
+from tfspark.graph.op_types import IDENTITIES, SPARSE_ROW_GRADIENTS
 
 
 def as_rows(gradient: tf.Tensor | tf.IndexedSlices) -> tf.Tensor | tf.IndexedSlices:
@@ -21,9 +21,8 @@ def as_rows(gradient: tf.Tensor | tf.IndexedSlices) -> tf.Tensor | tf.IndexedSli
     return tf.IndexedSlices(values[:, None] * tf.gather(by_record, indices[:, 0]), indices[:, 1])
 
 
-def before_unique(ids: tf.Tensor) -> tf.Tensor:
-    """What ``tf.unique`` made a gradient's indices from, or else the indices themselves."""
-    source = ids
-    while source.op.type in (*IDENTITIES, "Cast", "Reshape"):
-        source = source.op.inputs[0]
-    return source.op.inputs[0] if source.op.type == "Unique" and not source.value_index else ids
+def are_distinct(ids: tf.Tensor) -> bool:
+    """Whether a gradient's indices come straight from an op that makes them distinct."""
+    while ids.op.type in (*IDENTITIES, "Cast", "Reshape"):
+        ids = ids.op.inputs[0]
+    return ids.op.type in SPARSE_ROW_GRADIENTS or (ids.op.type == "Unique" and not ids.value_index)

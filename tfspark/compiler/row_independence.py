@@ -130,12 +130,12 @@ class _Proof(Averaging):
 
     def _term(self, op: OpResult, plan: Plan, inputs: Sequence[Placement]) -> Term:
         reduces = any(isinstance(each, Partial) for each in plan.outputs)
-        if op.type.startswith("FusedBatchNorm") and op in self._propagation.statistics:
+        if op.type.startswith("FusedBatchNorm") and op in self.statistics:
             # Layer norm uses this kernel too, with the records as its channels.
             channels = op.node.attr("data_format", "NHWC").index("C")
             if isinstance(inputs[0], Split) and inputs[0].axis != channels:
                 self.batch_norms.add(op)
-        elif op in self._propagation.statistics or (reduces and _is_channel_variance(op)):
+        elif op in self.statistics or (reduces and _is_channel_variance(op)):
             self.batch_norms.add(op)
         term = super()._term(op, plan, inputs)
         mixes = reduces or op in self.batch_norms or op in self.paddings

@@ -89,7 +89,7 @@ def compile_train_step(
     elif not parallel.is_single:
         inputs = parallel.batching.input_specs(model, step.feed_of)
         constants = constant_specs(model.train_feeds, step.feed_of)
-        together, found = partition(together.copy(), inputs, constants, parallel.batching.size)
+        together, found = partition(together.copy(), inputs, constants, parallel)
         parallel.report(model, found)
         min_rows = max(min_rows, found.min_rows)
         gathers_rows = any(each.kind == "all-gather" for each in found.collectives)

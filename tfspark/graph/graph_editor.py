@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -37,3 +37,7 @@ class GraphEditor:
             if node.name not in self._outside:
                 node.input[:] = [self._outside.get(name, name) for name in node.input]
                 yield node
+
+    def functions(self) -> Iterable[Any]:
+        """The ``FunctionDef`` of each function that the nodes call."""
+        return self._graph.as_graph_def().library.function

@@ -13,6 +13,10 @@ PYTHON_CALLS = _ops("EagerPyFunc PyFunc PyFuncStateless")
 #: In the name of a table that only caches results, so that its writes change no output.
 CACHE_TABLE = "tfspark_cache_table"
 TABLES = _ops("HashTableV2 MutableDenseHashTableV2 MutableHashTableOfTensorsV2 MutableHashTableV2")
+CALLS = _ops("PartitionedCall StatefulPartitionedCall")
+BRANCHES = _ops("Case If StatelessCase StatelessIf")
+LOOPS = _ops("StatelessWhile While")
+FUNCTION_CALLS = CALLS | BRANCHES | LOOPS
 SWITCHES = _ops("RefSwitch Switch")
 # These ops pass on a resource variable's handle, or a reference variable's reference.
 HANDLE_FORWARDERS = _ops("Enter Exit Identity IdentityN Merge Switch")
@@ -65,6 +69,10 @@ AVERAGES = _ops("Mean Sum")
 ARG_EXTREMES = _ops("ArgMax ArgMin")
 REDUCTIONS = AVERAGES | ARG_EXTREMES | _ops("All Any EuclideanNorm Max Min Prod")
 MATMULS = _ops("BatchMatMul BatchMatMulV2 BatchMatMulV3 MatMul")
+# These ops give a table's gradient as a row for each distinct id, and those ids.
+SPARSE_ROW_GRADIENTS = _ops(
+    "SparseSegmentMeanGradV2 SparseSegmentSqrtNGradV2 SparseSegmentSumGradV2"
+)
 SOFTMAXES = _ops("LogSoftmax Softmax")
 SPARSE_CROSS_ENTROPY = "SparseSoftmaxCrossEntropyWithLogits"
 DENSE_CROSS_ENTROPY = "SoftmaxCrossEntropyWithLogits"

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from tfspark.compiler.partitioner.control_flow import regions
-from tfspark.compiler.partitioner.per_worker import PerWorkerPropagation, TrustingPropagation
+from tfspark.compiler.partitioner.own_statistics import statistics
 from tfspark.compiler.partitioner.placements import (
-    RAGGED,
+    OFFSETS,
+    OWN,
     REPLICATED,
     SIZE,
     Partial,
@@ -21,8 +22,11 @@ from tfspark.compiler.partitioner.placements import (
     Plan,
     Split,
     Use,
+    keeps_split,
+    split_of,
 )
 from tfspark.compiler.partitioner.propagation import factors, summands
+from tfspark.compiler.partitioner.rules import Rules
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_float, is_zeros, owner
 from tfspark.graph import op_types
 from tfspark.graph.symbolic.nodes import Node
@@ -50,11 +54,16 @@ class Term:
 
 
 class Averaging:
-    """With ``shares_draws``, a random draw that is not per record must be the same everywhere."""
+    """With ``shares_draws``, a random draw that is not per record must be the same everywhere.
+
+    ``trusts`` takes every op to keep records apart. It shows what a loss would then be a mean over.
+    """
 
     def __init__(self, batch: SymbolicBatch, shares_draws: bool, trusts: bool = False) -> None:
         self._batch, self._shares_draws = batch, shares_draws and not batch.is_built_in
-        self._propagation = (TrustingPropagation if trusts else PerWorkerPropagation)(batch)
+        #: The ops that compute batch norm's statistics, which are each worker's own here.
+        self.statistics = statistics(batch.run.ops)
+        rules = Rules(batch, self.statistics)
         self._placements: dict[Value, Placement] = {}
         self._terms: dict[Value, Term] = {}
         self._varying: set[Value] = set()  # these depend on variables or random numbers
@@ -69,8 +78,11 @@ class Averaging:
         )  # variables that hold the worker's own mean until the step ends
         for op in batch.run.ops:
             inputs = [self._placements.get(value, REPLICATED) for value in op.inputs]
-            plan = self._propagation.plan(op, inputs)
-            self._placements.update(zip(op.outputs, plan.outputs, strict=False))
+            plan = rules.plan(op, inputs)
+            if trusts and not keeps_split(plan, inputs):
+                plan = _trusted(op)
+            outputs = (REPLICATED if each is OWN else each for each in plan.outputs)
+            self._placements.update(zip(op.outputs, outputs, strict=False))
             term, region = self._term(op, plan, inputs), self._regions.get(owner(op))
             if not op.scope and self._is_undecided([op.node]):
                 doubted.add(region)  # the other nodes of a TF 1 branch only wait for its condition
@@ -91,7 +103,7 @@ class Averaging:
 
     @property
     def has_batch_norm(self) -> bool:
-        return bool(self._propagation.statistics)
+        return bool(self.statistics)
 
     def mean(self, value: Value) -> Term:
         return self._with_degree(self._terms.get(value, Term()), 0, value.op)
@@ -142,7 +154,8 @@ class Averaging:
             return term
         if plan.outputs[0] != Partial() or term.is_mean:
             return Term(obstacle=op)
-        if plan.is_mean and RAGGED in inputs:
+        is_selection = OFFSETS in inputs or any(map(self._batch.has_selection, op.inputs))
+        if plan.is_mean and is_selection:
             is_plain = not term.divisors and op.outputs[0].shape == () and self._is_feedable(op)
             return (
                 replace(term, is_mean=True, selection=op.inputs[0])
@@ -150,20 +163,21 @@ class Averaging:
                 else Term(obstacle=op)
             )
         degree, is_fixed = term.degree + (not plan.is_mean), self._varying.isdisjoint(op.inputs)
-        if is_fixed and self._from_records.isdisjoint(op.inputs) and RAGGED not in inputs:
+        if is_fixed and self._from_records.isdisjoint(op.inputs) and not is_selection:
             return replace(term, degree=degree)  # such as a sum of ones
         is_count = op.type == "Sum" and is_fixed and not term.divisors
         return replace(term, degree=degree, is_mean=True, is_count=is_count)
 
     def _operand(self, op: OpResult, value: Value, placement: Placement, use: Use | Split) -> Term:
         term = self._terms.get(value, Term())
-        if term.obstacle or use is Use.LOCAL or isinstance(placement, Partial):
+        if term.obstacle or use in (Use.LOCAL, placement) or isinstance(placement, Partial):
             return term
         if isinstance(use, Split) and (
             is_zeros(value) or self._is_built_in_constant(value, placement)
         ):
             return term
-        if placement is SIZE and len(degrees := set(self._batch.degrees(value))) == 1:
+        is_regular = placement is SIZE and not self._batch.has_selection(value)
+        if is_regular and len(degrees := set(self._batch.degrees(value))) == 1:
             return Term(degrees.pop())
         is_whole = placement is REPLICATED and not isinstance(use, Split)
         return term if is_whole else Term(obstacle=op)
@@ -183,7 +197,7 @@ class Averaging:
             return Term(divisors=divisors)
         means = [terms[n] for n in scaled if terms[n].is_mean]
         selections = {term.selection for term in means}
-        has_rows = any(isinstance(own, Split) or own is RAGGED for own in inputs)
+        has_rows = any(split_of(own) or own is OFFSETS for own in inputs)
         if (means and has_rows) or len(selections) > 1 or (any(selections) and divisors):
             return Term(obstacle=op)
         result = replace(means[0] if means else Term(), divisors=divisors, is_count=False)
@@ -198,7 +212,7 @@ class Averaging:
             and 0 < (op.inputs[1].scalar or 0) < _EPSILON
         ):
             return terms[0]
-        added = range(1, len(terms)) if op.type in ("Select", "SelectV2") else summands(op)
+        added = summands(op)
         if op_types.is_write(op.type) and op.type.startswith("Assign"):
             added = range(1, 2 * is_float(op.inputs[1]))
         if set(scaled) <= set(added):
@@ -219,3 +233,11 @@ class Averaging:
 
     def _is_feedable(self, op: OpResult) -> bool:
         return not op.scope and op.node not in self._inside
+
+
+def _trusted(op: OpResult) -> Plan:
+    """Each worker has rows of its own, which only a sum or a mean over all of them combines."""
+    local = [Use.LOCAL] * len(op.inputs)
+    if op.type in op_types.AVERAGES and op.outputs[0].shape == ():
+        return Plan(local, [Partial()], is_mean=op.type == "Mean")
+    return Plan(local, [OFFSETS] * len(op.outputs))

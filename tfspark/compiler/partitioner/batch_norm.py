@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import tensorflow.compat.v1 as tf
 
+from tfspark.graph.graph_defs import node_name
 from tfspark.graph.graph_editor import GraphEditor
 
 
 def unfuse_batch_norms(graph_def: tf.GraphDef) -> None:
     """Replace each fused batch norm in training mode, and its gradient, under the same name."""
     editor = GraphEditor("unfused_batch_norm")
+    kinds = {node.name: node.op for node in graph_def.node}
     for node in graph_def.node:
         if not (node.op.startswith("FusedBatchNorm") and node.attr["is_training"].b):
+            continue
+        if _is_layer_norm(node, kinds):
             continue
         layout, is_gradient = node.attr["data_format"].s.decode(), "Grad" in node.op
         names = [name for name in node.input if not name.startswith("^")]
@@ -32,6 +36,12 @@ def unfuse_batch_norms(graph_def: tf.GraphDef) -> None:
         node.ClearField("attr")
         node.attr["T"].list.type[:] = [tensor.dtype.as_datatype_enum for tensor in outputs]
     graph_def.node.extend(editor.nodes())
+
+
+def _is_layer_norm(node: tf.NodeDef, kinds: Mapping[str, str]) -> bool:
+    """tf-keras's has the records as its channels, and so a scale that is filled in for them."""
+    scale = node_name(node.input[1 + ("Grad" in node.op)])
+    return node.attr["data_format"].s == b"NCHW" and kinds[scale] == "Fill"
 
 
 def _forward(node: tf.NodeDef, layout: str, x: tf.Tensor, *vectors: tf.Tensor) -> list[tf.Tensor]:

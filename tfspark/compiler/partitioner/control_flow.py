@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tfspark.graph.op_types import FUNCTION_CALLS
 from tfspark.graph.symbolic.nodes import Node
 from tfspark.graph.symbolic.schedule import ENTER, EXIT, MERGE, NEXT, SWITCH, WhileFrame, schedule
 
-_FUNCTION_CALLS = ("Case", "If", "PartitionedCall", "While")
 _HANDLES = ("StackV2", "TensorArrayGradV3", "TensorArrayV3")
 
 
@@ -17,7 +17,7 @@ def regions(nodes: Sequence[Node]) -> tuple[dict[Node, Node], set[Node]]:
     A TF 2 loop, branch or call is one node. TF 1 spreads one over many, whose tensors may be dead
     or exist once for each iteration, and which share stacks and arrays with their gradient's.
     """
-    parents = {node: node for node in nodes if node.type.endswith(_FUNCTION_CALLS)}
+    parents = {node: node for node in nodes if node.type in FUNCTION_CALLS}
 
     def find(node: Node) -> Node:
         while (parent := parents.setdefault(node, node)) is not node:

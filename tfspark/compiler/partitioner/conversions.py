@@ -2,63 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.compiler.partitioner.spec import AllGather, Collective
-from tfspark.graph.graph_editor import GraphEditor
+from tfspark.compiler.partitioner.spec import AllGather, AllReduce, Collective
+
+
+class Mark(NamedTuple):
+    collective: Collective
+    source: str  # the node that made the tensor
+    dims: Sequence[int | None]  # in the symbolic run
 
 
 class Conversions:
-    """Each method takes a tensor's name and dtype, and returns the name of the result."""
+    """Adds its ops to the default graph. ``layout`` is as in ``Partition``."""
 
-    def __init__(self, scope: str) -> None:
-        self._editor, self._scope = GraphEditor(scope), scope
-        self.collectives: dict[str, Collective] = {}  # by the Identity node that marks each one
-        with self._editor.building():
-            self.layout = tf.placeholder(tf.int32, [4], "layout")
-            self._rank, self._workers, self._rows, self._batch_rows = tf.unstack(self.layout)
-            self._share = self._rows / self._batch_rows
+    def __init__(self, layout: tf.Tensor) -> None:
+        self.layout = layout
+        self.rank, self.workers, self.rows, self.batch_rows = tf.unstack(layout, 4)
+        self.marks: dict[str, Mark] = {}  # by the Identity node that marks each collective
+        self.source = ""  # the node whose output is being converted
+        self._share = cache(lambda dtype: tf.cast(self.rows / self.batch_rows, dtype))
 
-    def collective(self, name: str, dtype: str, collective: Collective) -> str:
-        with self._editor.building():
-            mark = tf.identity(self._editor.tensor(name, dtype), type(collective).__name__)
-        self.collectives[mark.op.name] = collective
-        return mark.name
+    def collective(
+        self, tensor: tf.Tensor, collective: Collective, dims: Sequence[int | None] = ()
+    ) -> tf.Tensor:
+        mark = tf.identity(tensor, type(collective).__name__)
+        self.marks[mark.op.name] = Mark(collective, self.source, dims)
+        return mark
 
-    def share(self, name: str, dtype: str) -> str:
-        with self._editor.building():
-            return (self._editor.tensor(name, dtype) * tf.cast(self._share, dtype)).name
+    def share(self, tensor: tf.Tensor) -> tf.Tensor:
+        return tensor * self._share(tensor.dtype)
 
-    def own_rows(self, name: str, dtype: str, along: AllGather) -> str:
-        """The inverse of that all-gather."""
-        with self._editor.building():
-            tensor = self._editor.tensor(name, dtype)
-            shape = (
-                [1, self._batch_rows, -1]
-                if along.stride is None
-                else [-1, self._batch_rows, along.stride]
-            )
-            places = tf.reshape(tf.range(tf.shape(tensor)[along.axis]), shape)
-            own = tf.reshape(places[:, self._rank :: self._workers], [-1])
-            return tf.gather(tensor, own, axis=along.axis).name
+    def own_rows(self, tensor: tf.Tensor, along: AllGather, is_rows: bool) -> tf.Tensor:
+        """The inverse of that all-gather. With ``is_rows``, the axis has one index for a record."""
+        own = slice(self.rank, None, self.workers)
+        if is_rows:
+            return tensor[(*[slice(None)] * along.axis, own)]
+        outer, inner = (1, -1) if along.stride is None else (-1, along.stride)
+        places = tf.reshape(tf.range(tf.shape(tensor)[along.axis]), [outer, self.batch_rows, inner])
+        return tf.gather(tensor, tf.reshape(places[:, own], [-1]), axis=along.axis)
+
+    def in_own_places(self, tensor: tf.Tensor) -> tf.Tensor:
+        """A whole batch in which the worker's rows are in place, and copies fill the others'."""
+        size = tf.shape(tensor)[0]
+        by_record = tf.reshape(tf.range(size), [self.rows, -1])
+        records = tf.minimum(tf.range(self.batch_rows) // self.workers, self.rows - 1)
+        return tf.gather(tensor, tf.reshape(tf.gather(by_record, records), [-1]))
 
     def rescale(
-        self, name: str, dtype: str, degrees: Sequence[int], shape: Sequence[int], to_whole: bool
-    ) -> str:
+        self, sizes: tf.Tensor, degrees: Sequence[int], shape: Sequence[int], to_whole: bool
+    ) -> tf.Tensor:
         """Turn sizes for the worker's rows into sizes for the whole batch, or the reverse."""
-        with self._editor.building():
-            powers = tf.constant(degrees, dtype, shape)
-            own, whole = (tf.cast(rows, dtype) ** powers for rows in (self._rows, self._batch_rows))
-            old, new = (own, whole) if to_whole else (whole, own)
-            return (self._editor.tensor(name, dtype) // old * new).name
+        old, new = (tf.cast(rows, sizes.dtype) for rows in (self.rows, self.batch_rows))
+        if set(degrees) != {1}:
+            powers = tf.constant(degrees, sizes.dtype, shape)
+            old, new = old**powers, new**powers
+        return sizes // old * new if to_whole else sizes // new * old
 
-    def salted(self, name: str, dtype: str) -> str:
-        """A stateless random op's seed or key, made different on each worker."""
-        with self._editor.building():
-            salt = tf.cast(self._rank * 2**16, dtype)
-            return tf.bitwise.bitwise_xor(self._editor.tensor(name, dtype), salt).name
+    def total_sizes(
+        self, sizes: tf.Tensor, degrees: Sequence[int], shape: Sequence[int]
+    ) -> tf.Tensor:
+        """Turn the sizes of a worker's selection into those of the whole batch's."""
+        total = self.collective(sizes, AllReduce("Sum"), shape)
+        return tf.where_v2(tf.constant(list(map(bool, degrees)), shape=shape), total, sizes)
 
-    def nodes(self) -> Iterator[tf.NodeDef]:
-        return self._editor.nodes()
+    def over_count(self, sums: tf.Tensor, summed: tf.Tensor) -> tf.Tensor:
+        """The worker's term of a mean over a selection, of which it may have no element."""
+        count = tf.size(summed, out_type=tf.int64) // tf.size(sums, out_type=tf.int64)
+        return sums / tf.cast(self.collective(count, AllReduce("Sum")), sums.dtype)

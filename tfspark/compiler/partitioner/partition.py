@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.partitioner.batch_norm import unfuse_batch_norms
-from tfspark.compiler.partitioner.known_branches import inline_known_branches
-from tfspark.compiler.partitioner.placements import REPLICATED, Partial, Placement, Split, Use
-from tfspark.compiler.partitioner.planning import Planning
-from tfspark.compiler.partitioner.rewriting import Rewriter
+from tfspark.compiler.partitioner.inlining import inline
+from tfspark.compiler.partitioner.own_statistics import statistics
+from tfspark.compiler.partitioner.placements import (
+    REPLICATED,
+    Partial,
+    Placement,
+    Split,
+    SumsById,
+    Use,
+)
+from tfspark.compiler.partitioner.planning import Demand, Planning
+from tfspark.compiler.partitioner.rewriting import rewrite
 from tfspark.compiler.partitioner.spec import AllGather, Collective
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch
+from tfspark.compiler.partitioner.walk import origin
 from tfspark.graph import op_types
 from tfspark.graph.graph_defs import node_name
 from tfspark.graph.symbolic.stored import read_graph_def
-from tfspark.graph.symbolic.values import Spec, Value
+from tfspark.graph.symbolic.values import OpResult, Spec, Value
 
 _ROOT = "partitioner_root"
 
@@ -60,64 +70,83 @@ def partition(
     constants: Mapping[str, Spec],
     results: Results,
     batch_size: int,
+    *,
+    workers: int = 2,
+    sync_batch_norm: bool = True,
 ) -> Partition:
     """Edit ``graph_def``, so that it takes one worker's records.
 
     ``inputs`` are the nodes that records feed, and ``constants`` those that are fed fixed values.
-    ``batch_size`` serves to report sizes, and for a graph that has it built in.
+    ``batch_size`` serves to report sizes, and for a graph that has it built in. ``workers``
+    only chooses the quicker of two ways to draw random numbers: the graph is right for any number.
+    Without ``sync_batch_norm``, batch norm takes its statistics from the worker's own rows.
     """
     flags = {
         n: s.const[0]
         for n, s in constants.items()
         if s.dtype == "bool" and s.shape == () and s.const
     }
-    inline_known_branches(graph_def, flags)
-    unfuse_batch_norms(graph_def)
+    inline(graph_def, inputs, flags)
+    if sync_batch_norm:
+        unfuse_batch_norms(graph_def)
     pairs = (name for pair in results.rows for name in pair)
     roots = (*results.whole, *results.summed, *results.gradients, *pairs, *results.ops)
     graph_def.node.add(name=_ROOT, op="NoOp", input=[f"^{node_name(name)}" for name in roots])
     graph = read_graph_def(graph_def, _ROOT, "")
-    nodes = {node.name: node for node in graph.nodes}
-    protos = {node.name: node for node in graph_def.node}
     batch = SymbolicBatch(graph, inputs, constants, batch_size)
-    planning = Planning(batch)
-    rewriter = Rewriter(planning)
-    rewriter.rewire(protos)
-    whole = set()
+    nodes = {node.name: node for node in graph.nodes}
 
-    def placement(name: str) -> Placement:
-        return rewriter.placement(nodes[node_name(name)].inputs[0])
+    def op_of(name: str) -> OpResult:
+        (value,) = batch.run.outputs[nodes[node_name(name)]]
+        assert value is not None
+        return value.op
 
-    def give(name: str, use: Use | Split) -> None:
-        protos[node_name(name)].input[0] = rewriter.convert(nodes[node_name(name)].inputs[0], use)
-        whole.update([name] * (use is Use.WHOLE))
-
-    for name in results.whole:
-        give(name, Use.WHOLE)
+    demands: dict[OpResult, Demand] = {op_of(name): lambda _: Use.WHOLE for name in results.whole}
     for names, otherwise in (results.summed, Use.SHARE), (results.gradients, Use.WHOLE):
-        for name in names:
-            give(name, Use.LOCAL if placement(name) == Partial() else otherwise)
+        demands |= {op: partial(_as_terms, op.inputs[0], otherwise) for op in map(op_of, names)}
     for pair in results.rows:
-        splits = (own for own in map(placement, pair) if isinstance(own, Split) and not own.axis)
-        # Never in parts, since Keras's Adagrad squares each row that it is given.
-        use: Use | Split = next(splits, Use.WHOLE)
-        for name in pair:
-            give(name, use)
-    conversions = rewriter.conversions
-    graph_def.node.extend(conversions.nodes())
-
-    def shape(value: Value) -> tuple[int | None, ...]:
-        return tuple(batch.scaled(size, batch_size) for size in value.dims)
-
+        ops = list(map(op_of, pair))
+        demands |= dict.fromkeys(ops, partial(_as_rows, batch, *(op.inputs[0] for op in ops)))
+    own_statistics = set() if sync_batch_norm else statistics(batch.run.ops)
+    planning = Planning(batch, demands, own_statistics, workers)
+    layout, marks = rewrite(graph_def, graph, planning.edits)
+    gradients = (*results.gradients, *(values for values, _ in results.rows))
+    whole = {name for name in gradients if planning.plans[op_of(name)].uses[0] is Use.WHOLE}
     infos = [
         CollectiveInfo(
-            "all-gather" if isinstance(kind, AllGather) else "all-reduce", node.name, shape(value)
+            "all-gather" if isinstance(collective, AllGather) else "all-reduce",
+            source,
+            tuple(batch.scaled(size, batch_size) for size in dims),
         )
-        for kind, node, value in rewriter.inserted
+        for collective, source, dims in marks.values()
     ]
+    collectives = {name: mark.collective for name, mark in marks.items()}
     repeated = 1 if batch.is_built_in else _repeated_share(planning)
-    layout, marks = conversions.layout.name, conversions.collectives
-    return Partition(layout, marks, whole, _min_rows(planning), infos, repeated)
+    return Partition(layout, collectives, whole, _min_rows(planning), infos, repeated)
+
+
+def _as_terms(value: Value, otherwise: Use, placement: Callable[[Value], Placement]) -> Use:
+    return Use.LOCAL if placement(value) == Partial() else otherwise
+
+
+def _as_rows(
+    batch: SymbolicBatch, values: Value, ids: Value, placement: Callable[[Value], Placement]
+) -> Use | Split:
+    """A row never comes in parts, since Keras's Adagrad squares each row that it is given.
+
+    The exception is ids that were made distinct, whose rows are summed again after the exchange.
+    """
+    found = placement(values), placement(ids)
+    if isinstance(found[0], SumsById):
+        source = origin(ids)
+        while source.op.type in ("Cast", "Reshape"):
+            source = origin(source.op.inputs[0])
+        is_distinct = source.op.type in ("Unique", *op_types.SPARSE_ROW_GRADIENTS)
+        return Use.LOCAL if is_distinct and found[0].split == found[1] else Use.WHOLE
+    splits = [own for own in found if isinstance(own, Split) and not own.axis]
+    if not splits or batch.is_distinct(splits[0].stride):
+        return Use.WHOLE
+    return splits[0] if found[0] == found[1] or batch.is_regular(splits[0]) else Use.WHOLE
 
 
 def _min_rows(planning: Planning) -> int:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 
 from tfspark.compiler.partitioner.control_flow import regions
+from tfspark.compiler.partitioner.edits import Edit, Edits, Site, site_of
 from tfspark.compiler.partitioner.placements import (
     REPLICATED,
     SIZE,
@@ -14,101 +16,182 @@ from tfspark.compiler.partitioner.placements import (
     Split,
     Use,
 )
-from tfspark.compiler.partitioner.propagation import Propagation, whole
+from tfspark.compiler.partitioner.propagation import HEAVY, whole
+from tfspark.compiler.partitioner.rules import Rules
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, owner
+from tfspark.compiler.partitioner.walk import ENTRY, passed_on
+from tfspark.graph.op_types import BRANCHES, SWITCHES
 from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.schedule import ENTER
 from tfspark.graph.symbolic.values import OpResult, Value
+
+#: Chooses the form of a result, given the placement of any tensor.
+Demand = Callable[[Callable[[Value], Placement]], Use | Split]
 
 
 class Planning:
-    """The plan of each op, and the placement of each tensor.
+    """The plan of each op, the placement of each tensor, and the edits that the graph needs.
 
     A later op may show that an earlier choice was bad, so the graph is planned until nothing
     changes. A region that would need a collective inside is computed whole. So is an op whose
     output is needed whole and either cannot be gathered, or holds no data from the records.
     """
 
-    def __init__(self, batch: SymbolicBatch) -> None:
-        self.batch, self._propagation = batch, Propagation(batch)
-        self.regions, inside = regions(batch.graph.nodes)
+    def __init__(
+        self,
+        batch: SymbolicBatch,
+        results: Mapping[OpResult, Demand],
+        statistics: set[OpResult],
+        workers: int,
+    ) -> None:
+        """``results`` are identities. ``statistics`` are to come from each worker's own rows."""
+        self.batch, self._results, self._statistics = batch, results, statistics
+        self._edits = Edits(batch, workers)
+        self._regions, self._inside = regions(batch.graph.nodes)
         self._outside = {
             value
             for node, values in batch.run.outputs.items()
-            for value in (() if node in inside else values)
+            for value in (() if node in self._inside else values)
         }
-        #: The nodes and regions that every worker computes as one process would.
-        self.whole = {self.regions.get(node, node) for node in batch.hidden_nodes()}
-        self.whole.update(self._unit(op) for op in batch.run.ops if op.type == "Unknown")
+        # The nodes and regions that every worker computes as one process would.
+        self._whole = {self._regions.get(node, node) for node in batch.hidden_nodes()}
+        self._whole.update(self._unit(op) for op in batch.run.ops if op.type == "Unknown")
         if batch.is_built_in:  # its constants fit only the whole batch
             others = (node for node in batch.graph.nodes if node not in batch.feeds.inputs)
-            self.whole.update(self.regions.get(node, node) for node in others)
-        # Partial tensors to all-reduce where they are made, once for all the ops that use them.
-        self._reduced: set[Value] = set()
+            self._whole.update(self._regions.get(node, node) for node in others)
+        self._reduced: set[Value] = set()  # partial tensors that all their users take whole
+        self._entering_whole: set[tuple[Node, Value]] = set()  # by region
         decisions = -1
-        while decisions < (decisions := len(self.whole) + len(self._reduced)):
+        while decisions < (decisions := self._decisions()):
             self._plan_ops()
-
-    def made_as(self, value: Value) -> Placement:
-        """The placement in which the tensor's op leaves it."""
-        return self._placements.get(value, REPLICATED)
+            if decisions == self._decisions():  # nothing else could keep these regions split
+                self._whole |= self._doubted
 
     def placement(self, value: Value) -> Placement:
         """The placement in which other ops find the tensor."""
-        made = self.made_as(value)
-        return REPLICATED if value in self._reduced and isinstance(made, Partial) else made
+        made = self._made.get(value, REPLICATED)
+        return REPLICATED if isinstance(made, Partial) and value in self._reduced else made
 
-    def rescales_size(self, op: OpResult) -> bool:
-        """Whether the op reads a replicated tensor's shape, which is not the worker's own."""
-        is_replicated = all(self.placement(value) is REPLICATED for value in op.inputs)
-        return is_replicated and SIZE in self.plans[op].outputs
+    def _decisions(self) -> int:
+        return len(self._whole) + len(self._reduced) + len(self._entering_whole)
 
     def _unit(self, op: OpResult) -> Node:
-        return self.regions.get(node := owner(op), node)
+        return self._regions.get(node := owner(op), node)
 
     def _plan_ops(self) -> None:
         self.plans: dict[OpResult, Plan] = {}
-        self._placements: dict[Value, Placement] = {}
-        # For a split tensor that holds no data from the records, the ops that filled it.
+        self.edits: dict[Site, Edit] = {}
+        self._made: dict[Value, Placement] = {}
+        self._doubted: set[Node] = set()
+        # For a tensor that holds no data from the records, the ops that filled it.
         self._fills: dict[Value, frozenset[OpResult]] = {}
-        units: dict[object, set[Node]] = {}  # the regions that have each branch or loop
+        rules, units = Rules(self.batch, self._statistics), dict[Hashable, set[Node]]()
         for op in self.batch.run.ops:
             inputs, unit = list(map(self.placement, op.inputs)), self._unit(op)
-            plan = whole(op) if unit in self.whole else self._propagation.plan(op, inputs)
-            self.plans[op] = plan
-            self._placements.update(zip(op.outputs, plan.outputs, strict=False))
+            plan = whole(op) if unit in self._whole else rules.plan(op, inputs)
+            if (op.type == ENTRY or op.type in ENTER) and unit not in self._whole:
+                plan = self._entry(op, plan, inputs)
+            self._made.update(zip(op.outputs, plan.outputs, strict=False))
             self._note_fills(op, plan, inputs)
-            is_rewritten = plan.is_mean or plan.draws_per_record or self.rescales_size(op)
-            for value, placement, use in zip(op.inputs, inputs, plan.uses, strict=True):
-                if use is not Use.LOCAL and not self._replicate(value):
-                    is_rewritten |= placement is not REPLICATED or use is not Use.WHOLE
-            if owner(op) in self.regions:
-                self.whole.update([unit] * is_rewritten)
-                for part in (op.node, *op.scope):
-                    units.setdefault(part, set()).add(unit)
+            if op not in self._results:
+                self._adopt(op, plan)
+            for part in (op.node, *op.scope) if owner(op) in self._regions else ():
+                units.setdefault(part, set()).add(unit)
+        for op, demand in self._results.items():
+            self._adopt(op, Plan([demand(self.placement)], [REPLICATED]))
         for node, conditions in self.batch.run.conditions.items():
-            for value in conditions:
-                if self.placement(value) is not REPLICATED and not self._replicate(value):
-                    self.whole.update(units.get(node, ()))
+            if any(self.placement(value) is not REPLICATED for value in conditions):
+                self._doubted.update(units.get(node, ()))
+
+    def _entry(self, op: OpResult, plan: Plan, inputs: Sequence[Placement]) -> Plan:
+        """A loop's turns must all run alike, so its inputs are converted before it."""
+        uses, outputs = list(plan.uses), list(plan.outputs)
+        condition = 1 if op.node.type in SWITCHES else 0 if op.node.type in BRANCHES else None
+        for number, value in enumerate(op.inputs):
+            if number == condition or (self._unit(op), value) in self._entering_whole:
+                uses[number], outputs[number] = Use.WHOLE, REPLICATED
+            elif inputs[number] is REPLICATED and value in self._outside and not value.spec.items:
+                split = self.batch.by_record(value)
+                if split and self.batch.is_regular(split) and value.spec.dtype != "resource":
+                    uses[number] = outputs[number] = split
+        return replace(plan, uses=uses, outputs=outputs)
+
+    def _adopt(self, op: OpResult, plan: Plan) -> None:
+        """Note the op's edit, or else what the next pass must do so that it can have one."""
+        self.plans[op] = plan
+        made = [self._made.get(value, REPLICATED) for value in op.inputs]
+        uses = list(plan.uses)
+        is_possible = True
+        for number, value in enumerate(op.inputs):
+            placement = self.placement(value)
+            if uses[number] is Use.LOCAL or uses[number] == placement:
+                uses[number] = Use.LOCAL if placement == made[number] else Use.WHOLE
+            elif placement is not REPLICATED and self._replicate(op, value):
+                is_possible = False
+        if not is_possible:
+            return
+        edit = self._edits.of(op, replace(plan, uses=uses), made)
+        if owner(op) in self._regions:
+            is_own_op = op.type in (op.node.type, ENTRY) and len(op.inputs) == len(op.node.inputs)
+            is_outside = not op.scope and all(
+                value in self._outside
+                for value, steps in zip(op.inputs, edit.inputs, strict=False)
+                if any(step.communicates for step in steps)
+            )
+            if edit.counts and op.node in self._inside:
+                is_outside = False
+            is_alike = self.edits.setdefault(site_of(op), edit) == edit
+            if not is_alike or (edit and not is_own_op) or (edit.communicates and not is_outside):
+                self._doubted.add(self._unit(op))
+        elif edit:
+            self.edits[site_of(op)] = edit
 
     def _note_fills(self, op: OpResult, plan: Plan, inputs: Sequence[Placement]) -> None:
-        split = [v for v, own in zip(op.inputs, inputs, strict=True) if isinstance(own, Split)]
-        if plan.draws_per_record or not all(value in self._fills for value in split):
+        if op.type in (ENTRY, "IdentityN"):
+            pairs = zip(op.inputs, op.outputs, strict=False)
+            self._fills.update((new, self._fills[old]) for old, new in pairs if old in self._fills)
             return
-        if split or SIZE in inputs:
-            fills = frozenset(fill for value in split for fill in self._fills[value])
-            for value, placement in zip(op.outputs, plan.outputs, strict=False):
-                if isinstance(placement, Split):
-                    self._fills[value] = fills or frozenset([op])
+        data = [
+            v for v, own in zip(op.inputs, inputs, strict=True) if own not in (REPLICATED, SIZE)
+        ]
+        if (
+            op.type in HEAVY
+            or not (data or SIZE in inputs)
+            or not all(v in self._fills for v in data)
+        ):
+            return
+        fills = frozenset(fill for value in data for fill in self._fills[value])
+        for value, own in zip(op.outputs, plan.outputs, strict=False):
+            if isinstance(own, Partial) or (isinstance(own, Split) and self.batch.is_regular(own)):
+                self._fills[value] = fills or frozenset([op])
 
-    def _replicate(self, value: Value) -> bool:
-        """Have the next pass make the tensor replicated, unless it is better to gather it."""
-        placement = self.placement(value)
-        if isinstance(placement, Partial) and value in self._outside:
+    def _replicate(self, user: OpResult, value: Value) -> bool:
+        """Have the next pass make the tensor replicated, unless its user can convert it."""
+        placement, before = self.placement(value), self._decisions()
+        source: Value | None = value
+        while source is not None and source not in self._outside:
+            source = passed_on(source)
+        is_entering = source not in (None, value) and owner(user) in self._regions
+        # A statistic's gradient must stay the worker's own, whoever else needs it whole.
+        is_shared = value in self._outside and user not in self._results and not self._statistics
+        if value in self._fills and not value.spec.items:
+            self._whole.update(map(self._unit, self._fills[value]))
+        elif is_entering and (placement is not SIZE or self.batch.has_selection(value)):
+            assert source is not None
+            self._entering_whole.add((self._unit(user), source))
+        elif not self._edits.can_make_whole(value, placement):
+            self._make_whole(value)
+        elif isinstance(placement, Partial) and is_shared:
             self._reduced.add(value)
-        elif placement is not REPLICATED and (value.spec.dtype == "variant" or value.spec.items):
-            self.whole.add(self._unit(value.op))
-        elif value in self._fills:
-            self.whole.update(map(self._unit, self._fills[value]))
-        else:
-            return False
-        return True
+        return self._decisions() > before or not self._edits.can_make_whole(value, placement)
+
+    def _make_whole(self, value: Value) -> None:
+        """Compute it whole, with all the tensors before it that cannot be gathered either."""
+        waiting, seen = [value], {value}
+        while waiting:
+            op = waiting.pop().op
+            self._whole.add(self._unit(op))
+            for source in set(op.inputs) - seen:
+                if not self._edits.can_make_whole(source, self.placement(source)):
+                    seen.add(source)
+                    waiting.append(source)

@@ -1,13 +1,13 @@
-"""Chooses how the workers run one op, given where its inputs live."""
+"""Chooses how the workers run an op on plain tensors, given where its inputs live."""
 
 from __future__ import annotations
 
-import math
-import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tfspark.compiler.partitioner.axis_labels import SHAPE, Labels, labels_of
+from tfspark.compiler.partitioner.draws import has_own_stream
 from tfspark.compiler.partitioner.placements import (
     REPLICATED,
     SIZE,
@@ -17,11 +17,11 @@ from tfspark.compiler.partitioner.placements import (
     Split,
     Use,
 )
-from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_float, is_zeros, owner
-from tfspark.graph import op_types, per_record
+from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_float, is_zeros
+from tfspark.graph import op_types
 from tfspark.graph.symbolic.values import OpResult, Value, element_count, known
 
-_SIZE_READERS = frozenset({"Rank", "Shape", "ShapeN", "Size", "TensorListElementShape"})
+SIZE_READERS = frozenset({"Rank", "Shape", "ShapeN", "Size", "TensorListElementShape"})
 # These ops carry sizes from a loop or a branch to its gradient, or take them as a hint.
 _CARRIERS = frozenset(
     [
@@ -36,52 +36,27 @@ _CARRIERS = frozenset(
 )
 _GENERATORS = frozenset({"BroadcastTo", "Fill", "Tile"})
 # A replicated input of these ops is split again, since repeating them is most of a model's work.
-_HEAVY = op_types.MATMULS | {"Conv2D", "Conv2DBackpropInput", "Conv3D", "Einsum"}
+HEAVY = op_types.MATMULS | {"Conv2D", "Conv2DBackpropInput", "Conv3D", "Einsum"}
+HEAVY |= {"TensorArrayScatterV3", "TensorListFromTensor"}  # these feed a loop
 
 
 class Propagation:
-    #: Up to this many random numbers for each record, every worker draws the whole batch's.
-    #: A seeded draw then equals that of one process.
-    small_draw = 1024
-
     def __init__(self, batch: SymbolicBatch) -> None:
         self._batch = batch
-        self._names = {node.name for node in batch.graph.nodes}
-        self._is_local: dict[str, bool] = {}  # by the scope of each ``per_record`` call
-
-    def per_record_plan(self, op: OpResult, inputs: Sequence[Placement]) -> Plan | None:
-        """Inside a ``per_record`` call on split inputs, each worker just runs the ops."""
-        if (found := per_record.scope_of(owner(op).name)) is None:
-            return None
-        scope, name = found
-        if name == per_record.ENTER:
-            has_exit = any(each.startswith(scope + per_record.EXIT) for each in self._names)
-            self._is_local[scope] = has_exit and all(each == Split(0) for each in inputs)
-        if not self._is_local.get(scope):
-            return None
-        is_exit = re.fullmatch(rf"{per_record.EXIT}(_\d+)?", name)
-        outputs: list[Placement] = [Split(0) if is_exit else REPLICATED] * len(op.outputs)
-        return Plan([Use.LOCAL] * len(inputs), outputs, False, op_types.is_random(op.type))
 
     def plan(self, op: OpResult, inputs: Sequence[Placement]) -> Plan:
-        if plan := self.per_record_plan(op, inputs):
-            return plan
-        if op.node in self._batch.feeds.inputs:
-            return Plan((), [Split(0)])
-        if op.type == "IdentityN" or (op.type in op_types.IDENTITIES and len(inputs) == 1):
-            return Plan([Use.LOCAL] * len(inputs), inputs)
-        if op.type in _SIZE_READERS:
+        if op.type in SIZE_READERS:
             plan = self._sizes_of(op, inputs)
-        elif op.type == "TensorListLength":
-            plan = Plan([Use.LOCAL], [REPLICATED])
+        elif op.type in ("TensorArraySizeV3", "TensorListLength"):
+            plan = self._length_of(op, inputs[-1])
         elif any(isinstance(each, Split) for each in inputs):
-            plan = self._split(op, inputs)
+            plan = self.split(op, inputs)
         elif any(isinstance(each, Partial) for each in inputs):
             plan = _linear(op, inputs)
         elif SIZE in inputs:
             plan = self._from_sizes(op, inputs)
         else:
-            plan = self._split(op, inputs) if op.type in _HEAVY else None
+            plan = self.split(op, inputs) if op.type in HEAVY else None
         return plan or whole(op)
 
     def _sizes_of(self, op: OpResult, inputs: Sequence[Placement]) -> Plan | None:
@@ -90,9 +65,17 @@ class Propagation:
             const, is_split = output.spec.const, isinstance(placement, Split)
             if is_split and (const is None or (op.type != "Rank" and not self._has_rows(value))):
                 return None
-            if not is_split and max(self._batch.degrees(output), default=0) > 1:
+            is_paired = max(self._batch.degrees(output), default=0) > 1
+            if not is_split and (is_paired or self._batch.has_selection(output)):
                 return None
         return Plan([Use.LOCAL] * len(inputs), list(map(self._size_or_not, op.outputs)))
+
+    def _length_of(self, op: OpResult, placement: Placement) -> Plan | None:
+        """A list's length grows with the batch only if a loop runs over the records."""
+        is_fixed = not any(self._batch.degrees(op.outputs[0]))
+        is_own = isinstance(placement, Split) and not placement.axis
+        uses = [Use.LOCAL] * len(op.inputs)
+        return Plan(uses, [SIZE if is_own else REPLICATED]) if is_fixed or is_own else None
 
     def _has_rows(self, value: Value) -> bool:
         return self._batch.is_built_in or bool(self._batch.batch_axes(value))
@@ -105,6 +88,9 @@ class Propagation:
         pairs = zip(op.inputs, inputs, strict=True)
         if any(each is REPLICATED and any(batch.degrees(value)) for value, each in pairs):
             return None  # these sizes are the whole batch's, and would mix with the worker's
+        options = (value for value in op.inputs if not (value.spec.items and is_zeros(value)))
+        if op.type == "Merge" and len({tuple(batch.degrees(value)) for value in options}) > 1:
+            return None
         if op.type in _CARRIERS:
             return Plan(local, [SIZE if v.spec.items else self._size_or_not(v) for v in op.outputs])
         if batch.is_proportional(op, [each is SIZE for each in inputs]):
@@ -117,50 +103,61 @@ class Propagation:
         if not (is_random or op.type in _GENERATORS):
             return None
         (output,), shape = op.outputs, int(op.type in ("BroadcastTo", "Tile"))
-        axes = self._batch.batch_axes(output)
-        if len(axes) != 1 or [each is SIZE for each in inputs] != [
-            n == shape for n in range(len(inputs))
-        ]:
+        split = self._batch.by_record(output)
+        if not split or [own is SIZE for own in inputs] != [n == shape for n in range(len(inputs))]:
             return None
         if any(map(self._batch.batch_axes, op.inputs)):
             return None
-        if op.type == "Tile" and op.inputs[0].dims[axes[0]] != 1:
+        if op.type == "Tile" and op.inputs[0].dims[split.axis] != 1:
             return None
-        is_small = (element_count(output.shape) or math.inf) <= self.small_draw * self._batch.rows
-        if is_random and is_small:
+        # A worker cannot tell where the elements of a selection lie in one process's draw.
+        may_differ = has_own_stream(op.type) and not self._batch.is_distinct(split.stride)
+        if is_random and not (self._batch.is_regular(split) or may_differ):
             return None
-        split = Split(axes[0], (output.dims[axes[0]] or 0) // self._batch.rows)
         return Plan([Use.LOCAL] * len(inputs), [split], draws_per_record=is_random)
 
-    def _split(self, op: OpResult, inputs: Sequence[Placement]) -> Plan | None:
+    def split(self, op: OpResult, inputs: Sequence[Placement]) -> Plan | None:
+        """The plan that keeps split inputs split, or else cuts a replicated one."""
         if op.type in op_types.RESHAPES:
             return self._reshape(op, inputs)
-        if op.type.startswith("FusedBatchNorm"):
-            return self._fused_batch_norm(op, inputs)
+        if op.type.startswith("FusedBatchNorm") and (plan := self._fused_batch_norm(op, inputs)):
+            return plan
         if (labels := labels_of(op)) is None:
             return None
         splits = [(n, each) for n, each in enumerate(inputs) if isinstance(each, Split)]
         # A tensor of zeros fits any order of the records, so the others choose.
         splits.sort(key=lambda pair: is_zeros(op.inputs[pair[0]]))
-        for number, value in enumerate(op.inputs if not splits else ()):
-            if len(axes := self._batch.batch_axes(value)) == 1:
-                splits.append(
-                    (number, Split(axes[0], (value.dims[axes[0]] or 0) // self._batch.rows))
-                )
+        if not splits:
+            found = enumerate(map(self._batch.by_record, op.inputs))
+            splits = [(number, each) for number, each in found if each]
         for number, split in splits:
             axes_of = labels.inputs[number] if number < len(labels.inputs) else ()
             label = (
                 axes_of[split.axis] if axes_of is not SHAPE and split.axis < len(axes_of) else None
             )
-            if label is not None and (plan := self._along(op, inputs, labels, label, split.stride)):
+            if label is not None and (plan := self._along(op, inputs, labels, label, split)):
                 return plan
-        return None
+        return self._joined(op, inputs) if op.type == "ConcatV2" else None
+
+    def _joined(self, op: OpResult, inputs: Sequence[Placement]) -> Plan | None:
+        """Parts with unlike strides, as in the gradient of a table that two inputs share."""
+        split, parts = self._batch.by_record(op.outputs[0]), inputs[:-1]
+        if split is None or op.inputs[-1].scalar not in (
+            split.axis,
+            split.axis - len(op.outputs[0].dims),
+        ):
+            return None
+        if not all(isinstance(each, Split) and each.axis == split.axis for each in parts):
+            return None
+        sizes = (value.dims[split.axis] for value in op.inputs[:-1])
+        key = tuple(zip(parts, sizes, strict=True))
+        return Plan([Use.LOCAL] * len(inputs), [replace(split, parts=key)])
 
     def _along(
-        self, op: OpResult, inputs: Sequence[Placement], labels: Labels, label: Any, stride: int
+        self, op: OpResult, inputs: Sequence[Placement], labels: Labels, label: Any, like: Split
     ) -> Plan | None:
-        """The plan that splits every operand along the axis with this label."""
-        block = stride * self._batch.rows
+        """The plan that splits every operand along the axis with this label, as ``like`` is."""
+        block = like.stride * self._batch.rows
         if any(offset is None or offset % block for own, offset in labels.offsets if own == label):
             return None
         uses: list[Use | Split] = []
@@ -175,20 +172,22 @@ class Propagation:
                 uses.append(Use.LOCAL)
             elif label not in axes or value.dims[axes.index(label)] == 1:
                 uses.append(Use.WHOLE)
-            elif placement == (split := Split(axes.index(label), stride)):
+            elif placement == (split := replace(like, axis=axes.index(label))) or (
+                is_zeros(value) and self._is_alike(value, placement, split)
+            ):
                 uses.append(Use.LOCAL)
-            elif not self._fits(value, split, is_only_axis=False):
-                return None
+            elif self.can_cut(value, split):
+                uses.append(split)
             else:
-                is_alike = isinstance(placement, Split) and placement.axis == split.axis
-                uses.append(Use.LOCAL if is_alike and is_zeros(value) else split)
+                return None
         outputs: list[Placement] = []
         for value, axes in zip(op.outputs, labels.outputs, strict=True):
-            if label in axes and self._fits(value, split := Split(axes.index(label), stride)):
+            if label in axes and self.fits(value, split := replace(like, axis=axes.index(label))):
                 outputs.append(split)
             elif (
                 label in axes
                 or labels.reduces is None
+                or self._batch.is_distinct(like.stride)
                 or self._batch.batch_axes(value)
                 or (labels.reduces == "Mean" and not is_float(value))
             ):
@@ -198,12 +197,21 @@ class Propagation:
         is_mean = labels.reduces == "Mean" and isinstance(outputs[0], Partial)
         return Plan(uses, outputs, is_mean, op_types.is_random(op.type))
 
+    def _is_alike(self, value: Value, placement: Placement, split: Split) -> bool:
+        is_same_axis = isinstance(placement, Split) and placement.axis == split.axis
+        return is_same_axis and self.fits(value, split, is_only_axis=False)
+
+    def can_cut(self, value: Value, split: Split) -> bool:
+        """Whether a worker can take its part of the whole tensor."""
+        is_regular = self._batch.is_regular(split) and not self._batch.has_selection(value)
+        return is_regular and self.fits(value, split, is_only_axis=False)
+
     def _is_local_shape(self, value: Value, placement: Placement) -> bool:
         """A replicated size that is not known may be the whole batch's."""
         is_fixed = known(value.spec.const) is not None and not any(self._batch.degrees(value))
         return placement is SIZE or (placement is REPLICATED and is_fixed)
 
-    def _fits(self, value: Value, split: Split, is_only_axis: bool = True) -> bool:
+    def fits(self, value: Value, split: Split, is_only_axis: bool = True) -> bool:
         """Whether the axis holds whole batches in that order, and no other axis grows with it."""
         batch, size = self._batch, value.dims[split.axis]
         if not size or value.spec.dtype is None or size % (split.stride * batch.rows):
@@ -219,22 +227,32 @@ class Propagation:
             map(self._is_local_shape, arguments, inputs[1:])
         ):
             return None
+        is_bare = op.type == "Squeeze" and not op.node.attr("squeeze_dims")
+        if is_bare and self._batch.has_selection(source):
+            return None  # a worker may have just one element
         inner = element_count(source.dims[split.axis + 1 :])
         for axis in range(len(output.dims)):
             after = element_count(output.dims[axis + 1 :])
             if inner and after and split.stride * inner % after == 0:
-                found = Split(axis, split.stride * inner // after)
+                found = replace(split, axis=axis, stride=split.stride * inner // after)
             elif source.dims[: axis + 1] == output.dims[: axis + 1] and axis == split.axis:
                 found = split
             else:
                 continue
-            if self._fits(output, found):
+            is_same_kind = self._batch.is_selected(found.stride) == self._batch.is_selected(
+                split.stride
+            )
+            if is_same_kind and self.fits(output, found):
                 return Plan([Use.LOCAL] * len(inputs), [found])
         return None
 
     def _fused_batch_norm(self, op: OpResult, inputs: Sequence[Placement]) -> Plan | None:
-        """In training mode it mixes records, and ``batch_norm`` has replaced it if it could."""
+        """In training mode it mixes records, unless they are its channels, as in layer norm."""
         is_gradient, split = "Grad" in op.type, inputs["Grad" in op.type]
+        if isinstance(split, Split) and split.axis == op.node.attr("data_format", "NHWC").index(
+            "C"
+        ):
+            return self._by_channel(op, inputs, split)
         if op.node.attr("is_training", True) or not isinstance(split, Split) or split.axis:
             return None
         uses = [
@@ -244,6 +262,17 @@ class Propagation:
         others = Partial() if is_gradient else REPLICATED
         return Plan(uses, [split, *[others] * (len(op.outputs) - 1)])
 
+    def _by_channel(self, op: OpResult, inputs: Sequence[Placement], split: Split) -> Plan | None:
+        def along(value: Value) -> Split | None:
+            axes = {len(op.outputs[0].dims): split.axis, 1: 0}
+            own = replace(split, axis=axes[len(value.dims)]) if len(value.dims) in axes else None
+            return own if own and self.fits(value, own) else None
+
+        uses = [along(value) or Use.WHOLE for value in op.inputs]
+        if not self._batch.is_regular(split) and uses[:3] != list(inputs[:3]):
+            return None
+        return Plan(uses, [along(value) or REPLICATED for value in op.outputs])
+
 
 def whole(op: OpResult) -> Plan:
     """The plan that is always right: every worker computes what one process does."""
@@ -251,7 +280,9 @@ def whole(op: OpResult) -> Plan:
 
 
 def summands(op: OpResult) -> range:
-    """The inputs that the op adds up or lays side by side, if it does."""
+    """The inputs that the op adds up, lays side by side or chooses among, if it does."""
+    if op.type in ("Select", "SelectV2"):
+        return range(1, 3)
     if op.type in ("Add", "AddN", "AddV2", "Merge", "Pack", "Sub"):
         return range(len(op.inputs))
     return range(len(op.inputs) - 1 if op.type == "ConcatV2" else 0)
@@ -263,6 +294,8 @@ def factors(op: OpResult) -> range:
         return range(is_float(op.outputs[0]))
     if op.type == "StridedSliceGrad":
         return range(4, 5)
+    if op.type in ("ReciprocalGrad", "RsqrtGrad", "SigmoidGrad", "SqrtGrad", "TanhGrad"):
+        return range(1, 2)
     if op.type in ("Div", "Mean") and not is_float(op.outputs[0]):
         return range(0)
     return range(_LINEAR_INPUTS.get(op.type, 0))
@@ -271,7 +304,7 @@ def factors(op: OpResult) -> range:
 _LINEAR_INPUTS: Mapping[str, int] = {
     **dict.fromkeys(op_types.IDENTITIES | op_types.RESHAPES | op_types.DIVISIONS, 1),
     **dict.fromkeys(op_types.AVERAGES | {"EnsureShape", "Neg", "Pad", "Transpose"}, 1),
-    **dict.fromkeys(("Cumsum", "GatherV2", "ReverseV2"), 1),
+    **dict.fromkeys(("BroadcastTo", "Cumsum", "GatherV2", "ReluGrad", "ReverseV2", "Tile"), 1),
     **dict.fromkeys(("BiasAddGrad", "Slice", "StridedSlice", "UnsortedSegmentSum", "Unpack"), 1),
     **dict.fromkeys(op_types.MATMULS | {"Einsum", "Mul"}, 2),
 }
@@ -285,6 +318,8 @@ def _linear(op: OpResult, inputs: Sequence[Placement]) -> Plan | None:
         return None  # loss scaling needs the sum to overflow where that of one process does
     partial = [n for n, each in enumerate(inputs) if isinstance(each, Partial)]
     if any(inputs[n] != Partial() for n in partial) or not op.outputs:
+        return None
+    if op.type in _GENERATORS and any(each is SIZE for each in inputs):
         return None
     sizes = [element_count(value.shape) or 0 for value in (op.outputs[0], op.inputs[partial[0]])]
     uses = [Use.LOCAL if n in partial else Use.WHOLE for n in range(len(inputs))]

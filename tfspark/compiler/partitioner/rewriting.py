@@ -1,113 +1,119 @@
-"""Edits a graph, so that it computes its results from each worker's own records."""
+"""Edits a graph so that it computes its results from each worker's own records."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import NamedTuple
+from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.compiler.partitioner.conversions import Conversions
-from tfspark.compiler.partitioner.placements import REPLICATED, SIZE, Partial, Placement, Split, Use
-from tfspark.compiler.partitioner.planning import Planning
-from tfspark.compiler.partitioner.spec import AllGather, AllReduce, Collective
-from tfspark.graph.random_seeds import PER_WORKER
-from tfspark.graph.symbolic.nodes import Edge, Node
-from tfspark.graph.symbolic.values import Value, known
+from tfspark.compiler.partitioner.bodies import Body
+from tfspark.compiler.partitioner.conversions import Conversions, Mark
+from tfspark.compiler.partitioner.draws import redrawn
+from tfspark.compiler.partitioner.edits import Edit, Site, Step
+from tfspark.graph.graph_defs import node_name
+from tfspark.graph.graph_editor import GraphEditor
+from tfspark.graph.symbolic.nodes import Graph, Node
+from tfspark.graph.symbolic.schedule import WhileFrame
+
+_SCOPE = "partitioned"
 
 
-class Inserted(NamedTuple):
-    collective: Collective
-    node: Node  # that made the tensor
-    value: Value
+def rewrite(
+    graph_def: tf.GraphDef, graph: Graph, edits: Mapping[Site, Edit]
+) -> tuple[str, dict[str, Mark]]:
+    """Return the placeholder for the layout, and the marks of the collectives."""
+    layout = graph_def.node.add(name=f"{_SCOPE}/layout", op="Placeholder")
+    layout.attr["dtype"].type = tf.int32.as_datatype_enum
+    layout.attr["shape"].shape.dim.add(size=4)
+    top = Body(graph_def)
+    contexts = {(): _Context(top, f"{layout.name}:0", 0)}
+
+    def context(path: tuple[Any, ...]) -> _Context:
+        if path not in contexts:
+            if isinstance(loop := path[-1], WhileFrame):
+                outer = context(path[:-1])
+                entered = outer.body.enter(loop, outer.layout)
+                contexts[path] = _Context(outer.body, entered, len(contexts), loop.merges[0].name)
+            else:
+                outer = context(path[:-2])
+                for name, (body, passed) in outer.body.pass_in(path[-2], outer.layout).items():
+                    key = (*path[:-1], graph.function(name))
+                    contexts[key] = _Context(body, passed, len(contexts))
+        return contexts[path]
+
+    wanted = [(context(site.context), site.node, edit) for site, edit in edits.items() if edit]
+    replaced: dict[Body, dict[str, str]] = defaultdict(dict)
+    for own, node, edit in wanted:
+        replaced[own.body] |= own.convert_outputs(node, edit)
+    for body, names in replaced.items():
+        body.redirect(names)
+    for own, node, edit in wanted:
+        own.convert_inputs(node, edit)
+    for own in contexts.values():
+        own.finish()
+    return f"{layout.name}:0", contexts[()].conversions.marks
 
 
-class Rewriter:
-    """Gives each node its inputs in the form that its plan asks for."""
+class _Context:
+    """The graph, a function or a TF 1 loop, with the ops that are added to it."""
 
-    def __init__(self, planning: Planning) -> None:
-        self._planning, self._batch = planning, planning.batch
-        self.conversions = Conversions("tfspark_partition")
-        self.inserted: list[Inserted] = []
-        self._ops = {
-            op.node: op for op in planning.plans if not op.scope and op.node not in planning.regions
-        }
-        self.convert = cache(self._convert)
+    def __init__(self, body: Body, layout: str, number: int, pivot: str | None = None) -> None:
+        """In a TF 1 loop, an op without inputs must wait for the ``pivot``, to be in the loop."""
+        self.body, self.layout, self._pivot = body, layout, pivot
+        self._editor = GraphEditor(f"{_SCOPE}/inserted_{number}")
+        with self._editor.building():
+            self.conversions = Conversions(self._editor.tensor(layout, tf.int32, 1))
+        self._converted: dict[tuple[str, tuple[Step, ...]], tf.Tensor] = {}
 
-    def rewire(self, protos: Mapping[str, tf.NodeDef]) -> None:
-        for node in self._batch.graph.nodes:
-            proto = protos[node.name]
-            proto.input[: len(node.inputs)] = map(self.convert, node.inputs, self._uses(node))
-            if node in self._ops and self._planning.plans[self._ops[node]].draws_per_record:
-                self._salt(node, proto)
+    def convert_outputs(self, node: Node, edit: Edit) -> dict[str, str]:
+        """Return the tensors that the outputs' users are to take."""
+        proto, found = self.body[node.name], {}
+        for index, steps in enumerate(edit.outputs):
+            if steps:
+                name = self.body.output(proto, index)
+                found[name] = self._name(self._convert(name, steps))
+        if edit.counts:
+            proto.op, name, dtype = "Sum", self.body.output(proto, 0), proto.attr["T"].type
+            with self._editor.building():
+                tensors = (self._editor.tensor(each, dtype) for each in (name, proto.input[0]))
+                self.conversions.source = node.name
+                found[name] = self._name(self.conversions.over_count(*tensors))
+        return found
 
-    def placement(self, edge: Edge) -> Placement:
-        value = self._value(edge)
-        return REPLICATED if value is None else self._planning.placement(value)
+    def convert_inputs(self, node: Node, edit: Edit) -> None:
+        proto = self.body[node.name]
+        for number, steps in enumerate(edit.inputs):
+            if steps:
+                proto.input[number] = self._name(self._convert(proto.input[number], steps))
+        if edit.draw is None:
+            return
+        names, controls = proto.input[: len(node.inputs)], proto.input[len(node.inputs) :]
+        with self._editor.building():
+            inputs = list(map(self._editor.tensor, names, self.body.input_types(proto)))
+            drawn = redrawn(proto, inputs, edit.draw, self.conversions)
+        if drawn is not None:
+            proto.op, proto.input[:] = "Identity", [self._name(drawn), *controls]
+            proto.ClearField("attr")
+            proto.attr["T"].type = drawn.dtype.as_datatype_enum
 
-    def _convert(self, edge: Edge, use: Use | Split) -> str:
-        """The name of the tensor in that form."""
-        value, placement = self._value(edge), self.placement(edge)
-        if use is Use.LOCAL or value is None:
-            return self._local(edge)
-        if use == placement or (use is Use.WHOLE and placement is REPLICATED):
-            return self.convert(edge, Use.LOCAL)
-        dtype, conversions = value.spec.dtype or "", self.conversions
-        if use is Use.SHARE:
-            return conversions.share(self.convert(edge, Use.WHOLE), dtype)
-        if isinstance(use, Split):
-            return conversions.own_rows(
-                self.convert(edge, Use.WHOLE), dtype, self._along(value, use)
-            )
-        if placement is SIZE:
-            return self._rescale(self.convert(edge, Use.LOCAL), value, to_whole=True)
-        return self._collective(edge, value, self.convert(edge, Use.LOCAL), placement)
+    def finish(self) -> None:
+        self.body.add(self._editor, self._pivot)
 
-    def _local(self, edge: Edge) -> str:
-        (node, index), value = edge, self._value(edge)
-        name, op = f"{node.name}:{index}", self._ops.get(node)
-        if value is None:
-            return name
-        made = self._planning.made_as(value)
-        if op is not None and self._planning.plans[op].is_mean:
-            name = self.conversions.share(name, value.spec.dtype or "")
-        if op is not None and made is SIZE and self._planning.rescales_size(op):
-            name = self._rescale(name, value, to_whole=False)
-        return name if made == self.placement(edge) else self._collective(edge, value, name, made)
+    def _convert(self, name: str, steps: Sequence[Step]) -> tf.Tensor:
+        *earlier, last = steps
+        key = self.body.canonical(name), tuple(steps)
+        if key not in self._converted:
+            with self._editor.building():
+                tensor = (
+                    self._convert(name, earlier)
+                    if earlier
+                    else self._editor.tensor(name, last.dtype)
+                )
+                self.conversions.source = node_name(name)
+                self._converted[key] = last.method(self.conversions, tensor, *last.arguments)
+        return self._converted[key]
 
-    def _collective(self, edge: Edge, value: Value, name: str, placement: Placement) -> str:
-        assert isinstance(placement, Partial | Split)
-        collective = (
-            AllReduce(placement.op)
-            if isinstance(placement, Partial)
-            else self._along(value, placement)
-        )
-        self.inserted.append(Inserted(collective, edge[0], value))
-        return self.conversions.collective(name, value.spec.dtype or "", collective)
-
-    def _along(self, value: Value, split: Split) -> AllGather:
-        is_one_stretch = not value.dims or value.dims[split.axis] == split.stride * self._batch.rows
-        return AllGather(split.axis, None if is_one_stretch else split.stride)
-
-    def _rescale(self, name: str, value: Value, to_whole: bool) -> str:
-        degrees, shape = self._batch.degrees(value), known(value.shape) or ()
-        return self.conversions.rescale(name, value.spec.dtype or "", degrees, shape, to_whole)
-
-    def _salt(self, node: Node, proto: tf.NodeDef) -> None:
-        proto.attr[PER_WORKER].b = True
-        for number, argument in enumerate(tf.Graph().op_def_for_type(node.type).input_arg):
-            if argument.name in ("key", "seed"):
-                dtype = self._ops[node].inputs[number].spec.dtype or ""
-                proto.input[number] = self.conversions.salted(proto.input[number], dtype)
-
-    def _value(self, edge: Edge) -> Value | None:
-        """None for a tensor of a branch that is never taken."""
-        outputs = self._batch.run.outputs.get(edge[0], ())
-        return outputs[edge[1]] if edge[1] < len(outputs) else None
-
-    def _uses(self, node: Node) -> Sequence[Use | Split]:
-        if node in self._ops:
-            return self._planning.plans[self._ops[node]].uses
-        is_whole = self._planning.regions.get(node, node) in self._planning.whole
-        return [Use.WHOLE if is_whole else Use.LOCAL] * len(node.inputs)
+    def _name(self, tensor: tf.Tensor) -> str:
+        return self.body.output(tensor.op.node_def, tensor.value_index)

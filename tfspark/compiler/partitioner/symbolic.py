@@ -6,15 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from tfspark.compiler.partitioner.placements import Split
+from tfspark.compiler.partitioner.walk import SELECTING, BatchWalk, Selections, origin
 from tfspark.graph.op_types import IDENTITIES, RESHAPES
 from tfspark.graph.symbolic.feeds import Feeds
 from tfspark.graph.symbolic.interpreter import Interpreter
 from tfspark.graph.symbolic.nodes import Graph, Node
-from tfspark.graph.symbolic.sizes import OPEN_SIZE, distinct_rows
+from tfspark.graph.symbolic.sizes import OPEN_SIZE, distinct_primes
 from tfspark.graph.symbolic.values import OpResult, Spec, SymbolicRun, Value
 
 # These ops only move elements, so an unknown element cannot hide a use of the batch size.
-_SELECTIONS = IDENTITIES | {"ConcatV2", "GatherV2", "Pack", "Slice", "StridedSlice", "Unpack"}
+_MOVES = IDENTITIES | {"ConcatV2", "GatherV2", "Pack", "Slice", "StridedSlice", "Unpack"}
 _PROBES = (1, 2, 4099)
 
 
@@ -38,35 +40,67 @@ class SymbolicBatch:
             {node: inputs[node.name] for node in graph.nodes if node.name in inputs},
             {node: constants[node.name] for node in graph.nodes if node.name in constants},
         )
-
-        @cache
-        def run(rows: int, open_size: int | None = None) -> SymbolicRun:
-            return self._interpreter.run(rows, feeds.at(rows, open_size))
-
-        self.rows = feeds.fixed_rows or distinct_rows(run(2))
+        run = cache(self._run)
+        self.rows = feeds.fixed_rows or next(distinct_primes(run(2)))
         self.is_built_in = bool(feeds.fixed_rows or run(self.rows).certain)
         if self.is_built_in:
             self.rows = feeds.fixed_rows or built_in_rows
         self.run = self.unfilled = run(self.rows)
         self.has_open_sizes = any(map(feeds.open_axes, feeds.inputs))
+        open_size = None
         if self.has_open_sizes and not run(self.rows, OPEN_SIZE).certain:
-            self.run = run(self.rows, OPEN_SIZE)
+            self.run, open_size = run(self.rows, OPEN_SIZE), OPEN_SIZE
+        self._selections = Selections(self.rows, distinct_primes(self.run))
+        if any(op.type in SELECTING for op in self.run.ops):
+            filled = self._run(self.rows, open_size, self._selections)
+            if len(filled.certain) > len(self.run.certain):
+                self._selections.primes.clear()
+            else:
+                self.run = filled
+
+    def _run(
+        self, rows: int, open_size: int | None = None, selections: Selections | None = None
+    ) -> SymbolicRun:
+        walk = BatchWalk(self._interpreter, self.feeds.at(rows, open_size), selections)
+        return walk.run(rows)
 
     def degree(self, number: Any) -> int:
         """The power of the batch size to which an integer is proportional."""
+        if self.is_built_in:
+            return int(self.is_selected(number))
         degree = 0
-        while type(number) is int and number and not self.is_built_in and number % self.rows == 0:
+        while type(number) is int and number and number % self.rows == 0:
             number, degree = number // self.rows, degree + 1
         return degree
 
     def degrees(self, value: Value) -> list[int]:
         """``degree`` of each element of a small tensor, or of those that a tensor list holds."""
-        spec = value.spec
-        return list(map(self.degree, (spec.items.const if spec.items else spec.const) or ()))
+        return list(map(self.degree, _numbers(value)))
 
     def batch_axes(self, value: Value) -> list[int]:
         """The axes that grow with the batch. One that holds every pair of records comes twice."""
         return [axis for axis, size in enumerate(value.dims) for _ in range(self.degree(size))]
+
+    def by_record(self, value: Value) -> Split | None:
+        """The split that gives each record one stretch of the tensor's only batch axis."""
+        axes = self.batch_axes(value)
+        return Split(axes[0], (value.dims[axes[0]] or 0) // self.rows) if len(axes) == 1 else None
+
+    def is_selected(self, number: Any) -> bool:
+        """Whether a size or a stride stands in for one that the data decides."""
+        return self._selections.prime_in(number) is not None
+
+    def is_distinct(self, number: Any) -> bool:
+        """Whether it stands in for a number of distinct ids, which workers cannot add up."""
+        return self._selections.prime_in(number) in self._selections.distinct
+
+    def has_selection(self, value: Value) -> bool:
+        """Whether the tensor has such a size, or holds one."""
+        return any(map(self.is_selected, (*value.dims, *_numbers(value))))
+
+    def is_regular(self, split: Split) -> bool:
+        """Whether a tensor can be cut into such a split, and gathered from it."""
+        return split.parts is None and not self.is_selected(split.stride)
 
     def is_proportional(self, op: OpResult, sizes: Sequence[bool]) -> bool:
         """Whether an op on the inputs flagged in ``sizes`` gives sizes for any number of rows.
@@ -77,32 +111,44 @@ class SymbolicBatch:
         if any(not (value.spec.dtype or "").startswith(("int", "bool")) for value in op.outputs):
             return False
         if any(const is None or None in const for const in consts):
-            return op.type in _SELECTIONS
+            return op.type in _MOVES
         numbers = {n for value in op.inputs for n in value.spec.const or () if type(n) is int}
         # One row changes which axes are broadcast, but summing over an axis of size 1 is harmless.
         least = 2 if op.type == "BroadcastGradientArgs" else 1
-        for rows in (n for n in {*_PROBES, *numbers} if n >= least and not self.degree(n)):
+        probes = [(n, n) for n in {*_PROBES, *numbers} if n >= least and not self.degree(n)]
+        if any(map(self.is_selected, numbers)):  # a selection may be empty, or larger than N
+            probes += [(3, 2), (2, 3), *[(2, 0)] * (least == 1)]
+        for probe in probes:
             inputs = [
-                self._at(rows, value.spec) if is_size else value.spec
+                self._at(probe, value.spec) if is_size else value.spec
                 for value, is_size in zip(op.inputs, sizes, strict=True)
             ]
             found, _ = self._interpreter.evaluate_op(op.node, inputs)
-            if [s.const for s in found] != [self._at(rows, v.spec).const for v in op.outputs]:
+            if [s.const for s in found] != [self._at(probe, v.spec).const for v in op.outputs]:
                 return False
         return True
 
     def hidden_nodes(self) -> Iterable[Node]:
-        """The nodes of branches that the run skips only because it fills in the open sizes."""
+        """The nodes of branches that the run skips only because it fills in sizes."""
         seen = {op.node for op in self.run.ops}
         return (owner(op) for op in self.unfilled.ops if op.node not in seen)
 
-    def scaled(self, number: Any, rows: int) -> Any:
-        """What a size is in a batch of so many rows."""
+    def scaled(self, number: Any, rows: int, selected: int | None = None) -> Any:
+        """What a size is in a batch of so many rows, of which a selection has ``selected``."""
+        if (prime := self._selections.prime_in(number)) and number % (prime * self.rows) == 0:
+            rest = self.scaled(number // (prime * self.rows), rows, selected)
+            return None if selected is None else rest * selected
         degree = self.degree(number)
         return number // self.rows**degree * rows**degree if degree else number
 
-    def _at(self, rows: int, spec: Spec) -> Spec:
-        return spec._replace(const=spec.const and tuple(self.scaled(n, rows) for n in spec.const))
+    def _at(self, probe: tuple[int, int], spec: Spec) -> Spec:
+        const = spec.const and tuple(self.scaled(n, *probe) for n in spec.const)
+        return spec._replace(const=const)
+
+
+def _numbers(value: Value) -> Sequence[Any]:
+    spec = value.spec
+    return (spec.items.const if spec.items else spec.const) or ()
 
 
 def owner(op: OpResult) -> Node:
@@ -112,10 +158,10 @@ def owner(op: OpResult) -> Node:
 
 def is_zeros(value: Value) -> bool:
     """Whether the tensor is all zeros or the list is empty, so that any placement describes it."""
-    op, items = value.op, value.spec.items
-    if items is not None and not items.written:
+    if value.spec.items is not None and not value.spec.items.written:
         return True
-    if op.type in IDENTITIES | RESHAPES | {"BroadcastTo", "Cast"} and op.inputs:
+    op = origin(value).op
+    if op.type in RESHAPES | {"BroadcastTo", "Cast"}:
         return is_zeros(op.inputs[0])
     if op.type == "Const":
         proto = (op.node.attrs if op.node.live is None else op.node.live.node_def.attr)[

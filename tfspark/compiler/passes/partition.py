@@ -8,6 +8,7 @@ from dataclasses import replace
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.apply_gradients import sum_duplicates
+from tfspark.compiler.data_parallel import DataParallel
 from tfspark.compiler.partitioner import partition as partitioner
 from tfspark.compiler.program import Program, local_results
 from tfspark.compiler.step_spec import GradientSpec
@@ -19,7 +20,10 @@ from tfspark.graph.symbolic.values import Spec
 
 
 def partition(
-    program: Program, inputs: Mapping[str, Spec], constants: Mapping[str, Spec], batch_size: int
+    program: Program,
+    inputs: Mapping[str, Spec],
+    constants: Mapping[str, Spec],
+    parallel: DataParallel,
 ) -> tuple[Program, partitioner.Partition]:
     """``inputs`` and ``constants`` are as for the partitioner."""
     graph, exchanges = program.graph, program.gradient_exchanges
@@ -39,7 +43,16 @@ def partition(
         for node in graph.graph_def.node
         if node.op in PLACEHOLDERS and node.name not in inputs
     }
-    found = partitioner.partition(graph.graph_def, inputs, fed | constants, results, batch_size)
+    batching = parallel.batching
+    found = partitioner.partition(
+        graph.graph_def,
+        inputs,
+        fed | constants,
+        results,
+        batching.size,
+        workers=batching.size // batching.rows,
+        sync_batch_norm=parallel.sync_batch_norm,
+    )
     graph = NodeIndex(graph.graph_def)
     editor = GraphEditor("tfspark_distinct_rows")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
-from tfspark.graph.op_types import PLACEHOLDERS
+from tfspark.graph.op_types import BRANCHES, CALLS, LOOPS, PLACEHOLDERS
 from tfspark.graph.symbolic import loops, sparse
 from tfspark.graph.symbolic.nodes import Function, Graph, Node
 from tfspark.graph.symbolic.ops import OpEvaluator
@@ -12,10 +12,6 @@ from tfspark.graph.symbolic.schedule import MERGE, SWITCH, WhileFrame, needed_by
 from tfspark.graph.symbolic.tf_shapes import placeholder_spec
 from tfspark.graph.symbolic.values import OpResult, Spec, SymbolicRun, Value
 
-_CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
-_BRANCHES = {"Case", "If", "StatelessCase", "StatelessIf"}
-_LOOPS = {"StatelessWhile", "While"}
-
 
 class Interpreter:
     """Runs one graph symbolically, any number of times."""
@@ -23,27 +19,10 @@ class Interpreter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.evaluate_op = OpEvaluator()
-        self._outermost, self.schedule = schedule(graph.nodes), cache(_schedule_of)
+        self.outermost, self.schedule = schedule(graph.nodes), cache(_schedule_of)
 
     def run(self, rows: int, feeds: Mapping[Node, Spec]) -> SymbolicRun:
-        walk, frame = Walk(self, feeds), Frame()
-        walk.evaluate_all(self._outermost, frame)
-        results, metrics = (
-            [value for edge in edges if (value := walk.read(edge, frame))]
-            for edges in (self.graph.results, self.graph.metrics)
-        )
-        reached = frozenset().union(*(value.op.failures for value in results + metrics))
-        certain, possible = [], []
-        for op in (op for op in walk.ops if op.error):
-            # TensorFlow prunes what a function computes and nobody reads.
-            in_function = any(isinstance(part, Function) for part in op.scope)
-            if op in reached or not (op.guards or in_function):
-                certain.append(op)
-            elif op.guards:
-                possible.append(op)
-        return SymbolicRun(
-            rows, walk.ops, results, metrics, certain, possible, frame.outputs, walk.conditions
-        )
+        return Walk(self, feeds).run(rows)
 
 
 def _schedule_of(function: Function) -> list[Node | WhileFrame]:
@@ -57,6 +36,26 @@ class Walk(Recorder):
         super().__init__()
         self._interpreter = interpreter
         self._feeds = feeds
+
+    def run(self, rows: int) -> SymbolicRun:
+        graph, frame = self._interpreter.graph, Frame()
+        self.evaluate_all(self._interpreter.outermost, frame)
+        results, metrics = (
+            [value for edge in edges if (value := self.read(edge, frame))]
+            for edges in (graph.results, graph.metrics)
+        )
+        reached = frozenset().union(*(value.op.failures for value in results + metrics))
+        certain, possible = [], []
+        for op in (op for op in self.ops if op.error):
+            # TensorFlow prunes what a function computes and nobody reads.
+            in_function = any(isinstance(part, Function) for part in op.scope)
+            if op in reached or not (op.guards or in_function):
+                certain.append(op)
+            elif op.guards:
+                possible.append(op)
+        return SymbolicRun(
+            rows, self.ops, results, metrics, certain, possible, frame.outputs, self.conditions
+        )
 
     def evaluate_all(self, units: Iterable[Node | WhileFrame], frame: Frame) -> None:
         for unit in units:
@@ -95,9 +94,16 @@ class Walk(Recorder):
         after = [op for control in node.controls if (op := frame.done.get(control))]
         if node.type in MERGE and inputs:
             self.set(node, [self.merge(node, inputs, frame)], frame)
-        elif len(inputs) < len(maybe_inputs) or len(after) < len(node.controls):
+        elif node.type != "ControlTrigger" and (
+            len(inputs) < len(maybe_inputs) or len(after) < len(node.controls)
+        ):
             frame.done[node] = None
-        elif node.type in SWITCH:
+        else:
+            self.apply(node, inputs, after, frame)
+
+    def apply(self, node: Node, inputs: list[Value], after: list[OpResult], frame: Frame) -> None:
+        """Evaluates a node whose inputs have all arrived."""
+        if node.type in SWITCH:
             self._switch(node, inputs, after, frame)
         elif (results := self._structured(node, inputs, after, frame)) is not None:
             frame.outputs[node], frame.done[node] = list(results[:-1]), results[-1].op
@@ -137,11 +143,11 @@ class Walk(Recorder):
     def _structured(
         self, node: Node, inputs: list[Value], after: list[OpResult], frame: Frame
     ) -> list[Value] | None:
-        if node.type in _CALLS:
+        if node.type in CALLS:
             return self.call(node, node.attr("f"), inputs, frame, after)
-        if node.type in _BRANCHES:
+        if node.type in BRANCHES:
             return self._branch(node, inputs, after, frame)
-        if node.type in _LOOPS:
+        if node.type in LOOPS:
             return loops.run_while(self, self.call, node, inputs, after, frame)
         return None
 

@@ -24,7 +24,8 @@ def join_items(first: Items, second: Items) -> Items:
     if first.written != second.written:
         return (first if first.written else second)._replace(length=length)
     const = first.const if first.const == second.const else None
-    return Items(length, join_shapes(first.element, second.element), first.written, const)
+    inner = first.inner and second.inner and join_items(first.inner, second.inner)
+    return Items(length, join_shapes(first.element, second.element), first.written, const, inner)
 
 
 def _scalar(spec: Spec) -> int | None:
@@ -52,7 +53,7 @@ def _push(node: Node, container: Spec, element: Spec) -> list[Spec]:
     """A loop's gradient reads what the loop pushed, which includes shapes."""
     items = container.items or _ANYTHING
     length = None if items.length is None else items.length + 1
-    pushed = Items(length, element.shape, True, element.const)
+    pushed = Items(length, element.shape, True, element.const, element.items)
     return [holding(container.dtype, join_items(items._replace(length=length), pushed))]
 
 
@@ -60,17 +61,19 @@ def _pop(node: Node, container: Spec, hint: Spec) -> list[Spec]:
     items = container.items or _ANYTHING
     (element,) = _read(node, container)
     rest = holding(container.dtype, items._replace(length=None))
-    return [rest, element._replace(const=items.const)]
+    return [rest, element._replace(const=items.const, items=items.inner)]
 
 
 def _optional(node: Node, *parts: Spec) -> list[Spec]:
-    items = Items(1, parts[0].shape, True, parts[0].const) if len(parts) == 1 else _ANYTHING
-    return [holding("variant", items)]
+    _, shape, const, inner = parts[0]
+    return [
+        holding("variant", Items(1, shape, True, const, inner) if len(parts) == 1 else _ANYTHING)
+    ]
 
 
 def _optional_value(node: Node, optional: Spec) -> list[Spec]:
     items, types = optional.items or _ANYTHING, node.attrs["output_types"].list.type
-    return [Spec(tf.as_dtype(each).name, items.element, items.const) for each in types]
+    return [Spec(tf.as_dtype(each).name, items.element, items.const, items.inner) for each in types]
 
 
 def _element_shape(node: Node, container: Spec) -> list[Spec]:

@@ -20,8 +20,8 @@ def join(first: Spec, second: Spec) -> Spec:
     dtype = first.dtype or second.dtype
     if first.items and second.items:
         return holding(dtype, join_items(first.items, second.items))
-    if first.items or second.items:
-        return Spec(dtype)
+    if first.items or second.items:  # the gradient of a TensorArray's flow starts as a plain zero
+        return Spec(dtype) if dtype != "float32" else first if first.items else second
     if first.shape == second.shape and first.const and second.const:
         const = join_shapes(first.const, second.const)
         if const and any(element is not None for element in const):
@@ -65,7 +65,7 @@ class OpEvaluator:
                 return [const_spec(node)]
             case "IdentityN":
                 return inputs
-            case "AddN" | "ZerosLike" if inputs[0].items:
+            case "Add" | "AddN" | "AddV2" | "ZerosLike" if any(spec.items for spec in inputs):
                 return [reduce(join, inputs)]
             case "ReadVariableOp":
                 return [Spec(dtype_attr(node, "dtype"), inputs[0].shape)]
@@ -87,4 +87,6 @@ class OpEvaluator:
             return []
         if node.type == "EnsureShape":
             return [inputs[0]._replace(shape=outputs[0].shape)]
+        if node.type == "SparseReshape" and -1 not in (inputs[2].const or (-1,)):
+            return [outputs[0], inputs[2]]
         return fold(node, inputs, outputs)

@@ -71,16 +71,16 @@ def untrained(collection: Callable[[str], Iterable[str]]) -> frozenset[str]:
 
 def output_count(node: Node) -> int | None:
     """Returns the number of outputs, or None for an op that is not registered here."""
-    return sum(_output_widths(node).values()) or None
+    return sum(output_widths(node).values()) or None
 
 
 def _first_index(node: Node, output: str) -> int:
     """Returns where a named output starts: functions say ``node:output:i`` for ``node:i``."""
-    widths = _output_widths(node)
+    widths = output_widths(node)
     return sum(widths[name] for name in takewhile(output.__ne__, widths))
 
 
-def _output_widths(node: Node) -> dict[str, int]:
+def output_widths(node: Node) -> dict[str, int]:
     return {
         arg.name: len(node.attrs[arg.type_list_attr].list.type)
         if arg.type_list_attr

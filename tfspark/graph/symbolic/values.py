@@ -17,6 +17,7 @@ class Items(NamedTuple):
     element: Shape
     written: bool = True  # False while ``element`` is only a hint
     const: tuple[Any, ...] | None = None  # the value that all the elements have, if they have one
+    inner: Items | None = None  # the contents of the elements, if they are lists themselves
 
 
 class Spec(NamedTuple):

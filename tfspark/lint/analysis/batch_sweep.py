@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tfspark.graph import op_types as kinds
-from tfspark.graph.symbolic.sizes import OPEN_SIZE, distinct_rows
+from tfspark.graph.symbolic.sizes import OPEN_SIZE, distinct_primes
 from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis.losses import CrossEntropy
 from tfspark.lint.analysis.rule_context import RuleContext
@@ -82,7 +82,7 @@ class BatchSweep:
         if feeds.fixed_rows:
             self.sizes = [feeds.fixed_rows]
         else:
-            self._distinct_rows = distinct_rows(self.at(2).run)
+            self._distinct_rows = next(distinct_primes(self.at(2).run))
             self.sizes = sorted(set(sizes or (self._distinct_rows, 3, 2, 1)), reverse=True)
             if sizes is None:
                 self.sizes.append(_LARGE)

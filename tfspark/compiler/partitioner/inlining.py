@@ -1,29 +1,34 @@
-"""Inlines the branch that a fed flag, such as ``is_training``, is known to take.
+"""Inlines calls, and the branch that a fed flag, such as ``is_training``, is known to take.
 
-No collective can run inside a branch, so batch norm under such a flag could not stay split.
+No collective can run inside a function, so batch norm or a masked mean in one could not stay split.
 """
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 
 import tensorflow.compat.v1 as tf
 
 from tfspark.graph import op_types
 from tfspark.graph.graph_defs import node_name
+from tfspark.graph.node_index import NodeIndex
 from tfspark.graph.symbolic.nodes import Node
 from tfspark.graph.symbolic.schedule import needed_by
 from tfspark.graph.symbolic.stored import read_function
 
 _IFS = ("If", "StatelessIf")
+_ASSERT_GUARD = re.compile(r"(^|/)AssertGuard(_\d+)?(/(Assert/)?Switch(_\d+)?)?$")
 _MERGES = ("Merge", "RefMerge")
 
 
-def inline_known_branches(graph_def: tf.GraphDef, flags: Mapping[str, bool]) -> None:
-    """``flags`` has the values of the boolean nodes that are fed."""
-    copy = _Copy(graph_def, flags)
-    if flags and any(copy.predicate(node) is not None for node in graph_def.node):
+def inline(graph_def: tf.GraphDef, inputs: Iterable[str], flags: Mapping[str, bool]) -> None:
+    """``inputs`` are the nodes that records feed. ``flags`` has the fed booleans' values."""
+    graph = NodeIndex(graph_def)
+    kept = {node.name for node in graph_def.node} - graph.descendants(inputs)
+    copy = _Copy(graph_def, flags, kept)
+    if any(copy.is_call(node) or copy.predicate(node) is not None for node in graph_def.node):
         for node in graph_def.node:
             copy.add(node, node.name, node.input)
         live = copy.without_branches()
@@ -32,7 +37,8 @@ def inline_known_branches(graph_def: tf.GraphDef, flags: Mapping[str, bool]) -> 
 
 
 class _Copy:
-    def __init__(self, graph_def: tf.GraphDef, flags: Mapping[str, bool]) -> None:
+    def __init__(self, graph_def: tf.GraphDef, flags: Mapping[str, bool], kept: Set[str]) -> None:
+        self._kept = kept  # the calls among these take no records, and so stay calls
         self._functions = {each.signature.name: each for each in graph_def.library.function}
         self._nodes, self._flags = {node.name: node for node in graph_def.node}, flags
         self._added: list[tf.NodeDef] = []
@@ -49,15 +55,26 @@ class _Copy:
 
     def predicate(self, node: tf.NodeDef) -> bool | None:
         """The branch that the node takes, if it is a conditional and that is known."""
-        if node.op in _IFS or node.op in op_types.SWITCHES:
-            return self._value(node.input[node.op not in _IFS])
-        return None
+        if node.op not in _IFS and node.op not in op_types.SWITCHES:
+            return None
+        # The branch that guards an assertion only saves time: the op tests its condition again.
+        is_guard = _ASSERT_GUARD.search(node.name) is not None
+        return False if is_guard else self._value(node.input[node.op not in _IFS])
+
+    def is_call(self, node: tf.NodeDef) -> bool:
+        """A call that XLA compiles stays one."""
+        if node.op not in op_types.CALLS or node.name in self._kept:
+            return False
+        attrs = (node.attr, self._functions[node.attr["f"].func.name].attr)
+        return not any("_XlaMustCompile" in each and each["_XlaMustCompile"].b for each in attrs)
 
     def without_branches(self) -> list[tf.NodeDef]:
         untaken = []
         for node in self._added:  # which grows, so that nested branches are inlined too
-            if (is_true := self.predicate(node)) is not None and node.op in _IFS:
-                self._inline(node, is_true)
+            if self.is_call(node):
+                self._inline(node, "f", node.input)
+            elif (is_true := self.predicate(node)) is not None and node.op in _IFS:
+                self._inline(node, "then_branch" if is_true else "else_branch", node.input[1:])
             elif is_true is not None:
                 untaken.append(f"{node.name}:{int(not is_true)}")
         dead = self._dead(untaken)
@@ -79,6 +96,8 @@ class _Copy:
 
     def _value(self, source: str) -> bool | None:
         node = self._nodes[node_name(self.resolved(source))]
+        if _ASSERT_GUARD.search(node.name):
+            return None
         if (flag := self._flags.get(node.name)) is not None:
             return flag
         if node.op == "LogicalNot" and (inner := self._value(node.input[0])) is not None:
@@ -86,21 +105,21 @@ class _Copy:
         is_passed = node.op in ("Identity", "Squeeze") or self.predicate(node) is not None
         return self._value(node.input[0]) if is_passed and node.op not in _IFS else None
 
-    def _inline(self, node: tf.NodeDef, is_true: bool) -> None:
-        """The node itself becomes the op that waits for the branch's side effects."""
-        proto = self._functions[node.attr["then_branch" if is_true else "else_branch"].func.name]
+    def _inline(self, node: tf.NodeDef, attr: str, given: Iterable[str]) -> None:
+        """The node itself becomes the op that waits for the function's side effects."""
+        proto = self._functions[node.attr[attr].func.name]
         body, protos = read_function(proto), {each.name: each for each in proto.node_def}
         controls = [source for source in node.input if source.startswith("^")]
-        arguments = dict(zip(body.arguments, node.input[1:], strict=False))
+        arguments = dict(zip(body.arguments, given, strict=False))
 
         def name(inner: Node, index: int) -> str:
-            return arguments.get(inner) or f"{node.name}/{inner.name}:{index}"
+            return arguments.get(inner) or f"{node.name}/inlined/{inner.name}:{index}"
 
         for inner in needed_by([*(each for each, _ in body.results), *body.effects]):
             if inner not in arguments:
                 waits = (f"^{node_name(name(each, 0))}" for each in inner.controls)
                 inputs = [*(name(*edge) for edge in inner.inputs), *waits, *controls]
-                self.add(protos[inner.name], f"{node.name}/{inner.name}", inputs)
+                self.add(protos[inner.name], f"{node.name}/inlined/{inner.name}", inputs)
         for number, (edge, dtype) in enumerate(
             zip(body.results, node.attr["Tout"].list.type, strict=True)
         ):
@@ -110,7 +129,7 @@ class _Copy:
                 self._aliases[spelling] = f"{node.name}/inlined_output_{number}"
         node.op = "NoOp"
         node.ClearField("attr")
-        node.input[:] = [*controls, *(f"^{node.name}/{each.name}" for each in body.effects)]
+        node.input[:] = [*controls, *(f"^{node.name}/inlined/{each.name}" for each in body.effects)]
 
     def _dead(self, untaken: Iterable[str]) -> set[str]:
         """Those outputs of TF 1's switches, and the names of the nodes that never run."""

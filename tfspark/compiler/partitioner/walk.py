@@ -1,0 +1,148 @@
+"""The partitioner's walk through a graph, which shows more than the shape checker's needs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from tfspark.graph import op_types, per_record
+from tfspark.graph.symbolic.interpreter import Interpreter, Walk
+from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.recorder import Frame
+from tfspark.graph.symbolic.schedule import SWITCH
+from tfspark.graph.symbolic.stored import op_definition
+from tfspark.graph.symbolic.values import OpResult, Spec, Value, element_count
+
+#: The type of the op that takes the inputs of a loop, a branch or a call, and passes them in.
+ENTRY = "Entry"
+#: These ops give as many rows as the data selects.
+SELECTING = frozenset({"SparseFillEmptyRows", "Unique", "Where"}) | op_types.SPARSE_ROW_GRADIENTS
+# The name scopes of TensorFlow's ragged ops, whose row offsets are right for the worker's rows.
+# Slicing is not among them, because it can reorder the rows.
+_RAGGED_LIBRARY = re.compile(r"(^|/)(Ragged(?!GetItem)|RowPartition)[A-Z]\w*/")
+_COMPARED_DEPTH = 12
+
+
+def is_ragged_op(op: OpResult) -> bool:
+    return _RAGGED_LIBRARY.search(op.node.name) is not None
+
+
+@dataclass
+class Selections:
+    """Stands in for each number of rows that the data decides, with a prime times the batch size.
+
+    The shapes of gradients then fold as they do for a batch axis, and a size tells its selection.
+    """
+
+    rows: int
+    unused: Iterator[int]
+    primes: dict[Hashable, int] = field(default_factory=dict)
+    distinct: set[int] = field(default_factory=set)  # the primes of those that ``tf.unique`` made
+
+    def size(self, key: Hashable, is_distinct: bool = False) -> int:
+        if key not in self.primes:
+            self.primes[key] = next(self.unused)
+        self.distinct.update([self.primes[key]] * is_distinct)
+        return self.primes[key] * self.rows
+
+    def prime_in(self, number: object) -> int | None:
+        primes = self.primes.values() if type(number) is int and number else ()
+        return next((prime for prime in primes if number % prime == 0), None)  # type: ignore[operator]
+
+
+class BatchWalk(Walk):
+    """Adds ``ENTRY`` ops, follows the stacks of TF 1's loops, and fills in ``selections``."""
+
+    def __init__(
+        self, interpreter: Interpreter, feeds: Mapping[Node, Spec], selections: Selections | None
+    ) -> None:
+        super().__init__(interpreter, feeds)
+        self._selections = selections
+        self._pushed: dict[Node, Value] = {}  # what each stack may hold
+        self._keys: dict[Hashable, int] = {}
+        self._known_keys: dict[tuple[Value, int], Hashable] = {}
+
+    def apply(self, node: Node, inputs: list[Value], after: list[OpResult], frame: Frame) -> None:
+        if node.type in SWITCH or node.type in op_types.FUNCTION_CALLS:
+            inputs = self.add(node, ENTRY, inputs, [value.spec for value in inputs], frame).outputs
+        if node.type == "StackPopV2" and (held := self._pushed.get(origin(inputs[0]).op.node)):
+            self.set(node, [self.forward(node, held, frame, after)], frame)
+            return
+        super().apply(node, list(inputs), after, frame)
+        if node.type in op_types.LOOPS:  # or its results would be tensors of its last turn
+            results = filter(None, frame.outputs[node])
+            frame.outputs[node] = [self.forward(node, value, frame) for value in results]
+        if node.type == "StackPushV2":
+            stack, value = origin(inputs[0]).op.node, inputs[1]
+            earlier = self._pushed.get(stack)
+            self._pushed[stack] = self.merge(node, [earlier, value], frame) if earlier else value
+        op = frame.done.get(node)
+        if op and op.type == node.type and self._selections and not per_record.scope_of(node.name):
+            self._fill(op, self._selections)
+
+    def _fill(self, op: OpResult, selections: Selections) -> None:
+        outputs = [value for value in op.outputs[:2] if value.dims[:1] == (None,)]
+        size: int | None
+        if outputs and is_ragged_op(op) and op.type in (*SELECTING, "GatherV2"):
+            size = selections.size("ragged")  # ragged ops check for themselves that rows agree
+        elif op.type == "RaggedGather":
+            outputs, size = op.outputs[-1:], selections.size("ragged")
+            if rows := element_count(op.inputs[-1].shape):
+                op.outputs[0].spec = op.outputs[0].spec._replace(shape=(rows + 1,))
+        elif outputs and op.type == "RaggedTensorToTensor":
+            is_splits = op.node.attrs["row_partition_types"].list.s[0] == b"ROW_SPLITS"
+            splits = op.inputs[3].dims[0] if is_splits and op.inputs[3].dims else None
+            size = splits and splits - 1
+        elif outputs and op.type in SELECTING:
+            key = op.type, self._key(op.inputs["Grad" in op.type], _COMPARED_DEPTH)
+            size = selections.size(key, op.type == "Unique" or "Grad" in op.type)
+        elif op.type in ("ConcatV2", "Pad", "PadV2") and op.outputs:
+            self._fill_joined(op, selections)
+            return
+        else:
+            return
+        for value in outputs:
+            value.spec = value.spec._replace(shape=(size, *value.dims[1:]))
+
+    def _fill_joined(self, op: OpResult, selections: Selections) -> None:
+        """Selections that are laid end to end make another one."""
+        (output,), shape = op.outputs, list(op.outputs[0].dims)
+        parts = [value.dims for value in op.inputs if len(value.dims) == len(shape)]
+        for axis, size in enumerate(shape):
+            sizes = tuple(part[axis] for part in parts)
+            primes = set(map(selections.prime_in, sizes)) - {None}
+            if primes and size and size % selections.rows == 0 and not selections.prime_in(size):
+                shape[axis] = selections.size(sizes, bool(primes & selections.distinct))
+                output.spec = output.spec._replace(shape=tuple(shape))
+
+    def _key(self, value: Value, depth: int) -> Hashable:
+        """Equal for two tensors that are computed alike, as when a mask is written out twice."""
+        value = origin(value)
+        op = value.op
+        if not depth or not (op.inputs or op.type == "Const") or _is_stateful(op.type):
+            return value
+        if (value, depth) not in self._known_keys:
+            key = op.node.signature, value.index, *(self._key(v, depth - 1) for v in op.inputs)
+            is_plain = op.type == op.node.type != "Merge"
+            number = self._keys.setdefault(key if is_plain else value, len(self._keys))
+            self._known_keys[value, depth] = number
+        return self._known_keys[value, depth]
+
+
+def passed_on(value: Value) -> Value | None:
+    """The input that the tensor is a copy of, if it is one."""
+    op = value.op
+    if op.type in (ENTRY, "IdentityN"):
+        return op.inputs[value.index] if value.index < len(op.inputs) else None
+    return op.inputs[0] if op.type in op_types.IDENTITIES and op.inputs else None
+
+
+def origin(value: Value) -> Value:
+    while earlier := passed_on(value):
+        value = earlier
+    return value
+
+
+def _is_stateful(op_type: str) -> bool:
+    return getattr(op_definition(op_type), "is_stateful", True)
