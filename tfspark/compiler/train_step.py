@@ -104,7 +104,7 @@ def compile_train_step(
     elif not parallel.is_single:
         inputs = parallel.batching.input_specs(model, step.feed_of)
         constants = constant_specs(model.train_feeds, step.feed_of)
-        together, found = partition(together.copy(), inputs, constants, parallel.batching.size)
+        together, found = partition(together.copy(), inputs, constants, parallel)
         parallel.report(model, found)
         fetched = [*validation.fetches, *validation.divisors] if validation else []
         together, split_rest, split = split_tables(together, rest, fetched, partial(_shape, copy))
