@@ -90,7 +90,7 @@ class Replica:
         self, feeds: Iterable[str], fetches: Iterable[str], targets: Sequence[str] = ()
     ) -> Run:
         """A run outside the step. It first waits for any weights that are still on their way."""
-        run = self.stage_callable(feeds, fetches, targets)
+        run = self.calls.guarded(self._callable(feeds, fetches, targets))
 
         def with_new_weights(*arrays: np.ndarray) -> list[np.ndarray]:
             self._finish_exchanges()

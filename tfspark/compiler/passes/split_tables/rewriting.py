@@ -126,8 +126,7 @@ class _Splitter:
                 ]
             )
         graph.extend(self._editor.nodes())
-        for table in tables:
-            _drop_unused_reads(graph, table)
+        _drop_unused_reads(graph, tables)
         exchanges = [
             replace(each, gradients=tuple(routed.get(g.feed, g) for g in each.gradients))
             for each in program.gradient_exchanges
@@ -292,10 +291,10 @@ def _open_rows(variable: tf.NodeDef) -> None:
         variable.attr.pop(name, None)
 
 
-def _drop_unused_reads(graph: NodeIndex, table: Table) -> None:
+def _drop_unused_reads(graph: NodeIndex, tables: Sequence[Table]) -> None:
     """The lookups no longer need them. Other nodes may wait for them, so they stay as NoOps."""
     users = graph.users(controls=False)
-    for name in reversed(table.nodes):
+    for table, name in ((table, name) for table in tables for name in reversed(table.nodes)):
         is_read = graph[name].op in COPIES and table.kinds[f"{name}:0"].casts is not None
         if is_read and all(graph[user].op == "NoOp" for user in users[name]):
             graph.add(name, "NoOp", [f"^{source}" for source in graph.sources(name)])
