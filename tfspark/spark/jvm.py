@@ -1,6 +1,7 @@
 """Calls that PySpark does not offer. They use its private handles ``_jsc`` and ``_jvm``."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -55,6 +56,41 @@ def without_locality(rdd: RDD) -> RDD:
     placed = sequence([jvm.scala.Tuple2(b"", sequence([None]))])
     nowhere = _scala(rdd.context).makeRDD(placed, records.classTag()).toJavaRDD()
     return RDD(records.cartesian(nowhere).keys(), rdd.context, rdd._jrdd_deserializer)
+
+
+def are_scanned_from_parquet(frame: Any, names: Sequence[str]) -> bool:
+    """Whether a DataFrame's columns come from Parquet files through projections and filters alone.
+
+    Reads its plan through ``_jdf``. Under Spark Connect there is none to read.
+    """
+    if "_jdf" not in vars(frame):
+        return False
+
+    def kind(java: Any) -> str:
+        return java.getClass().getSimpleName()
+
+    def items(sequence: Any) -> list[str]:
+        return sequence.mkString("\0").split("\0")
+
+    plan = frame._jdf.queryExecution().withCachedData()
+    # An attribute prints as its name and its id, and a changed column has a new id.
+    wanted = {each for each in items(plan.output()) if each.rpartition("#")[0] in names}
+    while kind(plan) in ("Filter", "Project"):
+        plan = plan.child()
+    if kind(plan) != "LogicalRelation" or plan.isStreaming() or plan.catalogTable().isDefined():
+        return False
+    if kind(files := plan.relation()) != "HadoopFsRelation":
+        return False
+    folders = {name.lower() for name in files.partitionSchema().fieldNames()}
+    columns = {name.lower() for name in (*files.schema().fieldNames(), *frame.columns)}
+    return (
+        kind(files.fileFormat()) == "ParquetFileFormat"  # Delta's subclass changes what is read
+        and len(wanted) == len(set(names))
+        and wanted <= set(items(plan.output()))
+        and not folders & set(map(str.lower, names))
+        and "_metadata" not in columns
+        and not any(word in files.options().toString().lower() for word in ("ignore", "fieldid"))
+    )
 
 
 def broadcast(context: SparkContext, value: Any) -> Broadcast:

@@ -27,7 +27,7 @@ from tfspark.spark.cached_split import Source
 from tfspark.spark.connect.partitions import FramePartitions
 from tfspark.spark.core import RDD
 from tfspark.spark.distributed_dataset import DistributedDataset
-from tfspark.spark.scoring import udf
+from tfspark.spark.scoring import parquet_columns, udf
 from tfspark.spark.scoring.batch_predictor import BatchPredictor
 from tfspark.spark.scoring.model_broadcast import BroadcastModel
 from tfspark.spark.scoring.partition_reader import PartitionReader, without_labels
@@ -127,8 +127,12 @@ class Records:
             return cast(RDD, blocks).mapPartitions(predictor.predictions)
         records = self._with_optional_labels(frame)
         stored, found = records._resolve_columns(frame, used)
-        predict = udf.ColumnPredictor(records._reader(arrow_to_blocks, stored, used), predictor)
-        return udf.with_predictions(frame, found, column, predict)
+        read = records._reader(arrow_to_blocks, stored, used)
+        in_files = parquet_columns.names_in_files(frame, found)
+        given = parquet_columns.row_addresses() if in_files else [each.column() for each in found]
+        return udf.with_predictions(
+            frame, given, column, udf.ColumnPredictor(read, predictor, in_files)
+        )
 
     def collect(self, predictor: BatchPredictor) -> list[Any]:
         """Return each record's prediction."""

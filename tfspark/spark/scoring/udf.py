@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -18,9 +18,9 @@ from tfspark.compiler.inference_graph import TensorInfo, nest
 from tfspark.data.blocks import Block
 from tfspark.data.column import offsets
 from tfspark.spark.connect.partitions import FramePartitions
+from tfspark.spark.scoring import parquet_columns
 from tfspark.spark.scoring.batch_predictor import BatchPredictor, Rows
 from tfspark.spark.scoring.partition_reader import PartitionReader
-from tfspark.spark.sources.dataframe_columns import ResolvedColumn
 
 # Predictions go back to Spark in batches of a bounded size, since an output may be far wider than
 # its input. The limit on rows bounds the input rows that wait for them.
@@ -43,12 +43,12 @@ def require_new_column(frame: DataFrame, name: str) -> None:
 
 
 def with_predictions(
-    frame: DataFrame, found: Sequence[ResolvedColumn], name: str, predict: ColumnPredictor
+    frame: DataFrame, columns: Sequence[Column], name: str, predict: ColumnPredictor
 ) -> DataFrame:
     require_new_column(frame, name)
     net = predict.predictor.model.net
     kind = _spark_type(net.structure, net.outputs)
-    packed = F.struct(*(each.column().alias(f"c{n}") for n, each in enumerate(found)))
+    packed = F.struct(*(each.alias(f"c{n}") for n, each in enumerate(columns)))
     if arrow_udf := getattr(F, "arrow_udf", None):
         # Spark infers the kind of UDF from these type hints.
         def prediction(structs: Iterator[pa.Array]) -> Iterator[pa.Array]:
@@ -77,9 +77,13 @@ class ColumnPredictor:
 
     read: PartitionReader
     predictor: BatchPredictor
+    in_files: Sequence[str] | None = None  # the columns' names, if a struct is a row's address
 
     def __call__(self, structs: Iterable[pa.StructArray]) -> Iterator[pa.Array]:
-        return _predicted(self.predictor, self.read(map(pa.RecordBatch.from_struct_array, structs)))
+        batches: Iterator[pa.RecordBatch] = map(pa.RecordBatch.from_struct_array, structs)
+        if self.in_files is not None:
+            batches = parquet_columns.read_rows(self.in_files, batches)
+        return _predicted(self.predictor, self.read(batches))
 
 
 def _predicted(predictor: BatchPredictor, blocks: Iterable[Block]) -> Iterator[pa.Array]:

@@ -294,7 +294,7 @@ def _open_rows(variable: tf.NodeDef) -> None:
 def _drop_unused_reads(graph: NodeIndex, tables: Sequence[Table]) -> None:
     """The lookups no longer need them. Other nodes may wait for them, so they stay as NoOps."""
     users = graph.users(controls=False)
-    for table, name in ((table, name) for table in tables for name in reversed(table.nodes)):
+    for table, name in ((each, name) for each in tables for name in reversed(each.nodes)):
         is_read = graph[name].op in COPIES and table.kinds[f"{name}:0"].casts is not None
         if is_read and all(graph[user].op == "NoOp" for user in users[name]):
             graph.add(name, "NoOp", [f"^{source}" for source in graph.sources(name)])
