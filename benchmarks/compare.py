@@ -5,23 +5,16 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import re
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import psutil
+import processes
 
 from tfspark.spark.executor_env import ALLOCATOR
 
 JOBS = Path(__file__).resolve().parent / "jobs"
-# The peers listen on every interface, so every job gets a network that is only loopback.
-ISOLATED = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])]
-ISOLATED += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"], "1"
 )
@@ -82,14 +75,7 @@ def contenders(suite: str, horovod: Path | None) -> list[Contender]:
 
 
 def measure(contender: Contender, options: list[str]) -> dict[str, float]:
-    environment = {
-        **os.environ,
-        **contender.environment,
-        "PATH": f"{Path(contender.python).parent}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(JOBS),
-        "PYSPARK_PYTHON": contender.python,
-        "SPARK_LOCAL_IP": "127.0.0.1",
-    }
+    path = os.pathsep.join(filter(None, [str(JOBS), os.environ.get("PYTHONPATH")]))
     command = [
         contender.python,
         str(JOBS / f"{contender.job}.py"),
@@ -97,39 +83,9 @@ def measure(contender: Contender, options: list[str]) -> dict[str, float]:
         contender.model,
         *options,
     ]
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
-        job = psutil.Popen([*ISOLATED, *command], env=environment, stdout=output, stderr=log)
-        peak, deadline, started = 0, time.monotonic() + 1800, {job.pid}
-        while job.poll() is None:
-            if time.monotonic() > deadline:
-                job.kill()
-            started = _with_children(started)
-            peak = max(peak, _resident_bytes(started))
-            time.sleep(0.5)
-        output.seek(0)
-        log.seek(0)
-        if job.returncode:
-            sys.exit(f"{contender.name} failed:\n{log.read()[-3000:]}")
-        result = [line for line in output if line.startswith('{"step_ms"')][-1]
-    return {**json.loads(result), "peak_gb": peak / 1e9}
-
-
-def _with_children(pids: set[int]) -> set[int]:
-    """Those that still run, and their children. A fork server may outlive its parent."""
-    running = psutil.process_iter(["ppid"])
-    return {each.pid for each in running if each.pid in pids or each.info["ppid"] in pids}
-
-
-def _resident_bytes(pids: set[int]) -> int:
-    """The memory of these processes, without libraries and other mapped files.
-
-    Shared memory counts once for each process that uses it.
-    """
-    try:
-        status = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
-    except OSError:
-        return 0
-    return 1024 * sum(map(int, re.findall(r"^Rss(?:Anon|Shmem):\s+(\d+)", status, re.M)))
+    lines, samples = processes.run(command, {**contender.environment, "PYTHONPATH": path})
+    result = [line for line in lines if line.startswith('{"step_ms"')][-1]
+    return {**json.loads(result), "peak_gb": max(each.memory for each in samples) / 1e9}
 
 
 def table(results: Results) -> str:
@@ -164,8 +120,7 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.suites) - set(SUITES):
         parser.error(f"no suite {unknown.pop()!r}; choose from {', '.join(SUITES)}")
-    if subprocess.run([*ISOLATED, "true"]).returncode:
-        sys.exit("cannot make a network namespace: install iproute2, and allow user namespaces")
+    processes.require_isolation()
     args.out.mkdir(parents=True, exist_ok=True)
     for suite in args.suites:
         records, epochs = SUITES[suite]
