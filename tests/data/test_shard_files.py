@@ -77,3 +77,19 @@ def test_a_cold_shuffled_batch_reads_little_more_than_its_records(large, monkeyp
     if not read:
         pytest.skip("this file system does not count the bytes that it reads")
     assert read <= 32 * 4 * os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.mark.parametrize("resident", [0, 1 << 20])
+@pytest.mark.parametrize("key", [b"", bytes(32)])
+def test_inputs_of_strings_share_a_file(tmp_path, monkeypatch, resident, key):
+    monkeypatch.setattr(shard_files, "_RESIDENT_BYTES", resident)
+    shapes = {"one": (), "pair": (2,), "empty": (), "grid": (2, 1)}
+    schema = Schema([FieldSpec(name, shape, "string") for name, shape in shapes.items()])
+    records = [[b"a" * n, [b"\0", b"%d" % n], b"", [[b"x" * (n % 3)], [b"\xff"]]] for n in range(9)]
+    for start in (0, 4):
+        (block,) = to_blocks(schema, records[start : 4 + 5 * bool(start)])
+        shard_files.append(tmp_path, "split", start + np.arange(block.rows), block, key)
+    shard = shard_files.Shard(tmp_path, "split", schema.specs, BatchSampler(9, 2, 1), 0, key)
+    for rows in ([8, 0, 3, 4, 4], [], [0]):
+        for number, column in enumerate(shard.columns):
+            assert column.batch(np.array(rows, int)).tolist() == [records[n][number] for n in rows]

@@ -241,6 +241,13 @@ def _declared_shapes(spec: FieldSpec, found: np.ndarray) -> np.ndarray:
 
 
 def _numbers(spec: FieldSpec, array: pa.Array) -> np.ndarray:
+    if len(array) and (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
+        kind = "f" if pa.types.is_floating(array.type) else str(array.type)[0]  # int or uint
+        # ``to_numpy`` would import pandas.
+        numbers = np.frombuffer(
+            array.buffers()[1], f"{kind}{array.type.byte_width}", array.offset + len(array)
+        )
+        return numbers[array.offset :]
     if not pa.types.is_decimal(array.type):
         return array.to_numpy(False)
     if spec.storage.kind in "fc" and array.type.scale > 0:

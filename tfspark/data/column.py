@@ -11,6 +11,7 @@ Arrays are built with ``from_buffers``, because ``pa.array`` imports pandas into
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -91,6 +92,30 @@ def sparse_to_arrow(
 def wrap_numbers(numbers: np.ndarray, kind: pa.DataType) -> pa.Array:
     """Returns a flat Arrow array that shares the memory of ``numbers``."""
     return pa.Array.from_buffers(kind, numbers.size, [None, pa.py_buffer(numbers.ravel())])
+
+
+def wrap_strings(ends: np.ndarray, content: np.ndarray) -> pa.Array:
+    """Returns the Arrow array of the strings between these offsets, without a copy."""
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(content)]
+    return pa.Array.from_buffers(pa.large_binary(), len(ends) - 1, buffers)
+
+
+def string_parts(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the offsets and the bytes of an array that is not a slice."""
+    _, ends, content = strings.buffers()
+    ends = _view(ends, np.int64, len(strings) + 1) if len(strings) else np.zeros(1, np.int64)
+    return ends, _view(content, np.uint8, ends[-1])
+
+
+def take_strings(ends: np.ndarray, content: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Returns the bytes of the strings at ``index``, joined."""
+    taken = wrap_strings(ends, content).take(wrap_numbers(index.astype(np.int64), pa.int64()))
+    return string_parts(taken)[1]
+
+
+def split_strings(content: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Returns an array of ``bytes``. Arrow's ``to_numpy`` is no faster, and imports pandas."""
+    return np.fromiter(map(io.BytesIO(content.data).read, lengths.tolist()), object, len(lengths))
 
 
 def _element_type(spec: FieldSpec) -> pa.DataType:
@@ -206,8 +231,8 @@ class Column:
         index = ranges(*self._bounds(rows))
         if self.spec.dtype != STRING:
             return self.values[index]
-        bounds = zip(self.string_offsets[index], self.string_offsets[index + 1], strict=True)
-        return np.array([self.values[start:end].tobytes() for start, end in bounds], object)
+        ends = self.string_offsets
+        return split_strings(take_strings(ends, self.values, index), ends[index + 1] - ends[index])
 
     def _bounds(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns where the elements of each of these records start and end."""

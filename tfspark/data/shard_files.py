@@ -1,9 +1,10 @@
 """A worker's records on local disk: appended as they arrive, then read a batch at a time.
 
 The inputs of a fixed size share one file, record by record, so that one read fetches them all.
-Every other input has files for its values, its shapes and its strings' lengths. A sparse input
-is stored as its parts. These are not Arrow IPC files, since a gather across the record batches of
-one is many times slower. With a ``key``, every file is encrypted.
+So do the inputs of a fixed number of strings, whose lengths are in that table. Every other input
+has files for its values, its shapes and its strings' lengths. A sparse input is stored as its
+parts. These are not Arrow IPC files, since a gather across the record batches of one is many times
+slower. With a ``key``, every file is encrypted.
 """
 
 import mmap
@@ -15,11 +16,23 @@ from itertools import islice, repeat
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from tfspark.data.blocks import Block
 from tfspark.data.bucket_sampler import Sampler
-from tfspark.data.column import Column, SparseColumn, offsets, ranges, sparse_parts
+from tfspark.data.column import (
+    Column,
+    SparseColumn,
+    offsets,
+    ranges,
+    sparse_parts,
+    split_strings,
+    string_parts,
+    take_strings,
+    wrap_numbers,
+    wrap_strings,
+)
 from tfspark.data.schema import STRING, FieldSpec
 from tfspark.data.shard_cipher import FileCipher
 
@@ -27,6 +40,7 @@ from tfspark.data.shard_cipher import FileCipher
 # set, by which YARN kills containers. So a shard indexes at most this much, and reads the rest.
 _RESIDENT_BYTES = 256 << 20
 _SMALL_ROW_BYTES = 2048
+_LENGTHS = "lengths"  # the table's field for those of a record's strings
 _READ_BYTES = 1 << 30  # Linux cuts a read short at 2 GB
 
 
@@ -38,9 +52,13 @@ def append(folder: Path, split: str, indices: np.ndarray, block: Block, key: byt
     for number, column in enumerate(columns):
         if str(number) in fixed:
             table[str(number)] = column.values.reshape(block.rows, *column.spec.shape)
-        else:
+        elif not _is_fixed_text(column.spec):
             arrays[f"{number}.values"], arrays[f"{number}.dims"] = column.values, column.dims
             arrays[f"{number}.lengths"] = np.diff(column.string_offsets)
+    if texts := [column for column in columns if _is_fixed_text(column.spec)]:
+        ends, arrays["texts.values"] = _by_record(texts, block.rows)
+        table[_LENGTHS] = lengths = np.diff(ends).reshape(block.rows, -1)
+        arrays["texts.lengths"] = lengths.sum(axis=1)
     if fixed:
         arrays["table.values"] = table.view(np.uint8)
     for name, array in arrays.items():
@@ -50,6 +68,17 @@ def append(folder: Path, split: str, indices: np.ndarray, block: Block, key: byt
                 file.writelines(
                     FileCipher(key, path).apply(content, [file.tell()]) if key else content
                 )
+
+
+def _by_record(texts: Sequence[Column], rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the offsets and the bytes of these inputs' strings, one record after another."""
+    if len(texts) == 1:
+        return texts[0].string_offsets, texts[0].values
+    joined = pa.concat_arrays([wrap_strings(each.string_offsets, each.values) for each in texts])
+    sizes = [rows * each.spec.size for each in texts]
+    places = np.split(np.arange(len(joined)), np.cumsum(sizes)[:-1])
+    order = np.hstack([each.reshape(rows, -1) for each in places])
+    return string_parts(joined.take(wrap_numbers(order, pa.int64())))
 
 
 class Shard:
@@ -86,12 +115,17 @@ class Shard:
             return load(f"{name}.values", dtype, sampler.seed is not None), None
 
         table = _Table(*open_values("table", row_type))
+        texts = _Texts(table, offsets(load("texts.lengths")), *open_values("texts", np.dtype("u1")))
         columns: list[Column] = []
+        first_text = 0
         for number, spec in enumerate(parts):
             dims = load(f"{number}.dims")
             ends = offsets(load(f"{number}.lengths"))
             if (field := str(number)) in (row_type.names or ()):
                 column: Column = _TableColumn(spec, table.rows[field], dims, ends, field, table)
+            elif _is_fixed_text(spec):
+                own = slice(first_text, first_text := first_text + spec.size)
+                column = _TextColumn(spec, texts.content, dims, ends, own, texts)
             else:
                 values, reader = open_values(number, spec.storage)
                 column = _FileColumn(spec, values, dims, ends, reader)
@@ -169,9 +203,43 @@ class _TableColumn(Column):
         return self.table.field(self.field, rows)
 
 
+class _Texts:
+    """The inputs of a fixed number of strings. ``ends`` are the offsets of the records."""
+
+    def __init__(
+        self, table: _Table, ends: np.ndarray, content: np.ndarray, reader: _Reader | None
+    ) -> None:
+        self._table, self._ends, self.content, self._reader = table, ends, content, reader
+        self._latest: tuple[bytes | None, np.ndarray] = None, np.empty(0, object)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """Returns a row of ``bytes`` for each record, and keeps those for the other inputs."""
+        wanted, latest = rows.astype(np.int64, copy=False).tobytes(), self._latest
+        if wanted != latest[0]:
+            if self._reader is None:
+                content = take_strings(self._ends, self.content, rows)
+            else:
+                content = self._reader.read(self._ends[rows], self._ends[rows + 1])
+            strings = split_strings(content, self._table.field(_LENGTHS, rows))
+            width = self._table.rows.dtype[_LENGTHS].shape[0]
+            self._latest = latest = wanted, strings.reshape(len(rows), width)
+        return latest[1]
+
+
+@dataclass(frozen=True)
+class _TextColumn(Column):
+    """The strings at ``own`` among those of each record."""
+
+    own: slice
+    texts: _Texts
+
+    def _elements(self, rows: np.ndarray) -> np.ndarray:
+        return self.texts.take(rows)[:, self.own].flatten()
+
+
 @dataclass(frozen=True)
 class _FileColumn(Column):
-    """Strings, or numbers whose shape varies. ``reader`` is set if they are too large to index."""
+    """An input whose shape varies. ``reader`` is set if it is too large to index."""
 
     reader: _Reader | None
 
@@ -182,10 +250,12 @@ class _FileColumn(Column):
         if self.spec.dtype != STRING:
             return self.reader.read(starts, ends)
         bounds, index = self.string_offsets, ranges(starts, ends)
-        joined = self.reader.read(bounds[starts], bounds[ends]).tobytes()
-        lengths = bounds[index + 1] - bounds[index]
-        pairs = zip(np.cumsum(lengths).tolist(), lengths.tolist(), strict=True)
-        return np.array([joined[end - length : end] for end, length in pairs], object)
+        joined = self.reader.read(bounds[starts], bounds[ends])
+        return split_strings(joined, bounds[index + 1] - bounds[index])
+
+
+def _is_fixed_text(spec: FieldSpec) -> bool:
+    return spec.dtype == STRING and all(spec.shape)
 
 
 def _row_type(specs: Sequence[FieldSpec]) -> np.dtype:
@@ -195,6 +265,8 @@ def _row_type(specs: Sequence[FieldSpec]) -> np.dtype:
         for index, spec in enumerate(specs)
         if spec.dtype != STRING and all(spec.shape)
     ]
+    if strings := sum(spec.size for spec in specs if _is_fixed_text(spec)):
+        fields.append((_LENGTHS, "int32", (strings,)))
     return np.dtype(fields, align=True)
 
 
