@@ -124,6 +124,25 @@ class EveryEpoch(Trigger):
         return position.epoch_steps == 0 and position.steps > position.call_start
 
 
+class AfterEpochs(EveryEpoch):
+    """Keras's ``validation_freq``: every so many epochs, or a list of them.
+
+    Keras's numbers for the epochs are those of the counter, plus ``offset``.
+    """
+
+    def __init__(self, frequency: int | list[int], offset: int) -> None:
+        self.offset, self.frequency = offset, frequency
+        if isinstance(frequency, Collection) and not isinstance(frequency, str):
+            self.frequency = [check_int("each of validation_freq", each) for each in frequency]
+        else:
+            self.frequency = check_int("validation_freq", frequency, least=1)
+
+    def fires(self, position: TrainingProgress) -> bool:
+        epoch, wanted = position.epochs + self.offset, self.frequency
+        is_due = epoch in wanted if isinstance(wanted, list) else epoch % wanted == 0
+        return is_due and super().fires(position)
+
+
 class SeveralIteration(Trigger):
     """Fires after steps n, 2n, 3n and so on.
 

@@ -20,14 +20,12 @@ from tfspark import Adam, Loss, MaxEpoch, Poly, TFDataset, TFOptimizer, init_nnc
 BATCH_SIZE, HELD_OUT = 32, 300
 
 
-def scale(record: scenes.Scene) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    picture, boxes = record
-    return picture / np.float32(255), {"boxes": boxes}
+def scale(picture: tf.Tensor, boxes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return tf.cast(picture, tf.float32) / 255, boxes
 
 
-def scale_and_dim(record: scenes.Scene) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    picture, labels = scale(record)
-    return picture * np.random.uniform(0.7, 1.1), labels
+def dim(picture: tf.Tensor, boxes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return picture * tf.random.uniform([], 0.7, 1.1), boxes
 
 
 def report(prediction: list[np.ndarray], truths: list[np.ndarray]) -> None:
@@ -63,15 +61,15 @@ def main() -> None:
     numbers = sc.range(HELD_OUT, HELD_OUT + args.pictures)
     dataset = TFDataset.from_rdd(
         numbers.map(partial(scenes.scene, images[~held], labels[~held])),
-        features=(tf.float32, [scenes.SIDE, scenes.SIDE, 1]),
-        labels={"boxes": (tf.float32, [None, 5])},
+        names=["picture", "boxes"],
+        shapes=[[scenes.SIDE, scenes.SIDE, 1], [None, 5]],
+        types=[tf.uint8, tf.float32],
         batch_size=BATCH_SIZE,
         val_rdd=sc.parallelize(held_out, 2),
         seed=0,
-        transform=scale_and_dim,
-        val_transform=scale,
     )
-    pictures, boxes = dataset.feature_tensors, dataset.ragged("boxes")
+    dataset = dataset.map(scale).map(dim, training_only=True)
+    pictures, boxes = dataset.tensors[0], dataset.ragged("boxes")
     tf.set_random_seed(0)
     prediction = predict(pictures)
     target = tf.concat([tf.cast(boxes.value_rowids(), tf.float32)[:, None], boxes.values], axis=1)
@@ -83,7 +81,7 @@ def main() -> None:
         num_workers=args.workers,
     )
     optimizer.optimize(MaxEpoch(args.epochs))
-    grids = optimizer.sess.run(prediction, {pictures: [scale(each)[0] for each in held_out]})
+    grids = optimizer.sess.run(prediction, {pictures: [picture / 255 for picture, _ in held_out]})
     report(grids, [truth for _, truth in held_out])
 
 

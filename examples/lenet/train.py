@@ -60,21 +60,12 @@ def write_parquet(sc: SparkContext, images: np.ndarray, labels: np.ndarray, path
 
 
 def from_parquet(path: str, validation_path: str, batch_size: int) -> TFDataset:
-    def decode(record: tuple[bytes, int]) -> tuple[np.ndarray, int]:
-        image, label = record
-        return np.frombuffer(image, np.uint8).reshape(28, 28, 1), label
+    def decode(raw: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return tf.reshape(tf.io.decode_raw(raw, tf.uint8), [28, 28, 1]), label
 
     return TFDataset.from_parquet(
-        path,
-        "image",
-        "label",
-        batch_size=batch_size,
-        validation_path=validation_path,
-        seed=0,
-        transform=decode,
-        shapes={"image": [28, 28, 1], "label": []},
-        types={"image": tf.uint8, "label": tf.int32},
-    )
+        path, "image", "label", batch_size, validation_path=validation_path, seed=0
+    ).map(decode)
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from tfspark.data.transform import POSITION
 from tfspark.dataset import distributed
 
 
-def read_back(dataset, split=Split.TRAINING):
+def read_back(dataset, split=Split.TRAINING, epoch=0):
     """The records of a split, unpadded and in order, in the structure of ``dataset.tensors``."""
     held, schema = distributed(dataset).splits[split], distributed(dataset).schema
     sampler, transform = distributed(dataset).sampler(split, 1, None), held.transform()
@@ -23,8 +23,8 @@ def read_back(dataset, split=Split.TRAINING):
     columns, rows = shard.columns, np.concatenate([rows for _, rows in shard.epoch(0)])
     if transform is not None:
         positions = columns[-1].batch(rows)
-        outputs = transform.outputs(columns[:-1], rows, positions, dataset.seed, 0)
-        columns, rows = transform.block(schema, outputs, positions).columns, np.arange(len(rows))
+        block = transform.apply(schema, columns[:-1], rows, positions, dataset.seed, epoch)
+        columns, rows = block.columns, np.arange(len(rows))
     values = [[_plain(value) for value in column.records(rows)] for column in columns]
     return [schema.nest(record) for record in zip(*values, strict=True)]
 

@@ -271,12 +271,13 @@ def test_tf_data_in_graph_mode_keeps_structure_and_lengths(sc, graph):
 @pytest.mark.parametrize("api", [tf.data, tf_data_2], ids=["v1", "v2"])
 def test_tf_data_that_is_batched_or_repeats(sc, api):
     numbers = api.Dataset.range(4)
-    with pytest.raises(ValueError, match=r"is batched; leave out \.batch"):
-        TFDataset.from_tf_data_dataset(numbers.batch(2).prefetch(1))
+    assert TFDataset.from_tf_data_dataset(numbers.batch(2).prefetch(1)).batch_size == 2
+    with pytest.raises(ValueError, match=r"batched by 2, but batch_size is 3; leave one out"):
+        TFDataset.from_tf_data_dataset(numbers.batch(2), 3)
     with pytest.raises(ValueError, match="repeats or never ends"):
         TFDataset.from_tf_data_dataset(numbers.repeat().filter(lambda n: n > 0))
     with pytest.raises(DataError, match="failed at record 2") as error:
-        TFDataset.from_tf_data_dataset(numbers.map(lambda n: tf.gather([1, 2], n)))
+        TFDataset.from_tf_data_dataset(numbers.filter(lambda n: tf.gather([1, 2], n) > 0))
     assert_short(error, lines=1)
     assert len(TFDataset.from_tf_data_dataset(numbers.batch(3), batch_outside=True)) == 4
     assert len(TFDataset.from_tf_data_dataset(numbers.repeat().batch(2).unbatch().take(6))) == 6

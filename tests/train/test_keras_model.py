@@ -70,7 +70,7 @@ def test_arrays_are_trained_on_spark_for_a_model_dir_or_an_optim_method(tmp_path
         ({"validation_split": 0.99}, "leaves none to train on"),
         ({"validation_split": 1e-20}, "leaves none to validate on"),
         ({"validation_split": 20}, "validation_split must be a number .*below 1"),
-        ({"steps_per_epoch": 2}, "steps_per_epoch is not supported on Spark; use"),
+        ({"steps_per_epoch": 0}, "steps_per_epoch must be a whole number of at least 1"),
         ({"validation_data": DATA[:1]}, "must both have labels"),
     ],
 )

@@ -46,7 +46,7 @@ def _by_name(names: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) 
 
 class TFDataset(dataset.TFDataset):
     @classmethod
-    def from_rdd(cls, *arguments: Any, **keywords: Any) -> dataset.TFDataset:
+    def from_rdd(cls, *arguments: Any, **keywords: Any) -> Any:
         if "batch_pre_thread" in keywords:
             keywords["batch_per_thread"] = keywords.pop("batch_pre_thread")
         return super().from_rdd(*arguments, **keywords)

@@ -185,7 +185,7 @@ class Column:
 
         Sizes that vary are padded to the shape ``longest``, by default the largest in ``rows``.
         """
-        elements = self._elements(rows)
+        elements = self.elements(rows)
         if not self.spec.varies:
             return elements.reshape(len(rows), *self.spec.shape)
         shapes = self.shapes(rows)
@@ -195,20 +195,20 @@ class Column:
         mask = np.ones(padded, bool)
         for axis, index in enumerate(np.indices(padded, sparse=True)[1:]):
             mask &= index < shapes[:, axis].reshape(-1, *[1] * len(self.spec.shape))
-        batch = np.full(padded, b"" if self.spec.dtype == STRING else 0, elements.dtype)
+        batch = np.full(padded, self.spec.padding, elements.dtype)
         batch[mask] = elements
         return batch
 
     def nonzeros(self, rows: np.ndarray) -> Nonzeros:
         """Returns the elements of these records that are not zero, for an input of numbers."""
-        sizes, elements = self.shapes(rows).prod(axis=1), self._elements(rows)
+        sizes, elements = self.shapes(rows).prod(axis=1), self.elements(rows)
         starts, found = offsets(sizes), np.flatnonzero(elements)
         counts = np.diff(np.searchsorted(found, starts))
         return Nonzeros(counts, found - np.repeat(starts[:-1], counts), elements[found])
 
     def records(self, rows: np.ndarray) -> Iterable[Any]:
         """Returns an unpadded copy of each of these records' values."""
-        elements = self._elements(rows)
+        elements = self.elements(rows)
         if self.spec.is_text and self.spec.dtype == STRING:
             texts = [text.decode(errors="surrogateescape") for text in elements]
             elements = np.array(texts, object)
@@ -225,7 +225,12 @@ class Column:
             return np.broadcast_to(np.array(self.spec.shape, np.int64), (len(rows), rank))
         return self.dims.reshape(-1, rank)[rows]
 
-    def _elements(self, rows: np.ndarray) -> np.ndarray:
+    def to_arrow(self, rows: np.ndarray) -> pa.Array:
+        """Returns a copy of these records, as a block holds them."""
+        return to_arrow(self.spec, len(rows), self.elements(rows), self.shapes(rows))
+
+    def elements(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the elements of these records in turn."""
         if self.spec.dtype != STRING and all(self.spec.shape):
             return self.values.reshape(-1, self.spec.size).take(rows, axis=0).reshape(-1)
         index = ranges(*self._bounds(rows))
@@ -264,7 +269,7 @@ class SparseColumn(Column):
         return [self.stored, self.places, self.sizes]
 
     def all_elements(self) -> np.ndarray:
-        return self.values if self._dense else self._elements(np.arange(len(self.stored.dims)))
+        return self.values if self._dense else self.elements(np.arange(len(self.stored.dims)))
 
     def nonzeros(self, rows: np.ndarray) -> Nonzeros:
         if self._dense:
@@ -278,14 +283,18 @@ class SparseColumn(Column):
         """Makes one record dense at a time."""
         if self._dense:
             return self._dense.records(rows)
-        return map(self._elements, rows[:, None])
+        return map(self.elements, rows[:, None])
 
     def shapes(self, rows: np.ndarray) -> np.ndarray:
         return self.sizes.batch(rows)[:, None] if self.spec.varies else super().shapes(rows)
 
-    def _elements(self, rows: np.ndarray) -> np.ndarray:
+    def to_arrow(self, rows: np.ndarray) -> pa.Array:
+        parts = [part.to_arrow(rows) for part in self.parts]
+        return pa.Array.from_buffers(arrow_type(self.spec), len(rows), [None], children=parts)
+
+    def elements(self, rows: np.ndarray) -> np.ndarray:
         if self._dense:
-            return self._dense._elements(rows)
+            return self._dense.elements(rows)
         counts, places, values = self._entries(rows)
         starts = offsets(self.shapes(rows)[:, 0])
         elements = np.zeros(starts[-1], values.dtype)
@@ -296,11 +305,11 @@ class SparseColumn(Column):
         """Returns each record's number of stored values, their places, and the values."""
         counts = self.stored.shapes(rows)[:, 0]
         is_listed = counts == self.places.shapes(rows)[:, 0]
-        places = listed = self.places._elements(rows)
+        places = listed = self.places.elements(rows)
         if not is_listed.all():
             places = ranges(np.zeros_like(counts), counts)
             places[np.repeat(is_listed, counts)] = listed
-        return counts, places, self.stored._elements(rows)
+        return counts, places, self.stored.elements(rows)
 
     @cached_property
     def _dense(self) -> Column | None:

@@ -48,7 +48,7 @@ class BatchSampler:
         """Returns the indices of the records at these positions in the source."""
         if self.seed is None:
             return positions
-        return _permute(positions, self.records, self.seed)
+        return permute(positions, self.records, self.seed)
 
     def owners(self, indices: np.ndarray) -> np.ndarray:
         return indices % self.batch_size % self.workers
@@ -77,7 +77,7 @@ class BatchSampler:
         return ((self.batch_rows(step), self.span(rank, step)) for step in range(self.steps))
 
 
-def random_keys(numbers: np.ndarray, seed: int, draw: int) -> np.ndarray:
+def random_keys(numbers: np.ndarray, seed: int, draw: int | np.ndarray) -> np.ndarray:
     """Returns a random uint64 for each of ``numbers``, as a pure function of the arguments."""
     return _mix(numbers.astype(np.uint64) + _key(seed, _FEISTEL_ROUNDS + draw))
 
@@ -97,14 +97,17 @@ def _mix(values: np.ndarray) -> np.ndarray:
     return values ^ (values >> np.uint64(31))
 
 
-def _key(seed: int, purpose: int) -> np.ndarray:
-    return _mix(_mix(np.array([seed % 2**64], np.uint64)) + np.uint64(purpose))
+def _key(seed: int, purpose: int | np.ndarray) -> np.ndarray:
+    return _mix(_mix(np.array([seed % 2**64], np.uint64)) + np.asarray(purpose, np.uint64))
 
 
-def _permute(positions: np.ndarray, count: int, seed: int) -> np.ndarray:
+def permute(
+    positions: np.ndarray, count: int, seed: int, draws: np.ndarray | None = None
+) -> np.ndarray:
     """Maps ``positions`` through a seeded permutation of ``range(count)`` without building it.
 
     A Feistel network permutes the next power of four; values out of range go through again.
+    Positions with different ``draws`` go through different permutations.
     """
     half = np.uint64(max(1, ((count - 1).bit_length() + 1) // 2))
     mask = (np.uint64(1) << half) - np.uint64(1)
@@ -113,8 +116,9 @@ def _permute(positions: np.ndarray, count: int, seed: int) -> np.ndarray:
     outside = np.arange(len(values))
     while len(outside):
         left, right = values[outside] >> half, values[outside] & mask
+        salt = np.uint64(0) if draws is None else _mix(draws[outside].astype(np.uint64))
         for key in keys:
-            left, right = right, left ^ (_mix(right + key) & mask)
+            left, right = right, left ^ (_mix(right + (key ^ salt)) & mask)
         values[outside] = (left << half) | right
         outside = outside[values[outside] >= count]
     return values.astype(np.int64)

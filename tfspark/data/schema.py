@@ -52,10 +52,21 @@ class FieldSpec:
     is_ml_vector: bool = field(default=False, compare=False)  # from such a column of a DataFrame
     is_narrowed: bool = field(default=False, compare=False)  # doubles that are float32 by default
     is_widened: bool = field(default=False, compare=False)  # such doubles, asked for as float64
+    pad_value: Any = field(default=None, compare=False)  # None unless the user has stated one
 
     def as_float32(self) -> "FieldSpec":
         """Doubles become float32, as everywhere in TensorFlow, unless a model asks for them."""
         return replace(self, dtype="float32", is_narrowed=True) if self.dtype == "float64" else self
+
+    def padded_with(self, value: Any) -> "FieldSpec":
+        return self if value is None else replace(self, pad_value=value)
+
+    @property
+    def padding(self) -> Any:
+        """What fills a batch where a record is shorter than the longest."""
+        if self.pad_value is not None:
+            return self.pad_value
+        return b"" if self.dtype == STRING else self.storage.type(0)
 
     @property
     def varies(self) -> bool:

@@ -199,7 +199,7 @@ class _TableColumn(Column):
     field: str
     table: _Table
 
-    def _elements(self, rows: np.ndarray) -> np.ndarray:
+    def elements(self, rows: np.ndarray) -> np.ndarray:
         return self.table.field(self.field, rows)
 
 
@@ -243,9 +243,9 @@ class _FileColumn(Column):
 
     reader: _Reader | None
 
-    def _elements(self, rows: np.ndarray) -> np.ndarray:
+    def elements(self, rows: np.ndarray) -> np.ndarray:
         if self.reader is None:
-            return super()._elements(rows)
+            return super().elements(rows)
         starts, ends = self._bounds(rows)
         if self.spec.dtype != STRING:
             return self.reader.read(starts, ends)

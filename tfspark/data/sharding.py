@@ -12,9 +12,10 @@ from tfspark.data.blocks import Block
 from tfspark.data.bucket_sampler import BucketBatchSampler, Bucketing, Sampler
 from tfspark.data.column import to_arrow
 from tfspark.data.encoding import UNCOUNTED, Item, Key, Layout, SegmentStats, segments_in
+from tfspark.data.processor import Processor
 from tfspark.data.sampler import BatchSampler
 from tfspark.data.schema import Schema
-from tfspark.data.transform import POSITION, Transform
+from tfspark.data.transform import POSITION
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class SegmentBuckets(NamedTuple):
 
 def find_buckets(
     bucketing: Bucketing,
-    transform: Transform | None,
+    transform: Processor | None,
     schema: Schema,
     start: int,
     blocks: Iterable[Block],

@@ -14,6 +14,7 @@ import numpy as np
 from tfspark.data import random_transforms
 from tfspark.data.blocks import BadRecord, Block, records_of, to_blocks
 from tfspark.data.column import Column
+from tfspark.data.processor import BadRecordError, Epochs, Processor, record_name
 from tfspark.data.random_transforms import MustNotBeRandom
 from tfspark.data.sampler import derived_seed, random_keys
 from tfspark.data.schema import FieldSpec, Schema
@@ -24,7 +25,6 @@ from tfspark.settings import StallLimits
 #: An extra column in the shards of a split that has a transform: each record's source position.
 POSITION = FieldSpec("<position>", (), "int64")
 _PURPOSE = 2  # for ``derived_seed``; the bucket sampler uses 0 and 1
-_PREVIEW_ROWS = 64  # a transform's outputs, such as decoded images, may be far larger than a block
 
 
 class _GlobalGenerators:
@@ -44,7 +44,7 @@ class _GlobalGenerators:
 
 
 @dataclass(frozen=True)
-class Transform:
+class Transform(Processor):
     split: str | None  # None when scoring, where positions count within a partition
     pickled: bytes  # see ``serialize_transform``
     stored: Schema  # of the records that it is given
@@ -54,13 +54,32 @@ class Transform:
     _generators: _GlobalGenerators = field(default_factory=_GlobalGenerators, compare=False)
     _seen: list[int] = field(default_factory=lambda: [0], compare=False, repr=False)
 
+    def apply(
+        self,
+        schema: Schema,
+        columns: Sequence[Column],
+        rows: np.ndarray,
+        positions: np.ndarray,
+        seed: int,
+        epoch: Epochs,
+    ) -> Block:
+        try:
+            (block,) = to_blocks(
+                schema, self.outputs(columns, rows, positions, seed, epoch), math.inf
+            )
+        except BadRecord as bad:
+            position = positions[bad.index]
+            problem = f"the transform's output for {self._name(position)}: {bad}"
+            raise BadRecordError(problem, position) from None
+        return block
+
     def outputs(
         self,
         columns: Sequence[Column],
         rows: np.ndarray,
         positions: np.ndarray,
         seed: int,
-        epoch: int,
+        epoch: Epochs,
     ) -> Iterator[Any]:
         """Yields the transformed ``rows``, which have ``positions`` in the source.
 
@@ -83,9 +102,10 @@ class Transform:
                 else:
                     output = self._call(function, record, position)
                 if output is None:
-                    raise DataError(
-                        f"the transform returned None for {self._name(position)}; return the new "
-                        "record, and leave records out with a filter in front of the dataset"
+                    raise BadRecordError(
+                        f"the transform returned None for {self._name(position, record)}; return "
+                        "the new record",
+                        position,
                     )
                 yield output
         finally:
@@ -103,26 +123,12 @@ class Transform:
         finally:
             self._generators.restore()
 
-    def block(self, schema: Schema, outputs: Iterable[Any], positions: np.ndarray) -> Block:
-        """Checks one or more ``outputs`` against ``schema``, and returns them as one block."""
-        try:
-            (block,) = to_blocks(schema, outputs, math.inf)
-        except BadRecord as bad:
-            where = self._name(positions[bad.index])
-            raise DataError(f"the transform's output for {where}: {bad}") from None
-        return block
-
     def preview(self, block: Block, rows: np.ndarray, start: int) -> Iterator[Any]:
         """Yields outputs to measure before training. The block begins at position ``start``.
 
         Their seed is fixed, so a resumed run measures the same.
         """
         return self.outputs(block.columns, rows, start + rows, 0, 0)
-
-    def preview_blocks(self, schema: Schema, block: Block, start: int) -> Iterator[Block]:
-        """Yields the ``preview`` of all the block's records, a few at a time."""
-        for rows in np.array_split(np.arange(block.rows), -(-block.rows // _PREVIEW_ROWS)):
-            yield self.block(schema, self.preview(block, rows, start), start + rows)
 
     def _unless_random(
         self,
@@ -166,12 +172,13 @@ class Transform:
                     + STALL_REMEDY
                 ) from None
             cause = "".join(traceback.format_exception_only(error)).rstrip()
-            raise DataError(f"the transform failed on {name}:{stack}\n{cause:.2000}") from None
+            if function is _load:
+                raise DataError(f"the transform failed on {name}:{stack}\n{cause:.2000}") from None
+            problem = f"the transform failed on {self._name(position, argument)}:"
+            raise BadRecordError(f"{problem}{stack}\n{cause:.2000}", position) from None
 
-    def _name(self, position: int) -> str:
-        if self.split is not None:
-            return f"{self.split} record {position} (counted from 0)"
-        return f"record {position} of partition {self.partition} (both counted from 0)"
+    def _name(self, position: int, record: Any = None) -> str:
+        return record_name(self.split, self.partition, position, record)
 
 
 def _seed(key: int) -> None:

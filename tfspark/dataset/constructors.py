@@ -9,6 +9,7 @@ from typing import Any, Self, TypeAlias, Unpack
 from pyspark.sql import DataFrame
 
 from tfspark.arguments import takes
+from tfspark.dataset import derived, mixing
 from tfspark.dataset.options import Options, SourceOptions
 from tfspark.spark.core import RDD, SparkContext
 from tfspark.spark.distributed_dataset import DistributedDataset
@@ -16,7 +17,7 @@ from tfspark.spark.sources.arrays import read_arrays
 from tfspark.spark.sources.config import DatasetConfig
 from tfspark.spark.sources.dataframe import Columns, read_dataframe, read_parquet
 from tfspark.spark.sources.rdd import read_rdd, read_strings
-from tfspark.spark.sources.tf_data import read_tf_data
+from tfspark.spark.sources.tf_data import Given, read_tf_data
 from tfspark.spark.sources.tfrecord import read_tfrecords
 
 Shape: TypeAlias = Sequence[int | None]
@@ -29,6 +30,10 @@ class Constructors:
 
     def __init__(self, records: DistributedDataset) -> None:
         self._distributed = records
+
+    @classmethod
+    def _of(cls, read: DistributedDataset) -> Self:
+        return cls(derived.as_configured(read))
 
     @classmethod
     @takes(Options)
@@ -83,7 +88,7 @@ class Constructors:
             labels=labels,
             **options,
         )
-        return cls(read_rdd(rdd, val_rdd, names, shapes, types, config))
+        return cls._of(read_rdd(rdd, val_rdd, names, shapes, types, config))
 
     @classmethod
     @takes(SourceOptions)
@@ -125,7 +130,7 @@ class Constructors:
             shuffle and not sequential_order,
             **options,
         )
-        return cls(read_arrays(tensors, val_tensors, config))
+        return cls._of(read_arrays(tensors, val_tensors, config))
 
     @classmethod
     @takes(SourceOptions)
@@ -173,7 +178,7 @@ class Constructors:
             **options,
         )
         columns = Columns(feature_cols, labels_cols, shapes, types)
-        return cls(read_dataframe(df, validation_df, columns, config))
+        return cls._of(read_dataframe(df, validation_df, columns, config))
 
     @classmethod
     @takes(SourceOptions)
@@ -207,7 +212,7 @@ class Constructors:
             batch_size, batch_per_thread, hard_code_batch_size, shuffle, **options
         )
         columns = Columns(feature_cols, labels_cols, shapes, types)
-        return cls(read_parquet(path, validation_path, columns, config))
+        return cls._of(read_parquet(path, validation_path, columns, config))
 
     @classmethod
     @takes(SourceOptions)
@@ -235,7 +240,7 @@ class Constructors:
             batch_size, batch_per_thread, hard_code_batch_size, shuffle, **options
         )
         arguments = "string_rdd", "validation_string_rdd"
-        return cls(read_strings(arguments, string_rdd, validation_string_rdd, config))
+        return cls._of(read_strings(arguments, string_rdd, validation_string_rdd, config))
 
     @classmethod
     @takes(SourceOptions)
@@ -263,7 +268,7 @@ class Constructors:
             batch_size, batch_per_thread, hard_code_batch_size, shuffle, **options
         )
         arguments = "bytes_rdd", "validation_bytes_rdd"
-        return cls(read_strings(arguments, bytes_rdd, validation_bytes_rdd, config))
+        return cls._of(read_strings(arguments, bytes_rdd, validation_bytes_rdd, config))
 
     @classmethod
     @takes(SourceOptions)
@@ -298,7 +303,7 @@ class Constructors:
             shuffle and not sequential_order,
             **options,
         )
-        return cls(read_tfrecords(sc, file_path, validation_file_path, config))
+        return cls._of(read_tfrecords(sc, file_path, validation_file_path, config))
 
     @classmethod
     @takes(SourceOptions)
@@ -310,7 +315,7 @@ class Constructors:
         hard_code_batch_size: bool = False,
         validation_dataset: Any = None,
         sequential_order: bool = False,
-        shuffle: bool = True,
+        shuffle: bool | None = None,
         remove_checking: bool = False,
         batch_outside: bool = False,
         inter_threads: int | None = None,
@@ -318,25 +323,63 @@ class Constructors:
         auto_shard_files: bool = False,
         **options: Unpack[SourceOptions],
     ) -> Self:
-        """Makes a dataset from a ``tf.data.Dataset``, which is read once, now, on the driver.
+        """Makes a dataset from a ``tf.data`` pipeline, which may be the one written for ``fit``.
+
+        The driver reads the pipeline's source now, and the workers run its maps in every epoch.
+        A random stage that cannot move to the workers is refused.
 
         Args:
-            dataset, validation_dataset: The training and the validation elements.
-            remove_checking: Skip the check that refuses a batched or repeated dataset.
-            batch_outside: The dataset is batched, and tfspark should unbatch it.
+            dataset, validation_dataset: The training and the validation pipeline.
+            batch_size: By default the pipeline's, or 32 if it makes no batches.
+            shuffle: True shuffles even if the pipeline does not. That is the default for a
+                pipeline that makes no batches.
+            batch_outside: The elements are batches, as a generator's may be. A ``batch_size``
+                then replaces theirs.
+            remove_checking: Each element is one record, even after a ``batch()``.
             inter_threads, intra_threads, auto_shard_files: Accepted as in TFPark, and ignored.
-            batch_size, batch_per_thread, hard_code_batch_size: See ``TFDataset``.
-            sequential_order, shuffle: See ``TFDataset``.
+            batch_per_thread, hard_code_batch_size, sequential_order: See ``TFDataset``.
 
         Returns:
             A dataset whose ``tensors`` are nested as the elements are.
         """
-        config = DatasetConfig(
-            batch_size,
-            batch_per_thread,
-            hard_code_batch_size,
-            shuffle and not sequential_order,
-            **options,
+        config = DatasetConfig(batch_size, batch_per_thread, hard_code_batch_size, False, **options)
+        has_size = {batch_size, batch_per_thread} - {None, -1}
+        given = Given(
+            batch_outside, not remove_checking, bool(has_size), not sequential_order and shuffle
         )
-        is_checked = not remove_checking
-        return cls(read_tf_data(dataset, validation_dataset, is_checked, batch_outside, config))
+        return cls._of(read_tf_data(dataset, validation_dataset, given, config))
+
+    @classmethod
+    def sample_from_datasets(
+        cls,
+        datasets: Sequence[Constructors],
+        weights: Sequence[float],
+        *,
+        records: int | None = None,
+    ) -> Self:
+        """Mixes datasets in given shares, to balance classes or sources. No record is copied.
+
+        Each dataset's records are all drawn once before any is drawn again. The validation
+        records are those of all the datasets, each once.
+
+        Args:
+            datasets: Datasets with the same inputs and maps. The first gives its batch size, its
+                seed and its other settings.
+            weights: Each dataset's share of an epoch. They need not add up to 1.
+            records: How many records an epoch draws; by default, as many as the datasets have.
+
+        Returns:
+            A dataset for training, whose ``len`` is ``records``.
+
+        Example:
+            >>> import numpy as np
+            >>> from tfspark import TFDataset
+            >>> rare = TFDataset.from_ndarrays((np.ones((3, 2)), np.ones(3)), batch_size=8)
+            >>> usual = TFDataset.from_ndarrays((np.zeros((97, 2)), np.zeros(97)), batch_size=8)
+            >>> len(TFDataset.sample_from_datasets([rare, usual], [0.5, 0.5], records=40))
+            40
+        """
+        listed = list(datasets) if isinstance(datasets, list | tuple) else []
+        if not listed or not all(isinstance(each, Constructors) for each in listed):
+            raise TypeError(f"datasets must be a list of TFDatasets, not {datasets!r:.80}")
+        return cls(mixing.sampled([each._distributed for each in listed], weights, records))

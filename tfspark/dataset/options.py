@@ -1,6 +1,6 @@
 """The keyword options of ``TFDataset``'s constructors, each with its type, default and help."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypedDict
 
 from tfspark.arguments import Option
@@ -39,6 +39,14 @@ class Options(TypedDict, total=False):
     ]
     bucket_boundaries: Annotated[
         Sequence[int] | None, Option(None, "The increasing lengths at which a new bucket begins.")
+    ]
+    pad_values: Annotated[
+        Mapping[str, Any] | None,
+        Option(None, "By an input's name, what pads its shorter records, in place of 0."),
+    ]
+    max_bad_records: Annotated[
+        int,
+        Option(0, "How many unreadable records each split may leave out. A warning names them."),
     ]
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, Self
 
 import tensorflow.compat.v1 as tf
 
 from tfspark.adapt import layers
 from tfspark.data.schema import Split
+from tfspark.dataset import derived
 from tfspark.dataset.constructors import Constructors
 from tfspark.errors import filter_traceback
 from tfspark.graph import placeholders
@@ -119,6 +120,45 @@ class TFDataset(Constructors):
         return self._placeholders().sparse(number)
 
     @filter_traceback
+    def map(self, fn: Callable[..., Any], *, training_only: bool = False) -> Self:
+        """Adds a function of TensorFlow ops, which the workers run on each record in every epoch.
+
+        It is traced now. Its random ops draw from the seed, the epoch and the record.
+
+        Args:
+            fn: What ``tf.data.Dataset.map`` takes: a function of one record's parts, which returns
+                dense tensors, nested in tuples and dicts.
+            training_only: Leave it out of validation, scoring and the export, as for augmentation.
+                Only such a map may be random. It must keep the record's nesting and types.
+
+        Returns:
+            A new dataset, which shares this one's cached records.
+
+        Example:
+            >>> import numpy as np, tensorflow as tf
+            >>> from tfspark import TFDataset
+            >>> raw = TFDataset.from_ndarrays((np.array(["1,2", "3,4"]), np.arange(2)))
+            >>> raw.map(lambda line, y: (tf.stack(tf.io.decode_csv(line, [0.0, 0.0])), y))
+            <TFDataset input_0: float32 [2], input_1: int64 []>
+        """
+        return type(self)(derived.mapped(self._distributed, fn, training_only))
+
+    @property
+    def pad_values(self) -> dict[str, Any]:
+        """The stated pad values, by input name. Set it for an input that a map makes."""
+        specs = self._distributed.schema.specs
+        return {spec.name: spec.pad_value for spec in specs if spec.pad_value is not None}
+
+    @pad_values.setter
+    def pad_values(self, values: Mapping[str, Any]) -> None:
+        self._distributed = derived.with_pad_values(self._distributed, values)
+
+    @property
+    def bad_records(self) -> list[str]:
+        """The error of each record that ``max_bad_records`` leaves out. This reads the records."""
+        return [each for split in self._distributed.splits.values() for each in split.left_out()]
+
+    @filter_traceback
     def adapt(self, layer: Any, input: str | Sequence[str] | None = None) -> None:
         """Adapts Keras preprocessing layers to all the training records, on the executors.
 
@@ -165,14 +205,14 @@ class TFDataset(Constructors):
 
     @property
     def rdd(self) -> RDD:
-        """The training records, before any transform."""
-        return self._distributed.records(Split.TRAINING)
+        """The training records, before any transform or ``map``."""
+        return derived.records(self._distributed, Split.TRAINING)
 
     @property
     def val_rdd(self) -> RDD | None:
-        """The validation records, before any transform."""
+        """The validation records, before any transform or ``map``."""
         has_validation = Split.VALIDATION in self._distributed.splits
-        return self._distributed.records(Split.VALIDATION) if has_validation else None
+        return derived.records(self._distributed, Split.VALIDATION) if has_validation else None
 
     def get_num_partitions(self) -> int:
         """Counts the partitions of the training records.
@@ -186,8 +226,9 @@ class TFDataset(Constructors):
         return len(split.segments())
 
     def __len__(self) -> int:
-        """The number of training records. The first call reads them."""
-        return self._distributed.splits[Split.TRAINING].count()
+        """The number of training records, or of those that an epoch samples. This reads them."""
+        sampled = self._distributed.config.epochs[Split.TRAINING].records
+        return sampled or self._distributed.splits[Split.TRAINING].count()
 
     def __bool__(self) -> bool:
         return True  # otherwise ``if dataset:`` would start a Spark job

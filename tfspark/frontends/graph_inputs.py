@@ -111,6 +111,13 @@ class GraphInputs:
                     f"the input {spec.name!r} is {spec} in each record, so it cannot feed "
                     f"{tensor.op.name!r}, which is {tensor.dtype.name} {tensor.shape}"
                 )
+            sizes = zip(spec.shape, tensor.shape[1:] if tensor.shape.rank else (), strict=False)
+            if is_exact and any(own is None and tf.dimension_value(its) for own, its in sizes):
+                raise ValueError(
+                    f"the input {spec.name!r} is {spec}, so padding could fill a short record out "
+                    f"to the shape {tensor.shape} of {tensor.op.name!r}; declare the input's "
+                    "shape, pad it in a map, or leave the placeholder's size open"
+                )
         return self.numbered(bound, len(schema.specs))
 
     def numbered(self, bound: dict[int, tf.Tensor], fields: int) -> dict[int, tf.Tensor]:

@@ -1,4 +1,4 @@
-"""Reads arrays as records that a dataset's transform takes."""
+"""Reads arrays as records that a dataset's transform or maps take."""
 
 from collections.abc import Iterator, Mapping
 from copy import copy
@@ -27,10 +27,14 @@ class _Form(NamedTuple):
 
 def transformed_arrays(arrays: Any, dataset: DistributedDataset) -> Records:
     """The arrays' rows, read through the dataset's transform, which gets None for absent labels."""
-    config = copy(dataset.config)
-    config.declared, config.bucket_by = dataset.schema, None
+    config, known = copy(dataset.config), Records.from_dataset(dataset).for_others()
+    config.declared, config.bucket_by, config.max_bad_records = known.given, None, 0
+    config.transforms = dict.fromkeys(Split, known.transform or _unchanged)
     given = read_arrays(with_columns(arrays, _columns(dataset)), None, config)
-    records, own, wanted = Records.from_dataset(given), _first_form(given), _first_form(dataset)
+    records = replace(Records.from_dataset(given), schema=known.schema, maps=known.maps)
+    if known.transform is None:  # maps read only the inputs that the model needs
+        return records
+    own, wanted = _first_form(given), _first_form(dataset)
     if own is None or wanted is None:
         return records
     is_bare = wanted.kind is not None and own.depth == wanted.depth - 1
@@ -48,6 +52,10 @@ def transformed_arrays(arrays: Any, dataset: DistributedDataset) -> Records:
     assert records.transform is not None
     transform = without_labels(records.transform, [None] * missing, wanted.kind, is_bare)
     return replace(records, transform=transform)
+
+
+def _unchanged(record: Any) -> Any:
+    return record
 
 
 def _columns(dataset: DistributedDataset) -> list[list[Any]]:

@@ -18,6 +18,7 @@ from tfspark.frontends.base import input_spec
 from tfspark.frontends.tensors import TensorFrontend
 from tfspark.predict.predictor import stacked
 from tfspark.spark.scoring.batch_predictor import require_rows
+from tfspark.spark.scoring.records import Records
 
 
 def forward(frontend: TensorFrontend, arrays: Sequence[Any]) -> Any:
@@ -37,10 +38,13 @@ def forward(frontend: TensorFrontend, arrays: Sequence[Any]) -> Any:
 
 def predict(frontend: TensorFrontend, arrays: Sequence[Any], rows: int) -> Any:
     """As on Spark, each record gets the prediction that it gets alone."""
-    if frontend.dataset is not None and distributed(frontend.dataset).config.transforms:
+    if (
+        frontend.dataset is not None
+        and Records.from_dataset(distributed(frontend.dataset)).for_others().is_processed
+    ):
         raise ValueError(
-            "the dataset's transform runs only on Spark; leave out distributed=False, or give "
-            "transformed arrays to forward()"
+            "the dataset's transform runs only on Spark, and so do its maps; leave out "
+            "distributed=False, or give transformed arrays to forward()"
         )
     if len(counts := {len(array) for array in arrays}) > 1:
         raise ValueError(f"the arrays need the same number of rows, but have {sorted(counts)}")

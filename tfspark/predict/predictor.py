@@ -121,7 +121,8 @@ class TFPredictor:
 
         Args:
             data: A ``TFDataset``, an RDD, a DataFrame or arrays; by default ``dataset``. All
-                but a ``TFDataset`` are read as ``dataset`` is, through its ``val_transform``.
+                but a ``TFDataset`` are read as ``dataset`` is, through its ``val_transform``
+                and its maps.
             feature_cols: The DataFrame's columns, as a list or as a dict by input. Columns bind
                 to the inputs of their names or, if no name agrees, by position.
             batch_per_thread: The number of records in one run of the model. By default it is
@@ -182,7 +183,7 @@ class TFPredictor:
             require_frame("data", data, may_stream=labels is None)
             records = self._frame_records(data, features, labels)
         elif isinstance(data, TFDataset):
-            records = _records_of(data)
+            records = _records_of(data, keeps_frame=labels is None)
         elif not isinstance(data, RDD):
             records = self._array_records(data)
         elif (known := self._known(None, labels)) is not None:
@@ -198,7 +199,7 @@ class TFPredictor:
         return replace(records, rows=own.rows, is_limited=own.is_limited)
 
     def _array_records(self, arrays: Any) -> Records:
-        if self.dataset is not None and _records_of(self.dataset).transform is not None:
+        if self.dataset is not None and _records_of(self.dataset).for_others().is_processed:
             return transformed_arrays(arrays, distributed(self.dataset))
         return _records_of(TFDataset.from_ndarrays(arrays, batch_per_thread=DEFAULT_ROWS))
 
@@ -206,10 +207,15 @@ class TFPredictor:
         self, frame: DataFrame, features: Columns | None, labels: Columns | None
     ) -> Records:
         if (known := self._known(features, labels)) is not None:
-            schema, is_transformed = known.frame_schema, known.transform is not None
-            model = (
-                ModelInputs.of(schema) if is_transformed else self._frontend.model_inputs(schema)
-            )
+            schema = known.frame_schema
+            if known.transform is not None:
+                model = ModelInputs.of(schema)
+            elif known.maps is None:
+                model = self._frontend.model_inputs(schema)
+            else:
+                model = ModelInputs(
+                    known.needed(self._frontend.model_inputs(known.schema).features)
+                )
             return known.with_data(frame, bind_columns(schema, model, features, labels))
         if not features:
             raise ValueError("name the DataFrame's columns for the model in feature_cols")
@@ -227,7 +233,7 @@ class TFPredictor:
     def _known(self, features: Columns | None, labels: Columns | None) -> Records | None:
         """The records' format, if the dataset or the model gives it without a scan of the data."""
         if self.dataset is not None:
-            return _records_of(self.dataset)
+            return _records_of(self.dataset).for_others()
         schema: Schema | None = None if labels is not None else self._frontend.input_schema()
         if schema is None or len(named_columns(features)) not in (0, len(schema.specs)):
             return None
@@ -239,7 +245,7 @@ class TFPredictor:
             return
         if Split.VALIDATION in distributed(dataset).splits:
             remedy = "a dataset of only those"
-            if dataset is self.dataset or not distributed(dataset).config.transforms:
+            if dataset is self.dataset or not _records_of(dataset).for_others().is_processed:
                 remedy = "dataset.val_rdd or dataset.rdd, or the DataFrame that they came from"
             raise ValueError(
                 "the dataset has both training and validation records; to say which are to be "
@@ -252,9 +258,9 @@ class TFPredictor:
             )
 
 
-def _records_of(dataset: TFDataset) -> Records:
+def _records_of(dataset: TFDataset, keeps_frame: bool = True) -> Records:
     """Doubles stay doubles, and the model narrows them if it takes less."""
-    return Records.from_dataset(distributed(dataset).with_doubles())
+    return Records.from_dataset(distributed(dataset).with_doubles(), keeps_frame)
 
 
 def predictor_rows(predictor: TFPredictor, data: Any, batch_per_thread: int | None) -> list[Any]:

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 from tfspark.data.blocks import BLOCK_BYTES, BadRecord, Block
 from tfspark.data.encoding import Layout, placed_segments
+from tfspark.data.processor import Processor
 from tfspark.data.schema import Schema
-from tfspark.data.transform import Transform
 from tfspark.errors import DataError, TFSparkError
 from tfspark.spark import jobs
 from tfspark.spark.cached_split import CachedSplit
@@ -78,7 +78,7 @@ class _Combiner:
 
 
 def _read(
-    transform: Transform | None, schema: Schema, start: int, segment: Iterable[Block]
+    transform: Processor | None, schema: Schema, start: int, segment: Iterable[Block]
 ) -> Iterator[tuple[int, Block]]:
     """Yields blocks of what the model gets, each with the position of its first record."""
     for stored in segment:

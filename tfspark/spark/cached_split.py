@@ -24,16 +24,16 @@ from tfspark.data.encoding import (
     layout_of,
     placed_segments,
 )
+from tfspark.data.processor import Processor
 from tfspark.data.sampler import BatchSampler
 from tfspark.data.schema import Schema
 from tfspark.data.schema_inference import FieldStats, merge_stats
 from tfspark.data.sharding import BucketLayout, Sharder, find_buckets
-from tfspark.data.transform import Transform
 from tfspark.errors import DataError, DiskError, TFSparkError
 from tfspark.spark import cleaner, jobs
 from tfspark.spark.backend import Backend, Cache, Partitions
 from tfspark.spark.core import RDD
-from tfspark.spark.serialization import make_transform
+from tfspark.spark.serialization import make_processor
 
 # Starting a Python task costs as much as reading megabytes, so a task reads many small partitions.
 _TASK_BYTES = 128 << 20
@@ -59,9 +59,8 @@ class Source:
 class CachedSplit:
     """Evaluates its source once, on first use, and keeps the blocks on the executors' disks."""
 
-    def __init__(
-        self, name: str, source: Source, stored: Schema, function: Callable[[Any], Any] | None
-    ) -> None:
+    def __init__(self, name: str, source: Source, stored: Schema, function: Any) -> None:
+        """``function`` is the split's transform, its ``Maps``, or None."""
         self.name, self.source, self.stored, self.function = name, source, stored, function
         self._cache: Cache | None = None
         self._segments: list[SegmentStats] | None = None
@@ -115,6 +114,10 @@ class CachedSplit:
         """Tells other records apart, whatever their partitions and their order."""
         return sum(stats.records + stats.fingerprint for stats in self.segments()) % 2**64
 
+    def left_out(self) -> list[str]:
+        """Returns the errors of the records that ``max_bad_records`` leaves out."""
+        return []
+
     def require_records(self) -> int:
         if not self.count():
             raise DataError(
@@ -135,10 +138,10 @@ class CachedSplit:
         split = CachedSplit(self.name, self.source, stored, self.function)
         return self._read_as.setdefault(tuple(spec.dtype for spec in stored.specs), split)
 
-    def transform(self) -> Transform | None:
+    def transform(self) -> Processor | None:
         if self.function is None:
             return None
-        return make_transform(self.name, self.function, self.stored)
+        return make_processor(self.name, self.function, self.stored)
 
     def sampler(
         self, batch_size: int, workers: int, seed: int | None, by: Bucketing | None, fed: Schema

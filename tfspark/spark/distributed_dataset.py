@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
 
 from tfspark.data.bucket_sampler import Sampler
+from tfspark.data.epochs import EpochPlan, Mixture, Passes
+from tfspark.data.processor import Processor
+from tfspark.data.sampler import BatchSampler
 from tfspark.data.schema import Schema, Split
 from tfspark.data.sharding import require_complete
-from tfspark.data.transform import Transform
-from tfspark.errors import ClusterError
+from tfspark.errors import ClusterError, DataError
 from tfspark.spark import cleaner, slots
 from tfspark.spark.backend import Backend, Partitions
 from tfspark.spark.cached_split import CachedSplit
@@ -90,10 +93,29 @@ class DistributedDataset:
 
     def sampler(self, split: Split, workers: int, seed: int | None) -> Sampler:
         """Returns the split's batch order. Without a seed, it is the order of the source."""
-        batch_size = self.config.batch_size
+        batch_size = self.config.batch_size_of(split)
         return self.splits[split].sampler(batch_size, workers, seed, self._bucketing, self.schema)
 
-    def transforms(self) -> dict[Split, Transform]:
+    def epoch_plan(self, split: Split, workers: int, seed: int | None) -> EpochPlan:
+        """Returns which batches make up an epoch. Its ``sampler`` deals the records out."""
+        options, records = self.config.epochs[split], self.count(split)
+        batch_size = self.config.batch_size_of(split)
+        if options.weights:
+            counts = Counter[int]()
+            for stats in self.splits[split].segments():
+                counts[stats.key[0]] += stats.records
+            table = BatchSampler(records, batch_size, workers)
+            return Mixture(table, tuple(counts.values()), options, seed)
+        if options.repeats == "records" and records % batch_size and self._bucketing is None:
+            return Mixture(BatchSampler(records, batch_size, workers), (records,), options, seed)
+        if options.drops_remainder and records < batch_size:
+            raise DataError(
+                f"the {records} {split} records fill no batch of {batch_size}, and the pipeline "
+                "drops a short one; leave out drop_remainder"
+            )
+        return Passes(self.sampler(split, workers, seed), options)
+
+    def transforms(self) -> dict[Split, Processor]:
         found = {name: split.transform() for name, split in self.splits.items()}
         return {name: transform for name, transform in found.items() if transform is not None}
 

@@ -104,7 +104,7 @@ class Share(CachedSplit):
 
     def _own(self, encoded: Partitions) -> Partitions:
         mask, layout = self._division.mask(), self._whole.layout()
-        return encoded.mapPartitions(partial(_own_records, mask, layout, self._is_held))
+        return encoded.mapPartitions(partial(own_records, mask, layout, self._is_held))
 
 
 def _is_held(holdout: Holdout, records: int, fraction: float, positions: np.ndarray) -> np.ndarray:
@@ -122,9 +122,10 @@ def _count_held(
             yield number, sum(int(mask(part).sum()) for part in parts)
 
 
-def _own_records(
+def own_records(
     mask: _Mask, layout: Layout, is_held: bool, encoded: Iterable[Item]
 ) -> Iterator[Item]:
+    """Keeps the records whose positions ``mask`` holds out, or else the others."""
     start = 0
     for item in encoded:
         if isinstance(item, SegmentStart):

@@ -15,6 +15,7 @@ from pyspark import cloudpickle
 from tfspark.data.blocks import BLOCK_BYTES, PICKLED, BadRecord, Block, group_by_size
 from tfspark.data.column import to_arrow
 from tfspark.data.limits import MOST_RECORD_BYTES, TOO_DEEP, too_large
+from tfspark.data.processor import Processor, TracedMaps
 from tfspark.data.schema import Schema
 from tfspark.data.transform import Transform
 from tfspark.settings import Settings
@@ -47,9 +48,21 @@ def serialize_transform(argument: str, function: Any) -> bytes:
 
 def make_transform(split: str | None, function: Callable[[Any], Any], stored: Schema) -> Transform:
     """Returns ``function`` ready for the workers, with the stall limits of the Spark settings."""
-    backend = backends.running()
-    limits = (Settings.of([]) if backend is None else backend.settings()).stall_limits
+    limits = current_settings().stall_limits
     return Transform(split, serialize_transform("transform", function), stored, limits)
+
+
+def make_processor(split: str | None, function: Any, stored: Schema) -> Processor:
+    """Returns a split's transform, its maps or both, ready for the workers."""
+    if not isinstance(function, TracedMaps):
+        return make_transform(split, function, stored)
+    first = function.transform and make_transform(split, function.transform, stored)
+    return function.runner(split, first, current_settings().task_cpus)
+
+
+def current_settings() -> Settings:
+    backend = backends.running()
+    return Settings.of([]) if backend is None else backend.settings()
 
 
 def to_pickled_blocks(_: Schema, records: Iterable[Any]) -> Iterator[Block]:

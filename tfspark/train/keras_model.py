@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
 from pyspark.sql import DataFrame
 
-from tfspark.arguments import check_float, check_int
-from tfspark.data.schema import Split
-from tfspark.dataset import TFDataset, distributed
+from tfspark.arguments import check_int
+from tfspark.dataset import TFDataset
 from tfspark.errors import filter_traceback
 from tfspark.frontends.keras.adapters import adapter_for
 from tfspark.predict.columns import Columns
 from tfspark.predict.predictor import TFPredictor, predictor_rows, stacked
 from tfspark.spark.core import RDD
-from tfspark.spark.holdout import tail_holdout
-from tfspark.spark.sources.pandas_frames import ColumnList
 from tfspark.train import keras_files
 from tfspark.train.config import Methods
+from tfspark.train.keras_inputs import Fit, array_records, is_pipeline, scored_pipeline
 from tfspark.train.optimizer import TFOptimizer, run_of
-from tfspark.train.pandas_inputs import by_column, for_keras, with_series_as_columns
+from tfspark.train.pandas_inputs import for_keras
 from tfspark.train.run import TrainingRun
+from tfspark.triggers import AfterEpochs
 
 _DELEGATED = {
     "get_weights",
@@ -34,21 +32,15 @@ _DELEGATED = {
     "test_on_batch",
     "predict_on_batch",
 }
-# Arguments of Keras's fit that Spark supports only at their defaults: (default, remedy).
-_UNSUPPORTED = {
-    "steps_per_epoch": (None, "use TFOptimizer.from_keras, and optimize(MaxIteration(n))"),
-    "validation_steps": (None, "pass fewer validation records"),
-    "validation_batch_size": (None, "leave it out, and validation uses batch_size"),
-    "validation_freq": (1, "use TFOptimizer.from_keras, and optimize(checkpoint_trigger=)"),
-}
 
 
 class KerasModel:
     """Keras's ``fit``, ``evaluate`` and ``predict`` for a compiled model, on Spark.
 
-    Records that Spark holds are always handled there. Arrays go to Keras on the driver, unless
-    ``distributed``. The columns of a pandas DataFrame bind to several inputs or outputs by name.
-    ``get_weights``, ``train_on_batch`` and the like are those of ``model``.
+    Records that Spark holds are always handled there. Arrays, a ``tf.data`` dataset and a
+    ``PyDataset`` go to Keras on the driver, unless ``distributed``. The columns of a pandas
+    DataFrame bind to several inputs or outputs by name. ``get_weights``, ``train_on_batch`` and the
+    like are those of ``model``.
 
     Args:
         model: A compiled Keras 3 or tf-keras model. It is trained in place.
@@ -96,26 +88,30 @@ class KerasModel:
         """Train for more epochs.
 
         Args:
-            x: Arrays, a pandas DataFrame, or a ``TFDataset``, which holds its own labels, batch
-                size and validation records.
-            y: The labels.
+            x: Arrays, a pandas or a Spark DataFrame, a ``tf.data`` dataset, a ``PyDataset``, or a
+                ``TFDataset``, which holds its own labels, batch size and validation records.
+            y: The labels of arrays.
             batch_size: The records in one step, over all workers.
             epochs: How many epochs to add.
-            validation_data: ``(x, y)`` or ``(x, y, sample_weight)``.
-            distributed: Whether arrays are trained on Spark. With a ``model_dir`` or an
-                ``optimizer`` they always are.
+            validation_data: ``(x, y)``, ``(x, y, sample_weight)``, a ``tf.data`` dataset or a
+                ``PyDataset``. With a Spark DataFrame, it is another.
+            distributed: Whether records on the driver are trained on Spark. With a ``model_dir``
+                or an ``optimizer`` they always are.
             **options: Locally, arguments of ``model.fit``. On Spark, those of
                 ``TFOptimizer.from_keras``, and Keras's ``callbacks``, ``verbose``,
-                ``initial_epoch`` and ``validation_split``, which holds out the last records.
-                Arrays also take ``sample_weight``, ``shuffle`` and ``seed``. ``warm_start`` and
+                ``initial_epoch``, ``steps_per_epoch`` and four ``validation_*`` arguments. All but
+                a ``TFDataset`` also take ``sample_weight``, ``shuffle``, ``seed``, ``pad_values``
+                and ``max_bad_records``. A Spark DataFrame needs ``feature_cols`` and
+                ``labels_cols``, and takes ``shapes`` and ``types``. ``warm_start`` and
                 ``allow_unmatched`` are the arguments of ``TFOptimizer.warm_start``, and make
                 arrays train on Spark.
 
         Returns:
             tfspark's ``History``, or Keras's after a local fit.
         """
-        if isinstance(x, RDD | DataFrame):
-            raise TypeError("x must be arrays or a TFDataset; see TFDataset.from_dataframe")
+        if isinstance(x, RDD):
+            raise TypeError("x must be arrays or a TFDataset; see TFDataset.from_rdd")
+        _check_columns(x, options.get("feature_cols"), options.get("labels_cols"))
         source, allowed = options.pop("warm_start", None), options.pop("allow_unmatched", False)
         if source is None and self._fits_locally(x, distributed):
             if isinstance(validation_data, list | tuple) and len(validation_data) > 1:
@@ -126,28 +122,20 @@ class KerasModel:
         callbacks = options.pop("callbacks", None) or ()
         if "verbose" in options:
             options["progress"] = bool(options.pop("verbose"))
-        for name, (default, remedy) in _UNSUPPORTED.items():
-            if options.pop(name, default) != default:
-                raise ValueError(f"{name} is not supported on Spark; {remedy}")
         done = check_int("initial_epoch", options.pop("initial_epoch", 0))
         epochs = max(0, check_int("epochs", epochs) - done)
-        share = check_float(
-            "validation_split", options.pop("validation_split", 0) or 0, least=0, below=1
-        )
-        if isinstance(x, TFDataset):
-            _check_dataset_arguments(x, y, batch_size, validation_data, options)
-        else:
-            x = _dataset(self.model, x, y, batch_size, validation_data, options)
-        if share and validation_data is None:  # as in Keras, validation_data overrides it
-            x = _with_tail_holdout(x, share)
+        last = self._last_run if source is None else None
+        counted = 0 if last is None else last.trainer.state.position.epochs
+        validates = AfterEpochs(options.pop("validation_freq", 1), done - counted)
+        fit = Fit(self.model, batch_size, range(counted, counted + epochs), options)
+        dataset = fit.dataset(x, y, validation_data)
         options = {"model_dir": self.model_dir, "optimizer": self.optimizer, **options}
-        optimizer = TFOptimizer.from_keras(self.model, x, **options)
+        optimizer = TFOptimizer.from_keras(self.model, dataset, **options)
         if source is not None:
             optimizer.warm_start(source, allow_unmatched=allowed)
             run_of(optimizer).retrace_if_changed()
-        run, last = run_of(optimizer), self._last_run if source is None else None
-        self._last_run = run
-        return run.fit(epochs, after=last, callbacks=callbacks, first_epoch=done)
+        self._last_run = run = run_of(optimizer)
+        return run.fit(epochs, last, validates, callbacks, first_epoch=done)
 
     @filter_traceback
     def evaluate(
@@ -164,8 +152,8 @@ class KerasModel:
         """Compute the loss and the compiled metrics.
 
         Args:
-            x: Arrays, a pandas DataFrame, a ``TFDataset``, an RDD or a Spark DataFrame.
-            y: The labels, unless Spark holds the records.
+            x: What ``fit`` takes, or an RDD.
+            y: The labels of arrays.
             batch_per_thread: The records in one run of the model.
             distributed: Whether arrays are evaluated on Spark.
             sample_weight: An array if ``x`` has arrays, and otherwise the name of an input.
@@ -175,10 +163,12 @@ class KerasModel:
             A dict of the values by name.
         """
         _check_columns(x, feature_cols, labels_cols)
+        if distributed and is_pipeline(x):
+            x = scored_pipeline(x)
         if not isinstance(x, TFDataset | RDD | DataFrame):
             if not distributed:
                 return self._evaluate_locally(x, y, batch_per_thread, sample_weight)
-            x, sample_weight = _records(self.model, x, y, sample_weight), None
+            x, sample_weight = array_records(self.model, x, y, sample_weight), None
         elif y is not None or not isinstance(sample_weight, str | None):
             raise ValueError(
                 "records in Spark hold their own labels and weights; leave out y, and give "
@@ -201,7 +191,7 @@ class KerasModel:
         """Run the model on each record.
 
         Args:
-            x: Arrays, a pandas DataFrame, a ``TFDataset``, an RDD or a Spark DataFrame.
+            x: What ``fit`` takes, or an RDD.
             batch_per_thread: The records in one run of the model.
             distributed: Whether arrays are scored on Spark.
             feature_cols: The columns to read from a Spark DataFrame.
@@ -216,7 +206,8 @@ class KerasModel:
         if not distributed:
             x, _ = for_keras(self.model, x, None)
             return self.model.predict(x, batch_size=batch_per_thread, verbose=0)
-        rows = predictor_rows(predictor, _records(self.model, x), batch_per_thread)
+        x = scored_pipeline(x) if is_pipeline(x) else array_records(self.model, x)
+        rows = predictor_rows(predictor, x, batch_per_thread)
         return tf.nest.map_structure(stacked, *rows) if rows else np.empty(0)
 
     def save_model(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
@@ -266,7 +257,7 @@ class KerasModel:
     def _fits_locally(self, x: Any, distributed: bool) -> bool:
         """Keras's own ``fit`` can neither write checkpoints nor run an optim method."""
         needs_spark = self.model_dir is not None or self.optimizer is not None
-        return not (distributed or needs_spark or isinstance(x, TFDataset))
+        return not (distributed or needs_spark or isinstance(x, TFDataset | DataFrame))
 
     def _evaluate_locally(self, x: Any, y: Any, rows: int | None, weights: Any) -> dict[str, float]:
         options = {"batch_size": rows, "sample_weight": weights, "verbose": 0}
@@ -283,85 +274,3 @@ def _check_columns(x: Any, *names: Columns | None) -> None:
             "feature_cols and labels_cols go with a Spark DataFrame; select those of a pandas "
             "DataFrame, as in df[columns]"
         )
-
-
-def _check_dataset_arguments(
-    dataset: TFDataset, y: Any, batch_size: int | None, validation: Any, options: dict[str, Any]
-) -> None:
-    """Refuse arguments that contradict the dataset. It pops ``shuffle`` and ``seed``."""
-    if not (y is None and validation is None and batch_size in (None, dataset.batch_size)):
-        raise ValueError("a TFDataset has its own labels, batch size and validation records")
-    for name in ("shuffle", "seed"):
-        if options.pop(name, None) not in (None, getattr(dataset, name)):
-            raise ValueError(f"a TFDataset has its own {name}; pass {name}= where it is made")
-    if not isinstance(options.get("sample_weight"), str | None):
-        raise ValueError("a TFDataset holds its own weights; give sample_weight an input's name")
-
-
-def _with_tail_holdout(dataset: TFDataset, share: float) -> TFDataset:
-    if Split.VALIDATION in distributed(dataset).splits:
-        raise ValueError(
-            "the dataset has validation records already; leave out those or validation_split"
-        )
-    records = distributed(dataset).count(Split.TRAINING)
-    is_first_held, is_last_held = tail_holdout(np.array([0, records - 1]), records, share)
-    if is_first_held or not is_last_held:
-        raise ValueError(
-            f"validation_split={share} of {records} records leaves none to "
-            f"{'train' if is_first_held else 'validate'} on; pass more records, or another share"
-        )
-    return TFDataset(distributed(dataset).with_holdout(share, tail_holdout))
-
-
-def _records(model: Any, x: Any, y: Any = None, weights: Any = None) -> tuple[Any, ...]:
-    if not (isinstance(x, Mapping | list | tuple) or hasattr(x, "__array__")):
-        raise TypeError(f"x must be arrays or a TFDataset, not a {type(x).__name__}")
-    if y is None and weights is not None:
-        raise ValueError("on Spark, sample_weight goes with labels; pass y, or leave it out")
-    x, y, weights = with_series_as_columns((*by_column(model, x, y), weights))
-    if weights is not None and not tf.nest.is_nested(weights):
-        # Keras 3 repeats the weights for each label. In a list, they cannot be taken for a label.
-        is_repeated = adapter_for(model).package == "keras" and tf.nest.is_nested(y)
-        weights = (
-            tf.nest.map_structure(lambda _: weights, y)
-            if is_repeated and not isinstance(y, ColumnList)
-            else [weights]
-        )
-    return tuple(part for part in (x, y, weights) if part is not None)
-
-
-def _dataset(
-    model: Any, x: Any, y: Any, batch_size: int | None, validation: Any, options: dict[str, Any]
-) -> TFDataset:
-    """Make a dataset of arrays. It pops the ``options`` that it uses."""
-    records = _records(model, x, y, options.pop("sample_weight", None))
-    if validation is not None:
-        if not isinstance(validation, list | tuple) or not 1 <= len(validation) <= 3:
-            raise TypeError(
-                "validation_data must be arrays, as (x, y) or (x, y, sample_weight), not a "
-                f"{type(validation).__name__}; a TFDataset takes its own validation records"
-            )
-        validation = _records(model, *validation)
-        if (len(records) == 1) != (len(validation) == 1):
-            raise ValueError("y and validation_data must both have labels, or neither")
-        records, validation = _weighted_as(records, validation), _weighted_as(validation, records)
-    return TFDataset.from_ndarrays(
-        records,
-        batch_size,
-        val_tensors=validation,
-        shuffle=options.pop("shuffle", True),
-        seed=options.pop("seed", None),
-    )
-
-
-def _weighted_as(records: tuple[Any, ...], others: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Add weights of 1 to ``records`` if only ``others`` have weights."""
-    if len(records) >= len(others):
-        return records
-    rows = len(tf.nest.flatten(records)[0])
-
-    def ones(weights: Any) -> np.ndarray:
-        weights = np.asarray(weights)
-        return np.ones((rows, *weights.shape[1:]), weights.dtype)
-
-    return (*records, tf.nest.map_structure(ones, others[-1]))

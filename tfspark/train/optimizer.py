@@ -426,7 +426,9 @@ class TFOptimizer:
     ) -> None:
         """Write a SavedModel for inference, which plain TensorFlow loads and serves.
 
-        Placeholders in ``tensor_with_value`` are fixed at their validation values.
+        Placeholders in ``tensor_with_value`` are fixed at their validation values. The dataset's
+        maps, but for the ``training_only`` ones, are part of it, so it takes the records that they
+        take.
 
         Args:
             path: The folder to write, or its fsspec URL.
@@ -434,17 +436,19 @@ class TFOptimizer:
                 After ``from_function``, ``outputs`` is a function of the features; by default it
                 is the module.
         """
+        trainer = self._run.trainer
         if self._run.function is not None:
             if inputs is not None:
                 raise ValueError("the arguments of the function in outputs= are the inputs")
-            write_saved_model(path, self._run.function.export(outputs))
+            write_saved_model(path, self._run.function.export(outputs), trainer.dataset)
         elif self._run.keras is None:
             outputs = tensor_args.named("outputs", outputs, self.sess.graph)
-            write_saved_model(path, export_spec(self.sess, inputs, outputs))
+            model = export_spec(self.sess, inputs, outputs)
+            write_saved_model(path, model, trainer.dataset, trainer.model.inputs)
         elif inputs is not None or outputs is not None:
             raise ValueError("a Keras model is exported with its own inputs and outputs")
         else:
-            write_saved_model(path, self._run.keras.export_spec())
+            write_saved_model(path, self._run.keras.export_spec(), trainer.dataset)
 
     def set_train_summary(self, summary: TrainSummary) -> None:
         """Write training figures for TensorBoard in each later ``optimize()``.

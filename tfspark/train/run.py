@@ -149,7 +149,7 @@ class TrainingRun:
         hooks = KerasCallbacks(
             self.keras.converter.adapter, callbacks, history, own_optimizer, first, interrupts
         )
-        steps = trainer.dataset.sampler(Split.TRAINING, 1, None).steps
+        steps = trainer.dataset.epoch_plan(Split.TRAINING, 1, None).steps
         if skipped := hooks.begin(position, steps, end.last_step(position, steps)):
             trainer.skip_epochs(skipped, steps)
         if not end.fires(trainer.state.position):

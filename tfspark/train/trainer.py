@@ -12,6 +12,7 @@ from tfspark.compiler.batch_sizes import BatchSizes, default_workers
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.train_step import TrainStep
 from tfspark.data.bucket_sampler import BucketBatchSampler, Sampler
+from tfspark.data.epochs import EpochPlan
 from tfspark.data.schema import Split
 from tfspark.distributed.messages import (
     BEFORE_VALIDATION,
@@ -36,6 +37,7 @@ from tfspark.train.callbacks.callback_list import CallbackList
 from tfspark.train.checkpoint_matching import match_variables
 from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.interrupts import Interrupts
+from tfspark.train.map_variables import MapVariables
 from tfspark.train.non_finite import describe_non_finite
 from tfspark.train.preprocessing_state import Preprocessing
 from tfspark.train.slot_names import slot_names
@@ -89,6 +91,7 @@ class Trainer:
         """Train. Even after an error, ``variable_store`` and ``state`` hold the latest snapshot."""
         self._weights: Values = self.variable_store.read(self.model.variables)
         self._trained: Values = {}
+        self._map_variables = MapVariables(self.dataset, self.model, self.variable_store)
         self.has_restored_best = False
         self._callbacks, self._interrupts = callbacks, interrupts
         self._diverged: Diverged | None = None
@@ -234,10 +237,11 @@ class Trainer:
             workers = default_workers(workers, min(records, dataset.config.batch_size))
         seed = self.state.seed
         order_seed = seed if dataset.config.shuffle else None
-        training = dataset.sampler(Split.TRAINING, workers, order_seed)
-        samplers = {Split.TRAINING: training}
+        training = dataset.epoch_plan(Split.TRAINING, workers, order_seed)
+        plans = {Split.TRAINING: training}
         if self.metrics:
-            samplers[Split.VALIDATION] = dataset.sampler(Split.VALIDATION, workers, None)
+            plans[Split.VALIDATION] = dataset.epoch_plan(Split.VALIDATION, workers, None)
+        samplers = {split: plan.sampler for split, plan in plans.items()}
         self._adopt_batching(training)
         self._record_optimizer_starts()
         settings = dataset.backend.settings()
@@ -255,7 +259,9 @@ class Trainer:
             step_spec=self.train_step.step_spec,
             schema=dataset.schema,
             samplers=samplers,
-            padded_sizes={s: self._padded_sizes(s, own, ends_epoch) for s, own in samplers.items()},
+            padded_sizes={
+                s: self._padded_sizes(s, own.sizes, ends_epoch) for s, own in plans.items()
+            },
             methods=self.train_step.methods,
             clipping=fit_options.clipping,
             metrics=self.metrics,
@@ -270,6 +276,7 @@ class Trainer:
             compress_gradients=resources.compress_gradients,
             overlaps=settings.overlaps,
             transforms=dataset.transforms(),
+            epoch_plans=plans,
             pauses=fit_options.pauses,
         )
         shards, state = dataset.shard(samplers), self._initial_state()
@@ -293,9 +300,11 @@ class Trainer:
             self.batch_sizes.require_rows(split, whole.row_counts() - sizes.keys())
         return sizes
 
-    def _adopt_batching(self, sampler: Sampler) -> None:
+    def _adopt_batching(self, plan: EpochPlan) -> None:
+        sampler = plan.sampler
         buckets = sampler.counts if isinstance(sampler, BucketBatchSampler) else ()
         batching = (sampler.records, sampler.batch_size, sampler.seed is not None, *buckets)
+        batching += plan.signature
         position = self.state.position
         if position.epoch_steps and (self.state.batching != batching or self.has_other_records()):
             warn(
@@ -380,6 +389,7 @@ class Trainer:
         stop = self._callbacks.stop_training or self._interrupts.received
         if not (is_validating or message.is_last or stop):
             self._callbacks.on_resume()
+        self._map_variables.require_unchanged()
         return Resume(self._changes(before), stop, validates=stop and not self._interrupts.received)
 
     def _changes(self, before: Values) -> Values:

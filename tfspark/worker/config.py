@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 from tfspark.compiler.step_spec import StepSpec
 from tfspark.data.bucket_sampler import Sampler
+from tfspark.data.epochs import EpochPlan, Passes
+from tfspark.data.processor import Processor
 from tfspark.data.schema import Schema, Split
 from tfspark.data.shard_files import Shard
-from tfspark.data.transform import POSITION, Transform
+from tfspark.data.transform import POSITION
 from tfspark.metrics.methods import Metrics
 from tfspark.optim.clipping import Clipping
 from tfspark.training_progress import TrainingProgress
@@ -28,6 +30,7 @@ class Pauses:
     each_step: bool
     before_validation: bool
     batch_logs: bool  # whether each step is reported with the epoch's metrics so far
+    profiled: range = range(0)  # the steps that a callback wants worker 0 to profile
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,13 @@ class WorkerConfig:
     session_config: bytes
     compress_gradients: bool = False
     overlaps: bool = True  # whether exchanges between hosts run while the graph computes
-    transforms: Mapping[Split, Transform] = field(default_factory=dict)
+    transforms: Mapping[Split, Processor] = field(default_factory=dict)
+    epoch_plans: Mapping[Split, EpochPlan] = field(default_factory=dict)
     pauses: Pauses | None = None
     gpus: str = ""  # those that Spark gave this worker's task; the worker fills it in
+
+    def epoch_plan(self, split: Split) -> EpochPlan:
+        return self.epoch_plans.get(split) or Passes(self.samplers[split])
 
     def open_shards(self, folder: Path, rank: int, key: bytes = b"") -> dict[Split, Shard]:
         shards = {}

@@ -1,4 +1,4 @@
-"""Reads a worker's rows of each batch from its shard, transforms them, and yields feeds."""
+"""Reads a worker's rows of each batch from its shard, maps them, and yields feeds."""
 
 from __future__ import annotations
 
@@ -6,27 +6,43 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from tfspark.data.blocks import Block
 from tfspark.data.column import Column
+from tfspark.data.epochs import Passes
 from tfspark.data.feeds import Feed, make_feeds
 from tfspark.data.padding import micro_batches
+from tfspark.data.processor import BadRecordError, Epochs, Processor
 from tfspark.data.schema import STRING, Part, Split
 from tfspark.data.shard_files import Shard
 from tfspark.data.transform import Transform
 from tfspark.distributed.collectives import gather_records
 from tfspark.distributed.communicator import Communicator
+from tfspark.errors import DataError
 from tfspark.worker.config import WorkerConfig
+from tfspark.worker.record_exchange import RecordExchange
 
 _PREFETCH_STEPS = 2
+_BAD_RECORD_REMEDY = ". To leave such records out, give the dataset max_bad_records="
 
 
 @cache
 def _transform_thread() -> ThreadPoolExecutor:
     """Training and validation share one thread, because a transform seeds global generators."""
     return ThreadPoolExecutor(1, "transform")
+
+
+class _Batch(NamedTuple):
+    """A worker's ``rows`` of a batch of ``size`` records."""
+
+    size: int
+    columns: Sequence[Column]
+    rows: np.ndarray
+    passes: Epochs
 
 
 class InputPipeline:
@@ -46,6 +62,9 @@ class InputPipeline:
         self._inputs, self._constants = list(inputs), list(constants.values())
         self._padded_sizes = config.padded_sizes[split]
         self._transform = config.transforms.get(split)
+        self._plan = config.epoch_plan(split)
+        self._exchange: RecordExchange | None = None
+        self._draw = 0
         self._ragged_ranks = {
             n: len(spec.shape) for n, spec in enumerate(specs) if n in inputs and spec.varies
         }
@@ -64,30 +83,52 @@ class InputPipeline:
 
         For a batch size that ``splits`` refuses, every worker gets the feeds of the whole batch.
         The feeds are lazy and may communicate, so all workers must iterate over the same steps.
-        A transform runs a few steps ahead, while TensorFlow has released the GIL. Its error is
-        raised by the feeds of its own step, so never for a step that is not taken.
+        Maps and transforms run a few steps ahead, while TensorFlow has released the GIL. An error
+        is raised by the feeds of its own step, so never for a step that is not taken.
         """
         prefetched: deque[tuple[int, Iterator[Feed]]] = deque()
         for epoch in epochs:
-            for batch_rows, rows in self._shard.epoch(epoch, first_step):
-                is_split = splits is None or splits(batch_rows)
+            for batch in self._batches(epoch, first_step):
+                is_split = splits is None or splits(batch.size)
                 if self._transform is None:
-                    yield batch_rows, self._feeds(self._shard.columns, rows, is_split)
+                    yield batch.size, self._feeds(batch.columns, batch.rows, is_split)
                     continue
-                block = _transform_thread().submit(self._transformed, self._transform, rows, epoch)
-                prefetched.append((batch_rows, self._feeds_when_ready(block, is_split)))
+                block = _transform_thread().submit(self._transformed, self._transform, batch)
+                prefetched.append((batch.size, self._feeds_when_ready(block, is_split)))
                 if len(prefetched) > _PREFETCH_STEPS:
                     yield prefetched.popleft()
             first_step = 0
         yield from prefetched
 
-    def _transformed(self, transform: Transform, rows: np.ndarray, epoch: int) -> Block:
-        if not len(rows):
+    def redraw(self, number: int) -> None:
+        """Have a pipeline's random maps draw anew when an epoch is read again, as in validation."""
+        self._draw = 0 if isinstance(self._transform, Transform) else number
+
+    def _batches(self, epoch: int, first_step: int) -> Iterator[_Batch]:
+        plan, shard = self._plan, self._shard
+        if isinstance(plan, Passes):
+            for number, first, steps in plan.stretches(epoch, first_step):
+                for size, rows in islice(shard.epoch(number, first), steps):
+                    yield _Batch(size, shard.columns, rows, number + self._draw)
+            return
+        self._exchange = self._exchange or RecordExchange(shard, plan.sampler, self._communicator)
+        for positions, passes in plan.batches(epoch, first_step):
+            own = passes[self._exchange.own(len(positions))]
+            yield _Batch(len(positions), *self._exchange.fetch(positions), own + self._draw)
+
+    def _transformed(self, transform: Processor, batch: _Batch) -> Block:
+        if not len(batch.rows):
             return Block.of([], [])
-        *columns, position_column = self._shard.columns
-        positions = position_column.batch(rows)
-        outputs = transform.outputs(columns, rows, positions, self._config.seed, epoch)
-        return transform.block(self._config.schema, outputs, positions)
+        config, (*columns, position_column) = self._config, batch.columns
+        positions = position_column.batch(batch.rows)
+        try:
+            return transform.apply(
+                config.schema, columns, batch.rows, positions, config.seed, batch.passes
+            )
+        except BadRecordError as error:
+            problem, *details = str(error).split("\n", 1)
+            remedy = "" if details and isinstance(transform, Transform) else _BAD_RECORD_REMEDY
+            raise DataError("\n".join([problem + remedy, *details])) from None
 
     def _feeds_when_ready(self, transformed: Future[Block], is_split: bool) -> Iterator[Feed]:
         block = transformed.result()

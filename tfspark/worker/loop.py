@@ -44,7 +44,8 @@ class TrainingLoop:
         communicator: Communicator,
         driver: DriverClient,
     ) -> None:
-        self._config, self._driver, self._shard = config, driver, shards[Split.TRAINING]
+        self._config, self._driver = config, driver
+        self._epochs = config.epoch_plan(Split.TRAINING)
         self._position = config.position
         self._snapshot_step = config.position.steps
         self._early_stopping = find_early_stopping(config.end_trigger)
@@ -52,12 +53,11 @@ class TrainingLoop:
         step_spec = config.step_spec
         self._communicator = communicator
         self._replica = replica = Replica(config, initial_state, communicator)
-        epoch = self._shard.epoch(config.position.epochs, 0)
-        taken = itertools.islice(epoch, config.position.epoch_steps)
-        self._epoch_records = sum(records for records, _ in taken)
+        batch_rows = self._epochs.batch_rows(config.position.epochs)
+        self._epoch_records = sum(itertools.islice(batch_rows, config.position.epoch_steps))
         inputs, constants = step_spec.inputs, replica.training_constants
         pipeline = InputPipeline(
-            config, Split.TRAINING, self._shard, inputs, constants, communicator
+            config, Split.TRAINING, shards[Split.TRAINING], inputs, constants, communicator
         )
         self._pipeline, self._partitioned = pipeline, replica.partitioned
         runner = FusedStepRunner if step_spec.fused else TrainStepRunner
@@ -68,6 +68,7 @@ class TrainingLoop:
             pipeline = InputPipeline(
                 config, Split.VALIDATION, shards[Split.VALIDATION], inputs, constants, communicator
             )
+            self._validation_pipeline = pipeline
             self._validator = Validator(config, replica, pipeline, communicator)
         self._reporter = Reporter(config, replica, driver) if communicator.rank == 0 else None
 
@@ -111,12 +112,12 @@ class TrainingLoop:
 
     def _train(self, records: int, feeds: Iterable[Feed]) -> bool:
         """Take one step, then validate and report as due. Returns whether to stop."""
-        before, sampler = self._position, self._shard.sampler
+        before = self._position
         wants_snapshot = self._reporter is not None and self._reporter.wants_snapshot
         requests = Requests(self._driver.wants_stop, wants_snapshot)
         result = self._step.run(feeds, records, before, requests)
         loss_sum = before.epoch_loss_sum + result.loss * records
-        ends_epoch = before.epoch_steps + 1 == sampler.steps
+        ends_epoch = before.epoch_steps + 1 == self._epochs.steps_in(before.epochs)
         self._position = position = replace(
             before,
             steps=before.steps + 1,
@@ -139,7 +140,7 @@ class TrainingLoop:
 
         training_metrics = self._step.end_epoch() if ends_epoch else {}
         epoch_loss = (
-            training_metrics.get("loss", loss_sum / sampler.records) if ends_epoch else None
+            training_metrics.get("loss", loss_sum / self._epoch_records) if ends_epoch else None
         )
         checkpoint_due = self._config.checkpoint_trigger.fires(position)
         will_pause = bool(pauses and (ends_epoch or pauses.each_step))
@@ -229,6 +230,7 @@ class TrainingLoop:
         if self._reporter:
             self._reporter.flush()
         self._is_validating = True
+        self._validation_pipeline.redraw(self._position.steps)
         metrics = self._validator.validate()
         self._is_validating = False
         return metrics

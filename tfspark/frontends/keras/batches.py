@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import tensorflow.compat.v1 as tf
 
 from tfspark.arguments import check_float, check_int
-from tfspark.data.schema import Part, Schema
+from tfspark.data.schema import FieldSpec, Part, Schema
 from tfspark.frontends.keras import data_adapter, preprocessing
 from tfspark.frontends.keras.adapters import KerasAdapter
-from tfspark.frontends.keras.column_shapes import with_checked_shape
+from tfspark.frontends.keras.column_shapes import padded_to, with_checked_shape, without_padding
 from tfspark.graph.placeholders import Placeholders, sparse_batch, unpadded
 
 
@@ -58,6 +58,11 @@ class KerasBatches:
             with contextlib.suppress(ValueError):
                 features = self.roles("predict").features
                 self.encodings = data_adapter.encodings(self._interface, features)
+        self._has_ragged_labels = False
+        if adapter.loss and any(spec.varies for spec in schema.specs):
+            with contextlib.suppress(ValueError):
+                labels = data_adapter.specs_in(self.roles("evaluate").labels)
+                self._has_ragged_labels = any(spec.varies for spec in labels)
 
     @property
     def exact(self) -> set[str]:
@@ -67,7 +72,7 @@ class KerasBatches:
     def add_placeholders(self, rows: int | None) -> dict[int, tf.Tensor]:
         """Add the placeholders to the default graph, and return them by ``Part.number``."""
         placeholders = Placeholders(self._schema.specs, rows)
-        if self.encodings.ragged or self.encodings.fixed:
+        if self.encodings.ragged or self.encodings.fixed or self._has_ragged_labels:
             placeholders.add_shapes()
         for number, name in enumerate(self._schema.names):
             if name in self.encodings.sparse:
@@ -126,11 +131,16 @@ class KerasBatches:
             x, y, weights = preprocessing.preprocess(model, x, y, weights)
         else:
             x = self._features(form, roles.features, tensors)
+        by_name = tensors
         fits, is_seen = form.fits_labels, self._sees_labels(form.method)
         fits = fits or (roles.labels is not None and data_adapter.is_columns(roles.labels))
 
         def targets(predicted: Any) -> tuple[Any, Any]:
-            labels, own = y, weights
+            labels, own, tensors = y, weights, by_name
+            if self._has_ragged_labels and not (
+                is_raw or is_seen or predicted is None or y is None
+            ):
+                tensors = tensors | self._padded_targets(roles, predicted, tensors, inputs)
             if not (is_raw or predicted is None or y is None) and (fits or not is_seen):
                 if self._adapter.loss and not is_seen:
                     data_adapter.check_label_count(self._adapter, roles.labels, predicted)
@@ -159,6 +169,33 @@ class KerasBatches:
         tensors = self._by_name(form, inputs)
         given = tuple(data_adapter.nested(part, tensors, form.fits_features) for part in parts)
         return given[0] if len(given) == 1 else given
+
+    def _padded_targets(
+        self,
+        roles: data_adapter.Roles,
+        predicted: Any,
+        tensors: Mapping[str, tf.Tensor],
+        inputs: Sequence[tf.Tensor],
+    ) -> dict[str, tf.Tensor]:
+        """The labels and weights whose lengths vary, as the compiled loss may have them.
+
+        Their padding must be masked, weigh nothing, or be a value that the user has stated.
+        """
+        weights = [spec for spec in data_adapter.specs_in(roles.weights) if spec.varies]
+        labels, outputs = data_adapter.specs_in(roles.labels), tf.nest.flatten(predicted)
+        bound = data_adapter.bind_labels(self._model, roles.labels, predicted)
+        losses = tf.nest.flatten(self._model.loss)
+        ignores_zero = all(getattr(each, "ignore_class", None) == 0 for each in losses)
+        found = {}
+        for spec in (each for each in [*labels, *weights] if each.varies):
+            own = [outputs[bound.index(spec)]] if bound and spec in bound else outputs
+            shapes = self._part(inputs, Part.SHAPES, self._schema.specs.index(spec))
+            is_masked = any(getattr(each, "_keras_mask", None) is not None for each in own)
+            if spec.pad_value is None and not (is_masked or weights or ignores_zero):
+                found[spec.name] = without_padding(spec, tensors[spec.name], shapes)
+            elif len(own) == 1 and (sizes := _fixed_in(spec, own[0])):
+                found[spec.name] = padded_to(spec, tensors[spec.name], shapes, sizes)
+        return found
 
     def _sees_features(self, method: str) -> bool:
         """Whether code of the user's gets the features before any ``Input`` does."""
@@ -199,14 +236,23 @@ class KerasBatches:
                 own = sparse_batch(self._part(inputs, Part.PLACES, number), own, spec.size)
             elif spec.name in encodings.ragged:
                 own = unpadded(spec, own, self._part(inputs, Part.SHAPES, number))
-            elif spec.name in encodings.fixed and not may_crop:
+            elif spec.name in encodings.fixed:
                 shapes = self._part(inputs, Part.SHAPES, number)
-                own = with_checked_shape(spec, own, shapes, encodings.fixed[spec.name])
+                own = with_checked_shape(
+                    spec, own, shapes, encodings.fixed[spec.name], bool(may_crop)
+                )
             tensors[spec.name] = own
         return tensors
 
     def _part(self, inputs: Sequence[tf.Tensor], part: Part, number: int) -> tf.Tensor:
         return inputs[self._numbers.index(part.number(number, len(self._schema.specs)))]
+
+
+def _fixed_in(spec: FieldSpec, output: tf.Tensor) -> dict[int, int]:
+    """The output's size along each axis on which the labels vary."""
+    sizes = output.shape.as_list()[1:] if output.shape.rank else []
+    pairs = enumerate(zip(spec.shape, sizes, strict=False))
+    return {axis: size for axis, (own, size) in pairs if own is None and (size or 0) > 1}
 
 
 def pack(x: Any, y: Any = None, weights: Any = None) -> Any:

@@ -6,7 +6,7 @@ A ``shape`` here leaves out the batch axis, and is None if the model does not de
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -86,16 +86,56 @@ def _stacked(
 
 
 def with_checked_shape(
-    spec: FieldSpec, padded: tf.Tensor, shapes: tf.Tensor, shape: Shape
+    spec: FieldSpec, padded: tf.Tensor, shapes: tf.Tensor, shape: Shape, may_crop: bool
 ) -> tf.Tensor:
-    """``padded``, which fails on a record that would need padding to fill a size of ``shape``."""
+    """``padded``, with the sizes of ``shape``. Only a stated pad value fills a record out to them.
+
+    A model that ``may_crop`` or pad the batch itself gets it as it is, unless it fits only
+    because of padding that nobody asked for.
+    """
     sizes = fixed_sizes(spec, shape)
+    if spec.pad_value is not None:
+        return padded if may_crop else padded_to(spec, padded, shapes, sizes)
     misfits = tf.add_n([tf.abs(shapes[:, axis] - size) for axis, size in sizes.items()])
+    is_sound = tf.equal(misfits, 0)
+    for axis, size in sizes.items() if may_crop else ():
+        is_sound |= tf.not_equal(tf.shape(padded)[axis + 1], size)
     return _checked(
         padded,
-        tf.equal(misfits, 0),
+        is_sound,
         f"a record's {spec.name!r} does not have the model's input shape {shape_text(shape)}; "
-        "filter such records out, or pad them in a transform=",
+        f"filter such records out, or pad short ones with pad_values={{{spec.name!r}: 0}}",
+    )
+
+
+def padded_to(
+    spec: FieldSpec, padded: tf.Tensor, shapes: tf.Tensor, sizes: Mapping[int, int]
+) -> tf.Tensor:
+    """Pad a batch further, to these sizes by axis. It fails on a record that is longer."""
+    axes = range(len(spec.shape))
+    excess = tf.add_n([tf.maximum(shapes[:, axis] - size, 0) for axis, size in sizes.items()])
+    value = tf.constant(spec.padding, padded.dtype)
+    longer = tf.pad(padded, [[0, 0], *([0, sizes.get(n, 0)] for n in axes)], constant_values=value)
+    cut = longer[(slice(None), *(slice(sizes.get(axis)) for axis in axes))]
+    cut.set_shape([None, *(sizes.get(axis, spec.shape[axis]) for axis in axes)])
+    return _checked(
+        cut,
+        tf.equal(excess, 0),
+        f"a record's {spec.name!r} is longer than the model's {list(sizes.values())}; cut such "
+        "records short, or filter them out",
+    )
+
+
+def without_padding(spec: FieldSpec, padded: tf.Tensor, shapes: tf.Tensor) -> tf.Tensor:
+    """A batch of labels, which fails if it has been padded."""
+    sizes = tf.shape(padded, out_type=tf.int64)
+    axes = (axis for axis, size in enumerate(spec.shape) if size is None)
+    return _checked(
+        padded,
+        tf.equal(tf.add_n([sizes[axis + 1] - shapes[:, axis] for axis in axes]), 0),
+        f"the labels {spec.name!r} differ in length, and the model's output has no mask, so their "
+        f"padding would count as labels; give the dataset pad_values={{{spec.name!r}: v}}, where v "
+        "is a label that the loss ignores, or mask the padding, as with Embedding(mask_zero=True)",
     )
 
 
@@ -145,5 +185,5 @@ def _names(specs: Sequence[FieldSpec]) -> str:
 def _cannot_join(specs: Sequence[FieldSpec], reason: str) -> ValueError:
     return ValueError(
         f"the model takes one tensor where the dataset has {_names(specs)}, but {reason}; "
-        "give the model an input for each, or join them yourself, as in a transform="
+        "give the model an input for each, or join them yourself, as in a map"
     )

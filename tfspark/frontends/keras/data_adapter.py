@@ -407,6 +407,10 @@ def _leaves(specs: Any) -> list[FieldSpec]:
     return Schema([specs]).specs
 
 
+def specs_in(role: Any) -> list[FieldSpec]:
+    return [] if role is None else _leaves(role)
+
+
 def names_in(specs: Any) -> list[str]:
     return [spec.name for spec in _leaves(specs)]
 

@@ -1,4 +1,4 @@
-"""Reads a partition of a ``Source`` in a scoring task, and applies the user's transform."""
+"""Reads a partition of a ``Source`` in a scoring task, and applies the transform and the maps."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,11 +11,14 @@ from pyspark import TaskContext
 
 from tfspark.data.blocks import BadRecord, Block
 from tfspark.data.encoding import Reader
+from tfspark.data.processor import Processor
 from tfspark.data.projection import to_projected_blocks
 from tfspark.data.random_transforms import MustNotBeRandom
 from tfspark.data.schema import Schema
 from tfspark.data.transform import Transform
 from tfspark.errors import DataError
+
+_FIRST_ROWS, _MAPPED_BYTES = 16, 16 << 20  # a decoded picture may be far larger than its record
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,26 @@ class PartitionReader:
     used: tuple[int, ...]  # numbers of inputs in ``schema``
     transform: Transform | None
     seed: int
+    maps: Processor | None = None  # from the ``used`` inputs to those of the model
 
     def __call__(self, partition: Iterable[Any]) -> Iterator[Block]:
+        blocks = self._unmapped(partition)
+        return blocks if self.maps is None else self._mapped(self.maps, blocks)
+
+    def _mapped(self, maps: Any, blocks: Iterable[Block]) -> Iterator[Block]:
+        maps, start, size = replace(maps, partition=_partition()), 0, _FIRST_ROWS
+        for block in blocks:
+            done = 0
+            while len(rows := np.arange(done, min(done + size, block.rows))):
+                mapped = maps.apply(
+                    None, block.columns, rows, start + rows, self.seed, _partition()
+                )
+                size = max(1, _MAPPED_BYTES * len(rows) // max(1, mapped.batch.nbytes))
+                done += len(rows)
+                yield mapped
+            start += block.rows
+
+    def _unmapped(self, partition: Iterable[Any]) -> Iterator[Block]:
         blocks = _naming_bad_records(self.read(self.stored, partition))
         if self.transform is None:
             return map(self._select, blocks)
@@ -38,7 +59,10 @@ class PartitionReader:
         return self.transform.isolated(blocks)
 
     def _select(self, block: Block) -> Block:
-        return block if len(block.specs) == len(self.used) else block.select(self.used)
+        block = block if len(block.specs) == len(self.used) else block.select(self.used)
+        pairs = zip(block.specs, self.used, strict=True)
+        padded = [own.padded_with(self.schema.specs[number].pad_value) for own, number in pairs]
+        return Block(padded, block.batch)
 
     def _transformed(self, transform: Transform, blocks: Iterable[Block]) -> Iterator[Any]:
         """Positions count within the partition, since a lazy job cannot know the others' sizes."""

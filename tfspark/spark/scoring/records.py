@@ -17,13 +17,14 @@ from tfspark.compiler.row_independence import plan_prediction
 from tfspark.compiler.scoring_rows import choose_rows
 from tfspark.data.arrow import arrow_to_blocks
 from tfspark.data.blocks import PICKLED
-from tfspark.data.encoding import Reader
+from tfspark.data.encoding import Reader, blocks_in
 from tfspark.data.projection import to_projected_blocks
 from tfspark.data.schema import Schema, Split
 from tfspark.errors import DataError
+from tfspark.graph.maps.program import Maps
 from tfspark.spark import backends, jobs
 from tfspark.spark.backend import Backend, Partitions
-from tfspark.spark.cached_split import Source
+from tfspark.spark.cached_split import CachedSplit, Source, identity_reader
 from tfspark.spark.connect.partitions import FramePartitions
 from tfspark.spark.core import RDD
 from tfspark.spark.distributed_dataset import DistributedDataset
@@ -31,7 +32,7 @@ from tfspark.spark.scoring import udf
 from tfspark.spark.scoring.batch_predictor import BatchPredictor
 from tfspark.spark.scoring.model_broadcast import BroadcastModel
 from tfspark.spark.scoring.partition_reader import PartitionReader, without_labels
-from tfspark.spark.serialization import make_transform, to_pickled_blocks
+from tfspark.spark.serialization import current_settings, make_transform, to_pickled_blocks
 from tfspark.spark.sources import dataframe_columns
 from tfspark.spark.sources.dataframe import dataframe_source, raw_schema
 from tfspark.spark.sources.dataframe_columns import ResolvedColumn
@@ -48,26 +49,56 @@ class Records:
     stored: Schema  # before the transform
     rows: int | None = None  # in one run of the model, if the user has said so
     transform: Callable[[Any], Any] | None = None
+    maps: Maps | None = None  # which follow the transform
     seed: int = 0
     data: DataFrame | RDD | Source | None = None
     columns: Sequence[str] = ()  # of a DataFrame, one for each stored input
     is_limited: bool = False  # whether ``rows`` is meant for scoring, and not a training batch
 
     @classmethod
-    def from_dataset(cls, dataset: DistributedDataset) -> Records:
-        """Return a dataset's training records, to be read through its validation transform."""
+    def from_dataset(cls, dataset: DistributedDataset, keeps_frame: bool = True) -> Records:
+        """Return a dataset's training records, to be read as its validation records are.
+
+        Its bad records are left out, unless it ``keeps_frame``, whose every row gets a result.
+        """
         split, config = dataset.splits[Split.TRAINING], dataset.config
         data, columns = split.source.frame or (split.source.rdd or split.source, ())
+        if config.skips_bad and not (keeps_frame and split.source.frame):
+            data = replace(
+                split.source, partitions=partial(_good_blocks, split), read=identity_reader
+            )
+        function = config.transforms.get(Split.VALIDATION)
+        maps = function if isinstance(function, Maps) else None
         return cls(
             schema=dataset.schema,
             stored=split.stored,
             rows=max(config.batch_size, config.batch_per_thread),
-            transform=config.transforms.get(Split.VALIDATION),
+            transform=function if maps is None else maps.transform,
+            maps=maps,
             seed=config.seed,
             data=data,
             columns=columns,
             is_limited=config.batch_per_thread > 0,
         )
+
+    def for_others(self) -> Records:
+        """Return a template for other records, which are like a tf.data pipeline's elements."""
+        if self.maps is None or self.maps.pipeline is None:
+            return self
+        return replace(self, stored=self.maps.pipeline.schema, maps=self.maps.after_pipeline())
+
+    @property
+    def is_processed(self) -> bool:
+        return self.transform is not None or self.maps is not None
+
+    @property
+    def given(self) -> Schema:
+        """The schema of the records after the transform, and before the maps."""
+        return self.schema if self.maps is None else self.maps.given
+
+    def needed(self, used: Sequence[int]) -> tuple[int, ...]:
+        """The numbers in ``given`` of the inputs from which these of the model are made."""
+        return tuple(used) if self.maps is None else self.maps.needs(used)
 
     def with_data(self, data: RDD | DataFrame, columns: Mapping[int, str]) -> Records:
         """Return ``data``, read as these are. ``columns`` overrides names, by input number."""
@@ -80,7 +111,7 @@ class Records:
     @property
     def frame_schema(self) -> Schema:
         """The schema of such records when they are rows of a DataFrame."""
-        return self.schema if self.stored == PICKLED else Schema(self.stored.tree)
+        return self.given if self.stored == PICKLED else Schema(self.stored.tree)
 
     @property
     def backend(self) -> Backend:
@@ -106,13 +137,13 @@ class Records:
         net = extraction.extract(model)
         if not net.inputs:
             raise ValueError("the outputs depend on none of the records' inputs")
-        names = (self.transform is None and self.columns) or self.schema.names
+        names = (not self.is_processed and self.columns) or self.schema.names
         broadcast = BroadcastModel.create(self.backend, net)
         return BatchPredictor(broadcast, names, plan)
 
     def blocks(self, used: tuple[int, ...]) -> Partitions:
         """Return the blocks that hold the inputs with these numbers."""
-        source, stored = self._source(used)
+        source, stored = self._source(self.needed(used))
         return source.partitions(stored).mapPartitions(self._reader(source.read, stored, used))
 
     def predictions(self, predictor: BatchPredictor, column: str) -> RDD | DataFrame:
@@ -126,7 +157,7 @@ class Records:
                 return udf.only_predictions(blocks, column, predictor)
             return cast(RDD, blocks).mapPartitions(predictor.predictions)
         records = self._with_optional_labels(frame)
-        stored, found = records._resolve_columns(frame, used)
+        stored, found = records._resolve_columns(frame, self.needed(used))
         predict = udf.ColumnPredictor(records._reader(arrow_to_blocks, stored, used), predictor)
         return udf.with_predictions(frame, found, column, predict)
 
@@ -145,11 +176,15 @@ class Records:
         assert self.data is not None
         if self.transform is not None:
             return rdd_source(self.data, to_pickled_blocks), PICKLED
-        return rdd_source(self.data, partial(to_projected_blocks, used)), self.schema
+        return rdd_source(self.data, partial(to_projected_blocks, used)), self.given
 
     def _reader(self, read: Reader, stored: Schema, used: tuple[int, ...]) -> PartitionReader:
         transform = None if self.transform is None else make_transform(None, self.transform, stored)
-        return PartitionReader(read, stored, self.schema, used, transform, self.seed)
+        threads = current_settings().task_cpus
+        maps = None if self.maps is None else self.maps.runner(None, None, threads, used)
+        return PartitionReader(
+            read, stored, self.given, self.needed(used), transform, self.seed, maps
+        )
 
     def _with_optional_labels(self, frame: DataFrame) -> Records:
         """If ``frame`` lacks the label columns, have the transform get None for them."""
@@ -178,3 +213,7 @@ class Records:
         for column, spec in zip(found, stored.specs, strict=True):
             column.require_fit(spec)
         return raw_schema(stored, frame, found) if is_raw else stored, found
+
+
+def _good_blocks(split: CachedSplit, _: Schema) -> Partitions:
+    return split.blocks().mapPartitions(blocks_in)

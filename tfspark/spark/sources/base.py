@@ -37,7 +37,11 @@ def make_dataset(
 ) -> DistributedDataset:
     """Returns a dataset of the schema ``own``. With a transform, the sources must be PICKLED."""
     splits = splits_of(given, source, PICKLED if config.transforms else own, config)
-    schema = (config.declared or infer_schema(splits.values(), own)) if config.transforms else own
+    schema = (
+        (config.declared or infer_schema(splits.values(), own, skips_bad=config.skips_bad))
+        if config.transforms
+        else own
+    )
     return DistributedDataset(schema, splits, config)
 
 

@@ -1,12 +1,14 @@
 """Checks and holds the arguments that every ``TFDataset.from_*`` takes."""
 
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from tfspark.arguments import check_batch_size, check_int
 from tfspark.data.bucket_sampler import Bucketing
+from tfspark.data.epochs import EpochOptions
 from tfspark.data.random_transforms import MustNotBeRandom
 from tfspark.data.schema import Schema, Split
 from tfspark.spark.serialization import serialize_transform
@@ -30,6 +32,8 @@ class DatasetConfig:
         val_transform: Callable[[Any], Any] | None = None,
         bucket_by: str | None = None,
         bucket_boundaries: Iterable[int] | None = None,
+        pad_values: Mapping[str, Any] | None = None,
+        max_bad_records: int = 0,
     ) -> None:
         self.batch_size = size_or_unset("batch_size", batch_size)
         self.batch_per_thread = size_or_unset("batch_per_thread", batch_per_thread)
@@ -42,11 +46,28 @@ class DatasetConfig:
             raise ValueError("labels= goes with features=; declare both, or neither")
         self.hard_code_batch_size, self.shuffle = hard_code_batch_size, bool(shuffle)
         self.seed = secrets.randbits(63) if seed is None else check_int("seed", seed)
-        self.transforms = _transforms(transform, val_transform)  # for both splits, or for neither
+        #: For each split, its transform, or the ``Maps`` that hold it.
+        self.transforms: dict[Split, Any] = _transforms(transform, val_transform)
         self.declared = None if features is None else nested_schema(features, labels)
         self.pandas_columns: list[list[Any]] = []  # of each DataFrame that the records came from
         self.bucket_by = bucket_by
         self.bucket_boundaries = _boundaries(bucket_by, bucket_boundaries)
+        self.pad_values = pad_values
+        self.max_bad_records = check_int("max_bad_records", max_bad_records)
+        self.validation_batch_size: int | None = None
+        self.epochs = dict.fromkeys(Split, EpochOptions())
+
+    @property
+    def skips_bad(self) -> bool:
+        return self.max_bad_records > 0
+
+    def amend_epochs(self, split: Split, **changes: Any) -> None:
+        """Leaves the options of a copy of this config as they are."""
+        self.epochs = self.epochs | {split: replace(self.epochs[split], **changes)}
+
+    def batch_size_of(self, split: Split) -> int:
+        own = self.validation_batch_size if split == Split.VALIDATION else None
+        return own or self.batch_size
 
     def refuse_needless_declaration(self, remedy: str) -> None:
         """Refuses ``features=`` without a transform, for a source that has its own schema."""

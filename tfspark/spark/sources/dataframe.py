@@ -100,7 +100,9 @@ def read_dataframe(
         splits = splits_of(frames, source, raw_schema(stored, df, found[Split.TRAINING]), config)
         is_declared = set(stored.names) == shapes.keys() == types.keys()
         schema = config.declared or (
-            stored if is_declared else infer_schema(splits.values(), stored)
+            stored
+            if is_declared
+            else infer_schema(splits.values(), stored, skips_bad=config.skips_bad)
         )
         return DistributedDataset(amended(schema, shapes, types), splits, config)
     splits = splits_of(frames, source, stored, config)

@@ -41,9 +41,9 @@ def read_rdd(
 
     splits = _splits(rdds, PICKLED, to_pickled_blocks, config)
     if schema is None:
-        schema = infer_schema(splits.values(), None)
+        schema = infer_schema(splits.values(), None, skips_bad=config.skips_bad)
     elif not (has_shapes and has_types):
-        found = infer_schema(splits.values(), schema, is_given=True)
+        found = infer_schema(splits.values(), schema, is_given=True, skips_bad=config.skips_bad)
         specs = []
         for spec, seen in zip(schema.specs, found.specs, strict=True):
             is_typed = has_types or (has_shapes and seen.dtype != STRING)

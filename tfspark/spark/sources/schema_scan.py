@@ -1,6 +1,7 @@
 """Scans a dataset's cached records, to infer their schema or that of the transform's output."""
 
-from collections.abc import Iterable, Iterator
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
 from itertools import islice
 from typing import Any
@@ -8,48 +9,65 @@ from typing import Any
 import numpy as np
 
 from tfspark.data.blocks import Block, records_in
+from tfspark.data.processor import BadRecordError
 from tfspark.data.schema import Schema
 from tfspark.data.schema_inference import RecordStats
 from tfspark.data.transform import Transform
 from tfspark.spark.cached_split import CachedSplit
+from tfspark.spark.serialization import make_transform
 
 _SAMPLE = 64  # records of each segment to try a transform on
 _STRINGS, _STRINGS_IN_ALL = 200, 4000  # of one input, in each segment and in all
 
 
 def infer_schema(
-    splits: Iterable[CachedSplit], schema: Schema | None, is_given: bool = False
+    splits: Iterable[CachedSplit],
+    schema: Schema | None,
+    is_given: bool = False,
+    skips_bad: bool = False,
 ) -> Schema:
     """Infers shapes and types from all the records, or from a sample of a transform's outputs.
 
     ``schema`` gives their nesting. Unless ``is_given``, it is used only if the records match it.
+    With ``skips_bad``, the sample leaves out the records on which the transform fails.
     """
     stats: list[RecordStats] = []
     for split in splits:
         split.require_records()
         if stats:
             schema = stats[0].schema
-        task = partial(_record_stats, split.stored, split.transform(), schema, is_given)
+        sample = None
+        if split.function is not None:
+            transform = make_transform(split.name, split.function, split.stored)
+            sample = partial(_sample, transform, skips_bad)
+        task = partial(_record_stats, split.stored, sample, schema, is_given)
         stats += filter(None, split.scan(task, f"inferring the {split.name} records' shapes"))
+        if not stats:
+            return infer_schema([split], schema, is_given)  # which raises the first record's error
     return reduce(RecordStats.__or__, stats).inferred()
 
 
 def _record_stats(
     stored: Schema,
-    transform: Transform | None,
+    sample: Callable[[int, Iterator[Block]], Iterator[Any]] | None,
     schema: Schema | None,
     is_given: bool,
     start: int,
     blocks: Iterator[Block],
 ) -> RecordStats | None:
-    records = records_in(stored, blocks) if transform is None else _sample(transform, start, blocks)
+    records = records_in(stored, blocks) if sample is None else sample(start, blocks)
     return RecordStats.of(records, schema, is_given)
 
 
-def _sample(transform: Transform, start: int, blocks: Iterator[Block]) -> Iterator[Any]:
+def _sample(
+    transform: Transform, skips_bad: bool, start: int, blocks: Iterator[Block]
+) -> Iterator[Any]:
     wanted = _SAMPLE
     for block in islice(blocks, _SAMPLE):
-        yield from transform.preview(block, np.arange(min(wanted, block.rows)), start)
+        rows = np.arange(min(wanted, block.rows))
+        for own in rows[:, None] if skips_bad else [rows]:
+            with contextlib.suppress(*[BadRecordError] * skips_bad):
+                yield from transform.preview(block, own, start)
         start, wanted = start + block.rows, wanted - block.rows
         if wanted <= 0:
             return

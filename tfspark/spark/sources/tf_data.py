@@ -1,120 +1,286 @@
-"""Reads a ``tf.data`` dataset, once, on the driver."""
+"""Makes a dataset of a ``tf.data`` pipeline: the driver reads its source, and keeps its maps."""
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import replace
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import tensorflow.compat.v1 as tf
 from tensorflow import data as tf_data
 
 from tfspark.data.blocks import PICKLED, to_blocks
 from tfspark.data.limits import require_shallow
-from tfspark.data.schema import Schema, Split
+from tfspark.data.schema import FieldSpec, Schema, Split
 from tfspark.data.schema_inference import infer_structure, is_container
 from tfspark.errors import DataError
-from tfspark.spark.cached_split import Source
+from tfspark.graph.maps.program import Maps
+from tfspark.spark.cached_split import CachedSplit, Source
 from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.serialization import to_pickled_blocks
+from tfspark.spark.sources import tf_data_stages
 from tfspark.spark.sources.base import by_split, make_dataset
 from tfspark.spark.sources.config import DatasetConfig
 from tfspark.spark.sources.parallelize import parallelize_blocks
 from tfspark.spark.sources.schema_parsing import dtype_name
+from tfspark.spark.sources.tf_data_plan import Plan, Planner, endless, shape_of
 
 _ARGUMENTS = {Split.TRAINING: "dataset", Split.VALIDATION: "validation_dataset"}
 
 
+@dataclass(frozen=True)
+class Given:
+    """The arguments that say how to read the pipelines."""
+
+    batch_outside: bool
+    is_checked: bool
+    has_batch_size: bool
+    shuffle: bool | None
+    #: For a split that is read only so far, how many batches that is. It may then be endless.
+    most_batches: Mapping[Split, int] = field(default_factory=dict)
+    names: Mapping[Split, str] = field(default_factory=lambda: _ARGUMENTS)
+
+
 def read_tf_data(
-    dataset: Any, validation: Any, is_checked: bool, is_batched: bool, config: DatasetConfig
+    dataset: Any, validation: Any, given: Given, config: DatasetConfig
 ) -> DistributedDataset:
     config.refuse_needless_declaration("without one, element_spec says what the inputs are")
-    given = {
-        split: _of_single_records(_ARGUMENTS[split], each, is_checked, is_batched)
+    pipelines = {
+        split: _Pipeline(split, each, given, config)
         for split, each in by_split(dataset, validation).items()
     }
-    element = given[Split.TRAINING].element_spec
-    schema = _schema(element, needs_ranks=not config.transforms)
-    for other in given.values():
-        try:
-            tf.nest.assert_same_structure(element, other.element_spec)
-        except (TypeError, ValueError):
-            raise ValueError("validation_dataset must be nested as dataset is") from None
+    training = pipelines[Split.TRAINING]
+    schema = _common_schema(list(pipelines.values()), needs_ranks=not config.transforms)
+    if config.transforms:
+        sources = {split: own.source(PICKLED) for split, own in pipelines.items()}
+        _adopt_batching(pipelines, given, config)
+        return make_dataset(schema, sources, lambda _, source: source, config)
+    splits = {}
+    for split, own in pipelines.items():
+        stored, maps = schema, None
+        if own.plan.stages:
+            stored = element_schema(own.source_element)
+            maps = Maps(own.plan.stages, stored, schema)
+            maps = replace(maps, pipeline=maps)
+        splits[split] = CachedSplit(split, own.source(stored), stored, maps)
+    _adopt_batching(pipelines, given, config)
+    if training.plan.stages:
+        config.transforms = dict.fromkeys(Split, splits[Split.TRAINING].function)
+    return DistributedDataset(schema, splits, config)
 
-    def source(split: Split, each: Any) -> Source:
-        records = _elements(split, each)
-        if config.transforms:
-            return parallelize_blocks("tf.data dataset", split, to_pickled_blocks(PICKLED, records))
-        flat = (schema.parts(r) if is_container(element) else [r] for r in records)
-        return parallelize_blocks("tf.data dataset", split, to_blocks(Schema(schema.specs), flat))
 
-    return make_dataset(schema, given, source, config)
-
-
-def _schema(element: Any, needs_ranks: bool) -> Schema:
-    require_shallow("the dataset's element", element)
+def element_schema(element: Any, needs_ranks: bool = True, owner: str = "the dataset") -> Schema:
+    """The schema of records that have this ``element_spec``."""
+    require_shallow(f"{owner}'s element", element)
     nesting, specs = infer_structure(element), []
     parts = nesting.parts(element) if is_container(element) else [element]
     for spec, part in zip(nesting.specs, parts, strict=True):
-        if not isinstance(part, tf.TensorSpec):
+        if (shape := shape_of(part)) is None and not isinstance(part, tf.TensorSpec):
             raise ValueError(
-                f"the dataset's {spec.name!r} is a {type(part).__name__}; map it to a dense "
+                f"{owner}'s {spec.name!r} is a {type(part).__name__}; map it to a dense "
                 "tensor, whose length may vary"
             )
-        if part.shape.rank is None and needs_ranks:
+        if shape is None and needs_ranks:
             raise ValueError(
-                f"the dataset's {spec.name!r} has no known rank; map it through tf.ensure_shape"
+                f"{owner}'s {spec.name!r} has no known rank; map it through tf.ensure_shape"
             )
-        shape = () if part.shape.rank is None else tuple(part.shape.as_list())
-        specs.append(replace(spec, shape=shape, dtype=dtype_name(spec.name, part.dtype)))
+        dtype = dtype_name(spec.name, part.dtype)
+        specs.append(replace(spec, shape=tuple(shape or ()), dtype=dtype))
     return Schema(nesting.nest(specs))
 
 
-def _of_single_records(argument: str, dataset: Any, is_checked: bool, is_batched: bool) -> Any:
-    if not isinstance(dataset, tf_data.Dataset):
-        raise TypeError(f"{argument} must be a tf.data.Dataset, not a {type(dataset).__name__}")
-    stages = _stages(dataset)
-    is_endless = tf.executing_eagerly() and dataset.cardinality() == tf_data.INFINITE_CARDINALITY
-    if is_endless or (is_checked and _comes_last(stages, "Repeat", before=("Take", "TakeWhile"))):
-        raise ValueError(
-            f"{argument} repeats or never ends; leave out .repeat(), and set the number of epochs "
-            "with MaxEpoch"
+class _Pipeline:
+    """One split's pipeline. Reading its source shows its batch size, and whether it shuffles."""
+
+    def __init__(self, split: Split, dataset: Any, given: Given, config: DatasetConfig) -> None:
+        self.split, self.argument = split, given.names[split]
+        if not isinstance(dataset, tf_data.Dataset):
+            raise TypeError(
+                f"{self.argument} must be a tf.data.Dataset, not a {type(dataset).__name__}"
+            )
+        last = tf_data_stages.unwrapped(dataset)
+        self.is_batched = given.batch_outside or (
+            given.is_checked and tf_data_stages.is_batched(last)
         )
-    if is_batched:
-        return dataset.unbatch()
-    if is_checked and _comes_last(stages, "Batch", before=("Unbatch", "FlatMap", "Interleave")):
+        self.plan: Plan = Planner(self.argument, not config.transforms).plan(last, self.is_batched)
+        self._most = 0  # of the elements of a generator, which may never end
+        if split not in given.most_batches:
+            if self.plan.repeats:
+                raise endless(self.argument)
+        elif self.plan.may_change and not self.plan.shuffles and _is_uncounted(dataset):
+            self._most = given.most_batches[split] * (self.plan.batch_size or 1)
+            self.plan = replace(self.plan, source=self.plan.source.take(self._most))
+        self.element = self._of_record(dataset.element_spec, self.is_batched)
+        source = self.plan.source
+        self.source_element = self._of_record(source.element_spec, self.plan.holds_batches)
+        self.shuffles = bool(self.plan.shuffles)
+        self.batch_sizes = [self.plan.batch_size] if self.plan.batch_size else []
+        self._skips = self.plan.ignores_errors or config.skips_bad
+
+    def source(self, stored: Schema) -> Source:
+        plan, element = self.plan, self.source_element
+        records = self._records(self.batch_sizes)
+        if plan.may_change:
+            records = self._if_repeatable(records)
+        if plan.drops_remainder and not (self.draws_remainder or plan.repeats == "records"):
+            records = _whole_batches(records, self.batch_sizes[0])
+        if stored == PICKLED:
+            nested = (tf.nest.pack_sequence_as(element, record) for record in records)
+            blocks = to_pickled_blocks(PICKLED, nested)
+        else:
+            order = stored.parts(_numbered(stored.tree))
+            blocks = to_blocks(Schema(stored.specs), ([r[n] for n in order] for r in records))
+        return parallelize_blocks("tf.data dataset", self.split, blocks)
+
+    @property
+    def draws_remainder(self) -> bool:
+        """Whether the records of the dropped batch are known only once the epoch is planned."""
+        is_shuffled = bool(self.plan.shuffles) and self.split == Split.TRAINING
+        return self.plan.drops_remainder and (is_shuffled or self._skips)
+
+    def _of_record(self, element: Any, is_batch: bool) -> Any:
+        def row(spec: Any) -> Any:
+            if not isinstance(spec, tf.TensorSpec):
+                return spec
+            if spec.shape.rank == 0:
+                raise ValueError(f"{self.argument} is not batched; end it with .batch()")
+            return tf.TensorSpec(spec.shape[1:], spec.dtype)
+
+        require_shallow("the dataset's element", element)
+        return tf.nest.map_structure(row, element) if is_batch else element
+
+    def _records(self, batch_sizes: list[int]) -> Iterator[Sequence[Any]]:
+        """Yields flattened records. The sizes of the source's own batches are added to the list."""
+        count, source = 0, self.plan.source
+        try:
+            for element in source.as_numpy_iterator() if tf.executing_eagerly() else _run(source):
+                records = [parts := tf.nest.flatten(element)]
+                if self.plan.holds_batches:
+                    records = list(zip(*parts, strict=True))
+                    batch_sizes.append(len(records))
+                yield from records
+                count += len(records)
+        except tf.errors.OpError as error:
+            cause = error.message.split("}} ")[-1].strip().splitlines()[0]
+            raise DataError(
+                f"the {self.split} tf.data dataset failed at record {count} (counted from 0): "
+                f"{cause:.300}"
+            ) from None
+
+    def _if_repeatable(self, records: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
+        """Yields the records, then reads them again: Python code can be random in many ways."""
+        first, second = _Digest(), _Digest()
+        for record in records:
+            first.add(record)
+            yield record
+        elements = len(self.batch_sizes) if self.plan.holds_batches else first.count
+        if self.split == Split.TRAINING and elements == self._most:
+            return  # every epoch has records of its own
+        for record in self._records([]):
+            second.add(record)
+        if second.count and first.total != second.total:  # a generator may run only once
+            raise ValueError(
+                f"{self.argument} gave other records when it was read again, but its Python code "
+                "runs only once, on the driver; move the random part into a map of TensorFlow "
+                "ops, or into a TFDataset's transform="
+            )
+        self.shuffles |= bool(second.count) and first.in_order != second.in_order
+
+
+@dataclass
+class _Digest:
+    count: int = 0
+    total: int = 0  # whatever the records' order
+    in_order: int = 0
+
+    def add(self, record: Sequence[Any]) -> None:
+        digest = hashlib.blake2b(digest_size=8)
+        for part in map(np.asarray, record):
+            digest.update(repr(part.tolist()).encode() if part.dtype == object else part.tobytes())
+        value = int.from_bytes(digest.digest())
+        self.count, self.total = self.count + 1, self.total + value
+        self.in_order += self.count * value
+
+
+def _common_schema(pipelines: Sequence[_Pipeline], needs_ranks: bool) -> Schema:
+    """The training records' schema, in which a size varies if validation has another."""
+    training, *others = pipelines
+    schema = element_schema(training.element, needs_ranks)
+    specs, order = schema.specs, schema.parts(_numbered(schema.tree))
+    for other in others:
+        try:
+            tf.nest.assert_same_structure(training.element, other.element)
+        except (TypeError, ValueError):
+            raise ValueError(f"{other.argument} must be nested as {training.argument} is") from None
+        if other.plan.stages:  # other records are converted as they are read
+            own = tf.nest.flatten(element_schema(other.element).tree)
+            specs = [_with_sizes_of(s, own[n], other) for s, n in zip(specs, order, strict=True)]
+    for each in pipelines:
+        if values := each.plan.pad_values:
+            pairs = zip(specs, (values[number] for number in order), strict=True)
+            specs = [spec.padded_with(value) for spec, value in pairs]
+            break
+    return Schema(schema.nest(specs))
+
+
+def _with_sizes_of(spec: FieldSpec, other: FieldSpec, pipeline: _Pipeline) -> FieldSpec:
+    if (spec.dtype, len(spec.shape)) != (other.dtype, len(other.shape)):
         raise ValueError(
-            f"{argument} is batched; leave out .batch() and pass batch_size=, or pass "
-            "batch_outside=True to have the batches taken apart"
+            f"{spec.name!r} is {spec} in training, but {other} in {pipeline.argument}; map them "
+            "to one type and rank"
         )
-    return dataset
+    pairs = zip(spec.shape, other.shape, strict=True)
+    return replace(spec, shape=tuple(own if its in (own, None) else None for own, its in pairs))
 
 
-def _stages(dataset: Any) -> list[str]:
-    """Lists the stages, last first, from private attributes: no public call describes them."""
-    names = []
-    while dataset is not None:
-        dataset = getattr(dataset, "_dataset", dataset)  # a TF 1 dataset wraps its last stage
-        names.append(type(dataset).__name__.strip("_").removesuffix("Dataset"))
-        dataset = next(iter(dataset._inputs()), None)
-    return names
+def _adopt_batching(
+    pipelines: Mapping[Split, _Pipeline], given: Given, config: DatasetConfig
+) -> None:
+    """Give ``config`` what the pipelines say of their batches. Their sources have been read."""
+    training = pipelines[Split.TRAINING]
+    wanted = not training.is_batched if given.shuffle is None else given.shuffle
+    config.shuffle = wanted or training.shuffles
+    for split, own in pipelines.items():
+        if own.plan.ignores_errors and not config.max_bad_records:
+            config.max_bad_records = 2**62
+        config.amend_epochs(split, repeats=own.plan.repeats)
+        if not own.batch_sizes:
+            continue
+        size, *others = own.batch_sizes
+        if given.has_batch_size and (given.batch_outside or config.batch_size < 0):
+            continue
+        if set(others[:-1]) - {size} or max(others, default=0) > size:
+            raise ValueError(
+                f"the batches of {own.argument} differ in size, and tfspark's cannot; pass "
+                "batch_size= and batch_outside=True to batch its records anew"
+            )
+        if split == Split.VALIDATION:
+            config.validation_batch_size = size
+        elif given.has_batch_size and size != config.batch_size:
+            raise ValueError(
+                f"{own.argument} is batched by {size}, but batch_size is {config.batch_size}; "
+                "leave one out, or pass remove_checking=True if each element is one record"
+            )
+        else:
+            config.batch_size = size
+        config.amend_epochs(split, drops_remainder=own.draws_remainder)
 
 
-def _comes_last(stages: list[str], kind: str, before: tuple[str, ...]) -> bool:
-    """Whether there is a stage of this kind, which none of ``before`` undoes later."""
-    return next((s.endswith(kind) for s in stages if s.endswith((kind, *before))), False)
+def _is_uncounted(dataset: Any) -> bool:
+    return (tf_data_stages.number(dataset.cardinality()) or -1) < 0
 
 
-def _elements(split: str, dataset: Any) -> Iterator[Any]:
-    count = 0
-    try:
-        for element in dataset.as_numpy_iterator() if tf.executing_eagerly() else _run(dataset):
-            yield element
-            count += 1
-    except tf.errors.OpError as error:
-        cause = error.message.split("}} ")[-1].strip().splitlines()[0]
-        raise DataError(
-            f"the {split} tf.data dataset failed at record {count} (counted from 0): {cause:.300}"
-        ) from None
+def _numbered(tree: Any) -> Any:
+    """The tree with each leaf's place in TensorFlow's order, which sorts a dict's keys."""
+    return tf.nest.pack_sequence_as(tree, range(len(tf.nest.flatten(tree))))
+
+
+def _whole_batches(records: Iterable[Any], size: int) -> Iterator[Any]:
+    rest = iter(records)
+    while len(batch := list(islice(rest, size))) == size:
+        yield from batch
 
 
 def _run(dataset: Any) -> Iterator[Any]:

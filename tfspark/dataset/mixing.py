@@ -1,0 +1,118 @@
+"""Checks that datasets can be sampled from together, and makes the dataset that does so."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tfspark.arguments import check_float, check_int
+from tfspark.data.random_transforms import MustNotBeRandom
+from tfspark.data.schema import STRING, FieldSpec, Schema, Split
+from tfspark.graph.maps.program import Maps
+from tfspark.spark.cached_split import CachedSplit
+from tfspark.spark.distributed_dataset import DistributedDataset
+from tfspark.spark.joined_split import JoinedSplit
+
+
+def sampled(
+    datasets: Sequence[DistributedDataset], weights: Any, records: int | None
+) -> DistributedDataset:
+    listed = list(weights) if isinstance(weights, Iterable) else []
+    shares = tuple(check_float("each weight", each, least=0, below=np.inf) for each in listed)
+    if len(shares) != len(datasets) or not any(shares):
+        raise ValueError(
+            f"weights needs a number for each of the {len(datasets)} datasets, and not only "
+            f"zeros, but is {weights!r:.80}"
+        )
+    for each in datasets:
+        if each.config.epochs[Split.TRAINING].weights:
+            raise ValueError("a dataset is itself a mixture; list its datasets among the others")
+        if each.config.bucket_by is not None:
+            raise ValueError("sampled records cannot be bucketed; leave out bucket_by")
+    schema, splits = _common([each.schema for each in datasets]), {}
+    for name in Split:
+        if parts := [each.splits[name] for each in datasets if name in each.splits]:
+            splits[name] = _joined(parts, schema)
+    config = copy(datasets[0].config)
+    config.shuffle = any(each.config.shuffle for each in datasets)
+    config.transforms = {name: _with(own, schema) for name, own in config.transforms.items()}
+    count = None if records is None else check_int("records", records, least=1)
+    config.amend_epochs(Split.TRAINING, weights=shares, records=count, drops_remainder=False)
+    return DistributedDataset(schema, splits, config)
+
+
+def _joined(parts: Sequence[CachedSplit], schema: Schema) -> CachedSplit:
+    function, stored = parts[0].function, parts[0].stored
+    if not all(_are_same(function, each.function) for each in parts):
+        raise ValueError(
+            "the datasets have different maps or transforms; sample from them first, and map the "
+            "result, or give them all one transform"
+        )
+    if function is None:
+        stored = schema
+    elif isinstance(function, Maps) and function.transform is None:
+        stored = _common([each.stored for each in parts])
+    elif any(each.stored != stored for each in parts):
+        raise ValueError("the transform reads other columns in each dataset; select the same ones")
+    return JoinedSplit(parts, stored, _with(function, schema))
+
+
+def _with(function: Any, schema: Schema) -> Any:
+    return replace(function, schema=schema) if isinstance(function, Maps) else function
+
+
+def _are_same(one: Any, other: Any) -> bool:
+    if isinstance(one, Maps) and isinstance(other, Maps):
+        return _are_same(one.transform, other.transform) and one.signature() == other.signature()
+    if isinstance(one, MustNotBeRandom) and isinstance(other, MustNotBeRandom):
+        return one.function is other.function
+    return one is other
+
+
+def _common(schemas: Sequence[Schema]) -> Schema:
+    """The schema that holds the records of each, with the names of the first."""
+    first = schemas[0]
+    for other in schemas:
+        pairs = list(zip(first.specs, other.specs, strict=False))
+        is_moved = any(a.name != b.name and b.is_named and b.name in first.names for a, b in pairs)
+        if is_moved or _nesting(first.tree) != _nesting(other.tree):
+            raise ValueError(
+                f"one dataset has the inputs {first.map(_name)!r:.200}, and another has "
+                f"{other.map(_name)!r:.200}; nest and order them alike"
+            )
+    columns = zip(*(each.specs for each in schemas), strict=True)
+    return Schema(first.nest([reduce(_either, specs) for specs in columns]))
+
+
+def _either(one: FieldSpec, other: FieldSpec) -> FieldSpec:
+    kinds = {"s" if s.dtype == STRING else s.storage.kind.replace("u", "i") for s in (one, other)}
+    stated = {each.pad_value for each in (one, other)} - {None}
+    if len(kinds) > 1 or len(one.shape) != len(other.shape):
+        raise ValueError(
+            f"{one.name!r} is {one} in one dataset, and {other} in another; give it one type and "
+            "one rank in all"
+        )
+    if len(stated) > 1:
+        raise ValueError(f"the datasets pad {one.name!r} differently; give them one pad value")
+    sizes = zip(one.shape, other.shape, strict=True)
+    return replace(
+        one.padded_with(other.pad_value),
+        shape=tuple(own if own == its else None for own, its in sizes),
+        dtype=one.dtype if kinds == {"s"} else np.promote_types(one.dtype, other.dtype).name,
+        is_narrowed=one.is_narrowed and other.is_narrowed,
+    )
+
+
+def _nesting(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return [(key, _nesting(part)) for key, part in tree.items()]
+    return None if isinstance(tree, FieldSpec) else list(map(_nesting, tree))
+
+
+def _name(spec: FieldSpec) -> str:
+    return spec.name

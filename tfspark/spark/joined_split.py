@@ -1,0 +1,107 @@
+"""Several splits' records, one split after the other, each read from its own cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfspark.data.blocks import Block
+from tfspark.data.column import Column, to_arrow
+from tfspark.data.encoding import Item, SegmentStats, blocks_in
+from tfspark.data.schema import STRING, FieldSpec, Schema
+from tfspark.spark.backend import Partitions
+from tfspark.spark.cached_split import CachedSplit, Source, identity_reader
+
+
+class JoinedSplit(CachedSplit):
+    """It stores nothing itself. A segment's key begins with the number of its part."""
+
+    def __init__(self, parts: Sequence[CachedSplit], stored: Schema, function: Any) -> None:
+        def partitions(_: Schema) -> Partitions:
+            return self.blocks().mapPartitions(blocks_in)
+
+        source = Source("datasets", parts[0].source.backend, partitions, identity_reader)
+        super().__init__(parts[0].name, source, stored, function)
+        self._parts, self._is_in_order = parts, False
+
+    @property
+    def is_cached(self) -> bool:
+        return all(each.is_cached for each in self._parts)
+
+    def blocks(self) -> Partitions:
+        return self._joined(lambda part: part.blocks())
+
+    def grouped_blocks(self) -> Partitions:
+        return self._joined(lambda part: part.grouped_blocks())
+
+    def segments(self) -> list[SegmentStats]:
+        for each in self._parts:
+            each.require_records()
+        found = [
+            replace(stats, key=(number, *stats.key))
+            for number, each in enumerate(self._parts)
+            for stats in each.segments()
+        ]
+        if found != self._segments:  # a view of this split tells a recount by the list
+            self._segments = found
+        return self._segments
+
+    def left_out(self) -> list[str]:
+        return [problem for each in self._parts for problem in each.left_out()]
+
+    def fingerprint(self) -> int:
+        return sum(n * each.fingerprint() for n, each in enumerate(self._parts, 1)) % 2**64
+
+    def read_as(self, stored: Schema) -> CachedSplit:
+        def widened(part: CachedSplit) -> CachedSplit:
+            pairs = zip(part.stored.specs, stored.specs, strict=True)
+            return part.read_as(
+                part.stored.with_doubles([a.name for a, b in pairs if b.is_widened])
+            )
+
+        return JoinedSplit(list(map(widened, self._parts)), stored, self.function)
+
+    def forget_count(self) -> None:
+        for each in self._parts:
+            each.forget_count()
+
+    def release(self) -> None:
+        for each in self._parts:
+            each.release()
+
+    def _joined(self, items: Callable[[CachedSplit], Partitions]) -> Partitions:
+        return self.source.backend.union(
+            [
+                items(each).mapPartitions(partial(_as_part, number, each.stored, self.stored))
+                for number, each in enumerate(self._parts)
+            ]
+        )
+
+
+def _as_part(number: int, own: Schema, common: Schema, items: Iterable[Item]) -> Iterator[Item]:
+    for item in items:
+        if isinstance(item, Block):
+            block = item.narrowed(own.specs)
+            arrays = map(_widened, common.specs, block.columns, block.batch.columns)
+            yield Block.of(common.specs, list(arrays))
+        else:
+            yield replace(item, key=(number, *item.key))
+
+
+def _widened(spec: FieldSpec, column: Column, array: pa.Array) -> pa.Array:
+    """The same records under ``spec``, which may have a wider type or sizes that vary."""
+    if (spec.shape, spec.dtype, spec.is_sparse) == (
+        column.spec.shape,
+        column.spec.dtype,
+        column.spec.is_sparse,
+    ):
+        return array
+    rows = np.arange(len(array))
+    elements = column.elements(rows)
+    elements = elements if spec.dtype == STRING else elements.astype(spec.dtype)
+    return to_arrow(spec, len(rows), elements, column.shapes(rows))
