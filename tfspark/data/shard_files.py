@@ -233,7 +233,7 @@ class _TextColumn(Column):
     own: slice
     texts: _Texts
 
-    def _elements(self, rows: np.ndarray) -> np.ndarray:
+    def elements(self, rows: np.ndarray) -> np.ndarray:
         return self.texts.take(rows)[:, self.own].flatten()
 
 
