@@ -177,6 +177,13 @@ def test_a_local_spark_is_on_loopback_and_leaves_no_record_readable(tmp_path):
         arrays = np.array([f"MARKER{n}" for n in range(20)], object), np.arange(20, dtype="float32")
         assert_same(values(optimizer.sess), in_one_process(model, arrays, in_order(20, 8, 1)))
         assert (HERE / "seen").read_text() == "[]"
+
+        large = np.arange(100_000, dtype=np.float32).reshape(-1, 4)  # which is sent as a broadcast
+        with tf.Graph().as_default(), tf.Session() as session:
+            x, w = tf.placeholder(tf.float32, [None, 1]), tf.Variable(large.reshape(1, -1))
+            session.run(w.initializer)
+            (scores,) = TFPredictor(session, [x @ w], [x]).predict(np.ones((1, 1))).collect()
+        assert np.array_equal(np.ravel(scores), large.ravel())
         """,
         tmp_path,
     )

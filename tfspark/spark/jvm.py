@@ -1,11 +1,13 @@
 """Calls that PySpark does not offer. They use its private handles ``_jsc`` and ``_jvm``."""
 
 import os
-from typing import Any
+import pickle
+from types import SimpleNamespace
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 from tfspark.errors import ClusterError
-from tfspark.spark.core import RDD, Broadcast, SparkContext
+from tfspark.spark.core import RDD, Broadcast, Py4JJavaError, SparkContext
 
 STOPPED = "the dataset's SparkContext has stopped; start another, and make the dataset again"
 _trackers: WeakKeyDictionary[SparkContext, Any] = WeakKeyDictionary()
@@ -37,6 +39,15 @@ def is_decommissioned(context: SparkContext, executor: str) -> bool:
     return _scala(context).taskScheduler().getExecutorDecommissionState(executor).isDefined()
 
 
+def removal_reason(context: SparkContext, executor: str) -> str | None:
+    """Why Spark has lost an executor, or None while it has not."""
+    try:
+        reason = _scala(context).statusStore().executorSummary(executor).removeReason()
+    except Py4JJavaError:  # Spark keeps only the latest of those that it has lost
+        return ""
+    return reason.get() if reason.isDefined() else None
+
+
 def running_tasks(context: SparkContext, tag: str) -> int:
     tracker = context.statusTracker()
     jobs = map(tracker.getJobInfo, _scala(context).statusTracker().getJobIdsForTag(tag))
@@ -57,6 +68,16 @@ def without_locality(rdd: RDD) -> RDD:
     return RDD(records.cartesian(nowhere).keys(), rdd.context, rdd._jrdd_deserializer)
 
 
+class _Broadcast(Broadcast):
+    def dump(self, value: Any, f: Any) -> None:
+        """The stream with which PySpark encrypts a broadcast fails on a large array's buffer."""
+
+        def write(part: Any) -> None:
+            f.write(part.raw() if isinstance(part, pickle.PickleBuffer) else part)
+
+        super().dump(value, cast(Any, SimpleNamespace(write=write, close=f.close)))
+
+
 def broadcast(context: SparkContext, value: Any) -> Broadcast:
     """Broadcasts ``value``, and deletes its file on the driver when Spark frees its blocks.
 
@@ -67,7 +88,7 @@ def broadcast(context: SparkContext, value: Any) -> Broadcast:
     jvm: Any = context._jvm
     if context not in _trackers:
         _trackers[context] = jvm.org.apache.commons.io.FileCleaningTracker()
-    sent = Broadcast.__new__(Broadcast)  # as ``context.broadcast``, which loses a partial file
+    sent = _Broadcast.__new__(_Broadcast)  # as ``context.broadcast``, which loses a partial file
     try:
         Broadcast.__init__(sent, context, value, context._pickled_broadcast_vars)
     except BaseException:
