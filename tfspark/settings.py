@@ -101,6 +101,12 @@ def spark_seconds(text: str, unit: str = "ms") -> float:
     return float(match[1]) * _UNITS[match[2] or unit] if match else 0.0
 
 
+def spark_bytes(text: str) -> int:
+    """A size of memory as Spark's settings write it, by default in megabytes."""
+    number, unit = re.findall(r"(\d+)([bkmgtp]?)", text.lower())[0]
+    return int(number) << 10 * "bkmgtp".index(unit or "m")
+
+
 def _seconds(key: str, text: str) -> float:
     if not (seconds := spark_seconds(text, "s")):
         raise ValueError(f"{key} must be a time, such as 90s or 5min, not {text!r}")

@@ -16,8 +16,12 @@ def most_slots(backend: Backend) -> int | None:
     conf, master = backend.conf(), backend.master
     if backend.is_local:
         if threads := re.match(r"local(?:\[\s*(\d+)|$)", master):
-            return _slots(conf, int(threads[1] or 1))
-        return None if "spark.default.parallelism" in conf else _slots(conf, backend.parallelism())
+            return executor_slots(conf, int(threads[1] or 1))
+        return (
+            None
+            if "spark.default.parallelism" in conf
+            else executor_slots(conf, backend.parallelism())
+        )
     cores = int(conf.get("spark.executor.cores", 0))
     limits = []
     if cluster := re.match(r"local-cluster\[\s*(\d+)\s*,\s*(\d+)", master):
@@ -33,10 +37,10 @@ def most_slots(backend: Backend) -> int | None:
         limits.append(int(conf["spark.cores.max"]) // cores)
     if is_dynamic(backend) and "spark.dynamicAllocation.maxExecutors" in conf:
         limits.append(int(conf["spark.dynamicAllocation.maxExecutors"]))
-    return min(limits) * _slots(conf, cores) if limits else None
+    return min(limits) * executor_slots(conf, cores) if limits else None
 
 
-def _slots(conf: Mapping[str, str], cores: int) -> int:
+def executor_slots(conf: Mapping[str, str], cores: int) -> int:
     """The tasks that one executor can run, by its cores and by resources such as GPUs."""
     limits = [int(cores / float(conf.get("spark.task.cpus", "1")))]
     for key, amount in conf.items():

@@ -14,6 +14,7 @@ from tfspark.distributed.rpc import CoordinatorAddress, Role
 from tfspark.errors import ClusterError, DataError, TFSparkError
 from tfspark.log import logger, worker_logger
 from tfspark.settings import HEARTBEAT_TIMEOUT
+from tfspark.spark import memory
 from tfspark.spark.backend import Partitions
 from tfspark.spark.distributed_dataset import Shards
 from tfspark.spark.jobs import SparkFailure
@@ -29,6 +30,7 @@ _TICK_SECONDS = 0.2
 _CHECK_SECONDS = 0.5
 _JOB_SECONDS = 1.0  # how long a job takes to fail once its tasks have gone
 _CAUSE_SECONDS = 3.0  # how long to wait for the root cause after the first failure
+_REMOVAL_SECONDS = 20.0  # how long Spark may take to learn why it has lost an executor
 _CONCLUSIVE = 5  # the priority of an event that is certainly the root cause
 # The messages that are still handled while the root cause is awaited.
 _STILL_HANDLED = (
@@ -84,6 +86,7 @@ class Coordinator:
 
         If they have stopped so that other workers can go on, the result says why.
         """
+        memory.warn_if_short(self._backend, self.workers, self._config.step_spec)
         try:
             self._run()
         except Exception:
@@ -217,8 +220,12 @@ class Coordinator:
             failure = self._job_failure()
             if self._job.error is not None and not isinstance(failure, WorkerLost | DataError):
                 return failure
-        whose = "the executor of " if cause.role is Role.SUPERVISOR else ""
-        return WorkerLost(f"{whose}{self._name(cause.rank)} went away")
+        if cause.role is not Role.SUPERVISOR:
+            return WorkerLost(f"{self._name(cause.rank)} went away")
+        if cause.rank in self._group.arrived:
+            _, executor = self._group.arrived[cause.rank]
+            memory.require_no_kill(self._backend, [executor], _REMOVAL_SECONDS)
+        return WorkerLost(f"the executor of {self._name(cause.rank)} went away")
 
     def _job_failure(self) -> Exception:
         if (error := self._job.error) is None:

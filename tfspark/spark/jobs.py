@@ -8,7 +8,7 @@ from typing import Any
 
 from tfspark.data.watchdog import SPARK_CRASH_LOG, STALL_REMEDY, CrashLog
 from tfspark.errors import ClusterError, DataError, TFSparkError
-from tfspark.spark import backends, disks
+from tfspark.spark import backends, disks, memory
 from tfspark.spark.backend import Partitions
 
 _CANCEL_SECONDS = 10
@@ -97,6 +97,8 @@ def _explain_crash(doing: str, report: str) -> SparkFailure:
 
 def explain(doing: str, report: str, python: str) -> TFSparkError:
     """A short error from Spark's report of a failed job, which has hundreds of lines."""
+    if killed := memory.kill_error("an executor", report):
+        return killed
     if "Python worker exited unexpectedly" in report:
         return _explain_crash(doing, report)
     if "java.nio.DirectByteBuffer.<init>(long, int) not available" in report:

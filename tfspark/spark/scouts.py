@@ -52,6 +52,7 @@ class SilentScouts:
         if not self._delay:
             raise ClusterError(f"the free task slots cannot be counted; unset {_PROGRESS}")
         self.size, self._found, self._changed = size, 0, time.monotonic()
+        self.executors: set[str] = set()  # which stay unknown
         self.job = Job(backend.range(size).mapPartitions(_sleep), "looking for task slots")
 
     def count(self, seconds: float) -> int:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tfspark.errors import ClusterError
 from tfspark.log import logger, warn
 from tfspark.settings import SLOT_TIMEOUT
-from tfspark.spark import capacity
+from tfspark.spark import capacity, memory
 from tfspark.spark.backend import Backend
 from tfspark.spark.connect import reachability
 from tfspark.spark.scouts import Scouts, SilentScouts
@@ -55,6 +55,7 @@ class SlotSearch:
         self.backend, self.wanted = backend, wanted
         self._timeout = timeout or backend.settings().slot_timeout
         self._waited = 0.0
+        self._scouted: set[str] = set()  # the executors that scouts have had import TensorFlow
         #: Slots that the workers must leave free.
         self._spare = 0 if reachability.is_reachable(backend, self._timeout) else 1
         self._capacity = capacity.most_slots(backend)
@@ -102,6 +103,7 @@ class SlotSearch:
 
     def check(self, found: int, seconds: float, patience: float) -> None:
         """Raises ``SlotShortage`` if a group of tasks should stop waiting for the rest."""
+        memory.require_no_kill(self.backend, self._scouted)
         if self._waited + seconds > self._timeout or (found and seconds > patience):
             raise SlotShortage(found, seconds)
 
@@ -132,6 +134,7 @@ class SlotSearch:
             patience = self.patience()
             try:
                 with contextlib.closing(kind(self.backend, most + self._spare)) as scouts:
+                    self._scouted = scouts.executors
                     while (found := scouts.count(0.1)) < scouts.size:
                         if scouts.job.ended.is_set():
                             scouts.job.wait()

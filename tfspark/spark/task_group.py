@@ -26,6 +26,7 @@ class TaskGroup:
         self.size = size
         #: The host and the executor of each task that is connected, by its number.
         self.arrived: dict[int, tuple[str, str]] = {}
+        self.executors: set[str] = set()  # on which a task has ever started
         if backend.is_reachable:
             bind, advertise = backend.addresses()
             server = ControlServer(
@@ -43,6 +44,7 @@ class TaskGroup:
 
     def add(self, number: int, host: str, executor: str) -> None:
         self.arrived[number], self._changed = (host, executor), time.monotonic()
+        self.executors.add(executor)
 
     def waited_seconds(self) -> float:
         """The time since a task arrived, or since the stages in front of these were running."""
