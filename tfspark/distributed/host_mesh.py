@@ -12,6 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tfspark.distributed.communicator import CollectiveError
+from tfspark.distributed.even_shares import Piece, even_shares
 
 #: For each host, some contiguous arrays.
 Parts: TypeAlias = Sequence[Sequence[np.ndarray]]
@@ -48,6 +49,13 @@ class HostMesh:
     def reduce_scatter(self, parts: Parts) -> None:
         """Replace this host's parts by their sums over the hosts."""
         self._meet_before(parts)
+        if (shares := even_shares(parts)) is None:
+            return self._sum(parts)
+        self._sum([[piece.array for piece in share] for share in shares])
+        lent, borrowed = self._loans(shares)
+        self._exchange(borrowed, lent)
+
+    def _sum(self, parts: Parts) -> None:
         dtype = parts[0][0].dtype
         length = max(1, _CHUNK_BYTES // dtype.itemsize // len(self._links))
         chunks = [
@@ -67,7 +75,14 @@ class HostMesh:
     def all_gather(self, parts: Parts) -> None:
         """Fill every other host's parts with its own."""
         self._meet_before(parts)
-        self._gather(parts)
+        if (shares := even_shares(parts)) is None:
+            return self._gather(parts)
+        self._exchange(*self._loans(shares))
+        own = shares[self.host]
+        self._exchange(
+            [[array for owner, array in own if owner != host] for host in range(self.size)],
+            [[array for owner, array in share if owner != self.host] for share in shares],
+        )
 
     def all_to_all(self, sent: Parts, taken: Parts, most_bytes: int) -> None:
         """Fill ``taken`` with what each host sends here. None sends more than ``most_bytes``."""
@@ -86,6 +101,14 @@ class HostMesh:
             return self._exchange(shares, nothing)
         self._exchange(nothing, [shares[self.host], *nothing[1:]])
         self._exchange([[], *[shares[self.host]] * (self.size - 1)], shares)
+
+    def _loans(self, shares: Sequence[Sequence[Piece]]) -> tuple[Parts, Parts]:
+        """What each host handles for this one, and what this one handles for each."""
+        own = shares[self.host]
+        return (
+            [[array for owner, array in share if owner == self.host] for share in shares],
+            [[array for owner, array in own if owner == host] for host in range(self.size)],
+        )
 
     def _meet_before(self, parts: Parts) -> None:
         if any(sum(part.nbytes for part in own) > _EAGER_BYTES for own in parts):

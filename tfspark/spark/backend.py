@@ -11,7 +11,7 @@ from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 
 from tfspark.data import limits
-from tfspark.settings import Settings
+from tfspark.settings import Settings, spark_bytes
 
 
 class Partitions(Protocol):
@@ -88,8 +88,7 @@ class Backend(ABC):
     def record_limit(self) -> int:
         """The bytes of the largest record that the executors' JVMs can cache and shuffle."""
         heap = self.conf().get(f"spark.{'driver' if self.is_local else 'executor'}.memory", "1g")
-        number, unit = re.findall(r"(\d+)([bkmgtp]?)", heap.lower())[0]
-        return limits.record_limit(int(number) << 10 * "bkmgtp".index(unit or "m"))
+        return limits.record_limit(spark_bytes(heap))
 
     @property
     @abstractmethod
