@@ -5,6 +5,7 @@ import pytest
 import tensorflow.compat.v1 as tf
 
 from tests.harness import weight
+from tfspark.graph.node_index import NodeIndex
 from tfspark.graph.onednn import (
     mark_small_feature_maps,
     pad_small_feature_maps,
@@ -26,7 +27,7 @@ def test_a_filters_gradient_waits_for_its_bias_also_under_a_gradient_penalty():
             session.run(start)
             return session.run(fetches)
 
-    separate_bias_gradients(edited := graph.as_graph_def())
+    separate_bias_gradients(NodeIndex(edited := graph.as_graph_def()))
     (filter_gradient,) = (node for node in edited.node if node.name == first[0].op.name)
     assert filter_gradient.input[-1] == f"^{first[1].op.name}"
     for found, expected in zip(run(edited), run(graph.as_graph_def()), strict=True):
@@ -36,7 +37,7 @@ def test_a_filters_gradient_waits_for_its_bias_also_under_a_gradient_penalty():
 def filter_paddings_after_the_edit(graph, gradients, feeds):
     """Also checks that the edit changes none of the gradients."""
     mark_small_feature_maps(edited := graph.as_graph_def(), graph)
-    pad_small_feature_maps(edited)
+    pad_small_feature_maps(NodeIndex(edited))
     with tf.Session(graph=graph) as session:
         expected = session.run(gradients, feeds)
     with tf.Graph().as_default(), tf.Session() as session:

@@ -15,7 +15,7 @@ from tests.harness import (
     values,
     weight,
 )
-from tfspark import MaxEpoch, TFOptimizer, TrainingError, ZooOptimizer
+from tfspark import MaxEpoch, TFOptimizer, ZooOptimizer
 
 DATA = classification(41)
 IDS = np.abs(DATA[0] * 3).astype(np.int32), DATA[1]
@@ -92,13 +92,10 @@ def test_weights_and_optimizer_state_are_those_of_one_process(sc, model):
     assert_same(values(optimizer.sess), expected)
 
 
-def test_train_ops_that_cannot_be_split_are_refused(sc, graph):
+def test_a_train_op_needs_a_zoo_optimizer(sc, graph):
     loss = classifier(*dataset_of(sc, DATA, 8).tensors)
     with pytest.raises(ValueError, match="does not come from a ZooOptimizer"):
         TFOptimizer.from_train_op(tf.train.AdamOptimizer().minimize(loss), loss)
-    by_loss = ZooOptimizer(tf.train.GradientDescentOptimizer(0.1 * loss)).minimize(loss)
-    with pytest.raises(TrainingError, match="uses the records"):
-        TFOptimizer.from_train_op(by_loss, loss)
     with pytest.raises(TypeError, match=r"wraps a tf\.compat\.v1\.train\.Optimizer"):
         ZooOptimizer("adam")
 

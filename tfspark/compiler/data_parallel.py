@@ -13,6 +13,7 @@ from tfspark.compiler.loss_reduction import Batching, Reductions, Weight
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.partitioner.partition import CollectiveInfo, Partition
 from tfspark.errors import TrainingError
+from tfspark.graph.op_types import is_write
 from tfspark.graph.source_map import STEP_SCOPE, line_of_node, where
 from tfspark.graph.traversal import descendants, is_additive
 from tfspark.log import partitioner_logger, warn
@@ -89,8 +90,9 @@ class DataParallel:
     def _reductions(self, model: ModelSpec) -> tuple[Reductions, Weight | None]:
         """Find out whether the step is a mean over records, with metrics that are sums."""
         state = set(model.metric_variables)
-        counting = [op for op in model.side_effects if op.inputs and op.inputs[0].op.name in state]
-        effects = [op for op in model.side_effects if op not in counting]
+        on_state = {op for op in model.side_effects if op.inputs and op.inputs[0].op.name in state}
+        counting = [op for op in model.side_effects if op in on_state and is_write(op.type)]
+        effects = [op for op in model.side_effects if op not in on_state]
         sums, means = [op.inputs[1] for op in counting], [*model.objectives, *model.means.values()]
         roots = [model.loss, *means, *sums, *effects]
         found = Reductions(model, roots, self.batching, is_training=True)

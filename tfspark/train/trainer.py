@@ -11,7 +11,8 @@ import numpy as np
 from tfspark.compiler.batch_sizes import BatchSizes, default_workers
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.train_step import TrainStep
-from tfspark.data.bucket_sampler import BucketBatchSampler, Sampler
+from tfspark.data.bucket_sampler import BucketBatchSampler
+from tfspark.data.epochs import EpochPlan
 from tfspark.data.schema import Split
 from tfspark.distributed.messages import (
     BEFORE_VALIDATION,
@@ -36,6 +37,7 @@ from tfspark.train.callbacks.callback_list import CallbackList
 from tfspark.train.checkpoint_matching import match_variables
 from tfspark.train.checkpoints import CheckpointStore
 from tfspark.train.interrupts import Interrupts
+from tfspark.train.map_variables import MapVariables
 from tfspark.train.non_finite import describe_non_finite
 from tfspark.train.preprocessing_state import Preprocessing
 from tfspark.train.slot_names import slot_names
@@ -89,6 +91,7 @@ class Trainer:
         """Train. Even after an error, ``variable_store`` and ``state`` hold the latest snapshot."""
         self._weights: Values = self.variable_store.read(self.model.variables)
         self._trained: Values = {}
+        self._map_variables = MapVariables(self.dataset, self.model, self.variable_store)
         self.has_restored_best = False
         self._callbacks, self._interrupts = callbacks, interrupts
         self._diverged: Diverged | None = None
@@ -234,10 +237,11 @@ class Trainer:
             workers = default_workers(workers, min(records, dataset.config.batch_size))
         seed = self.state.seed
         order_seed = seed if dataset.config.shuffle else None
-        training = dataset.sampler(Split.TRAINING, workers, order_seed)
-        samplers = {Split.TRAINING: training}
+        training = dataset.epoch_plan(Split.TRAINING, workers, order_seed)
+        plans = {Split.TRAINING: training}
         if self.metrics:
-            samplers[Split.VALIDATION] = dataset.sampler(Split.VALIDATION, workers, None)
+            plans[Split.VALIDATION] = dataset.epoch_plan(Split.VALIDATION, workers, None)
+        samplers = {split: plan.sampler for split, plan in plans.items()}
         self._adopt_batching(training)
         self._record_optimizer_starts()
         settings = dataset.backend.settings()
@@ -256,8 +260,8 @@ class Trainer:
             schema=dataset.schema,
             samplers=samplers,
             padded_sizes={
-                s: self.batch_sizes.for_launch(self.train_step, s, own, ends_epoch)
-                for s, own in samplers.items()
+                s: self.batch_sizes.for_launch(self.train_step, s, own.sizes, ends_epoch)
+                for s, own in plans.items()
             },
             methods=self.train_step.methods,
             clipping=fit_options.clipping,
@@ -272,6 +276,7 @@ class Trainer:
             session_config=resources.session_config,
             compress_gradients=resources.compress_gradients,
             transforms=dataset.transforms(),
+            epoch_plans=plans,
             pauses=fit_options.pauses,
         )
         shards = dataset.shard(samplers)
@@ -284,9 +289,11 @@ class Trainer:
             shards, search, config, state, self._on_report, lambda: self._interrupts.received
         )
 
-    def _adopt_batching(self, sampler: Sampler) -> None:
+    def _adopt_batching(self, plan: EpochPlan) -> None:
+        sampler = plan.sampler
         buckets = sampler.counts if isinstance(sampler, BucketBatchSampler) else ()
         batching = (sampler.records, sampler.batch_size, sampler.seed is not None, *buckets)
+        batching += plan.signature
         position = self.state.position
         if position.epoch_steps and (self.state.batching != batching or self.has_other_records()):
             warn(
@@ -371,6 +378,7 @@ class Trainer:
         stop = self._callbacks.stop_training or self._interrupts.received
         if not (is_validating or message.is_last or stop):
             self._callbacks.on_resume()
+        self._map_variables.require_unchanged()
         return Resume(self._changes(before), stop, validates=stop and not self._interrupts.received)
 
     def _changes(self, before: Values) -> Values:

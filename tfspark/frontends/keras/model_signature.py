@@ -19,7 +19,10 @@ class Signature:
 
     def __init__(self, adapter: KerasAdapter, forward: Sequence[Trace]) -> None:
         optimizer = adapter.optimizer
-        captured = [outer for each in forward for outer, _ in each.graph.captures]
+        # Each adapter of a graph-mode model makes its own loss trackers, which are no change.
+        metrics = [] if adapter.is_eager else adapter.metrics()
+        remade = {id(variable.handle) for metric in metrics for variable in metric.variables}
+        captured = [t for each in forward for t, _ in each.graph.captures if id(t) not in remade]
         weights = adapter.model.trainable_weights
         trained = [part for each in weights for part in (adapter.plain(each), each.constraint)]
         # These are kept so that their ``id`` is not reused.

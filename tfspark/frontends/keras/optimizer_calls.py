@@ -91,6 +91,8 @@ class OptimizerCalls:
         **options: Any,
     ) -> Any:
         pairs = list(grads_and_vars)
+        if pairs:
+            require_gradients([own for own, _ in pairs])
         is_marked = all(isinstance(own, tf.Tensor | tf.IndexedSlices | None) for own, _ in pairs)
         is_marked &= len({id(variable) for _, variable in pairs}) == len(pairs)
         if tf.get_default_graph() is not self._graph or not is_marked:
@@ -119,6 +121,14 @@ class OptimizerCalls:
             self._gates |= {
                 op.name: gate.name for op in graph.get_operations()[first:] if _may_write(op)
             }
+
+
+def require_gradients(gradients: Iterable[Any]) -> None:
+    if all(each is None for each in gradients):
+        raise TrainingError(
+            "no trainable weight gets a gradient from the loss, so there is nothing to train; "
+            "look for trainable=False or stop_gradient"
+        )
 
 
 def _marked(gradient: tf.Tensor | tf.IndexedSlices, variable: Any) -> tf.Tensor | tf.IndexedSlices:

@@ -9,7 +9,7 @@ from tfspark.errors import TrainingError
 from tfspark.frontends.captures import is_variable
 from tfspark.frontends.keras import additive_metrics, optimizers, preprocessing, steps
 from tfspark.frontends.keras.batches import Form, KerasBatches
-from tfspark.frontends.keras.optimizer_calls import OptimizerCalls
+from tfspark.frontends.keras.optimizer_calls import OptimizerCalls, require_gradients
 from tfspark.frontends.keras.tracing import KerasGraphBuilder
 from tfspark.graph.op_types import is_write
 from tfspark.graph.tracing import Trace
@@ -47,6 +47,8 @@ class TrainStepTrace:
                 step = steps.run_stock_step(adapter, "fit", batch, applies=self._applies)
         self._variables = [variable for _, variable in step.gradients]
         gradients = [gradient for gradient, _ in step.gradients]
+        if step.loss is not None and not marks:
+            require_gradients(gradients)
         return [self._logs(step), step.loss, rate, gradients, marks]
 
     def inline(self, trace: Trace, inputs: Sequence[tf.Tensor]) -> dict[str, Any]:
