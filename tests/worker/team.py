@@ -141,10 +141,12 @@ def train(model, job, method):
         # A session may keep the memory that it is fed, so each worker gets its own.
         values = {name: each.copy() for name, each in (weights | step.initial_state).items()}
         state, driver = InitialState(graph_def, program, values, {}, {}, {}), Driver()
-        TrainingLoop(config, state, shards, communicator, driver).run()
-        return driver.snapshots
+        try:
+            TrainingLoop(config, state, shards, communicator, driver).run()
+        finally:  # as the driver does, also after an error
+            for snapshot in driver.snapshots[-1:]:
+                store.write(trained := {n: v for n, v in snapshot.items() if n in weights})
+                weights.update(trained)
 
-    last = on_threads(job.workers, work)[0][-1]
-    trained = {name: value for name, value in last.items() if name in weights}
-    store.write(trained)
-    return weights | trained, Plan(step.step_spec, program)
+    on_threads(job.workers, work)
+    return weights, Plan(step.step_spec, program)

@@ -137,9 +137,12 @@ class UpdateBuilder:
                 return self._exchange_rows(handle, local, sums_duplicates=True)
             values = tf.cast(local.values, self.dtype)
             local = tf.unsorted_segment_sum(values, local.indices, handle.shape[0])
-        fetch = tf.identity(tf.cast(local, self.dtype))
+        is_half = local.dtype == tf.float16  # the partitioner would sum it ahead of a cast
+        fetch = tf.identity(local if is_half else tf.cast(local, self.dtype))
         feed = tf.placeholder(self.dtype, handle.shape)
-        self.gradients.append(GradientSpec(handle.name, handle.shape, fetch.name, feed.name))
+        self.gradients.append(
+            GradientSpec(handle.name, handle.shape, fetch.name, feed.name, is_half=is_half)
+        )
         return feed, None
 
     def _exchange_rows(

@@ -91,7 +91,7 @@ class Program:
 
 def local_results(exchanges: Iterable[GradientExchange | WeightExchange]) -> list[str]:
     """All that a worker computes for these exchanges."""
-    names = []
+    names: list[str] = []
     for exchange in exchanges:
         names += exchange.fetches
         if isinstance(exchange, GradientExchange):

@@ -26,6 +26,7 @@ class GradientSpec:
     feed_ids: str | None = None
     sums_duplicates: bool = False  # so a worker may add up its rows of one id before sending them
     is_whole: bool = False  # ``fetch`` is the whole batch's already
+    is_half: bool = False  # it is float16 on both sides of the exchange
 
     @property
     def size(self) -> int:

@@ -47,7 +47,7 @@ class WholeStep:
         self.trained = list(dict.fromkeys([*gradients, *marked]))
         is_double = any(handles[name].dtype == tf.float64 for name in self.trained)
         self.dtype = tf.float64 if is_double else tf.float32
-        self.groups = assign_methods(optim_method, list(gradients), handles) if gradients else []
+        self.groups = assign_methods(optim_method, list(gradients), handles) if optim_method else []
         self._effects = list(map(copy.lookup, model.updates))
         self._builders = [self._bind(call) for call in model.optimizer_calls]
         self._builders = self._builders or [UpdateBuilder(self.dtype)]

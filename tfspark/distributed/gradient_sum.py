@@ -17,7 +17,7 @@ from tfspark.distributed.sum_buffer import ShardLayout, SumBuffer, squared_norm
 from tfspark.optim.clipping import Clipping
 
 _LOSS, _SQUARES, _FLAGS, _ROWS = 0, 1, slice(2, 4), slice(4, None)  # the parts of the header
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FLOAT16_MAX, _FLOAT32_MAX = (float(np.finfo(each).max) for each in (np.float16, np.float32))
 
 
 class NotFiniteStep(Exception):
@@ -115,7 +115,7 @@ class GradientSum:
         if not self._is_finite(header[_SQUARES]):
             if not spec.may_overflow:
                 raise NotFiniteStep("a gradient is not finite")
-        elif self._clipping.bounds or self._clipping.norm:
+        elif (self._clipping.bounds or self._clipping.norm) and not self._overflows():
             self._clip(self._clipping.scaled(self._scale))
         values |= self._totals
         values |= self._rows.totals()
@@ -135,6 +135,11 @@ class GradientSum:
             if faults[0]:
                 return False
         return self._rows.is_finite()
+
+    def _overflows(self) -> bool:
+        """Whether a loss-scaling optimizer is about to skip the step, which clipping would hide."""
+        halves = (each for each in self._spec.gradients if each.is_half and self._spec.may_overflow)
+        return any(np.abs(self._totals[each.feed]).max(initial=0) > _FLOAT16_MAX for each in halves)
 
     def _clip(self, clipping: Clipping) -> None:
         whole, shards = self._rows.summed(clipping.keeps_zeros), list[np.ndarray]()

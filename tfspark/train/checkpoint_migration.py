@@ -36,9 +36,9 @@ def with_metric_variables(weights: Values, optimizer: Values, model: ModelSpec) 
     """Up to tfspark 0.2, Keras's own step kept its metrics' variables end to end in one vector."""
     variables = [model.variables[name] for name in model.metric_variables]
     ends = np.cumsum([0, *(each.shape.num_elements() for each in variables)])
-    if len(sums := optimizer.get(EPOCH_SUMS, ())) != ends[-1]:
+    if len(sums := optimizer.get(EPOCH_SUMS, np.empty(0))) != ends[-1]:
         return weights
-    return weights | {
+    return dict(weights) | {
         each.op.name: sums[start:end].reshape(each.shape).astype(each.dtype.as_numpy_dtype)
         for each, (start, end) in zip(variables, pairwise(ends), strict=True)
     }

@@ -44,7 +44,7 @@ class PartsRunner:
         ``counts`` is False on a worker that only repeats worker 0's runs.
         Every run starts from the same variables, which then get the average of the changes.
         """
-        replica, runs = self._replica, []
+        replica, runs = self._replica, list[tuple[list[np.ndarray], float, float]]()
         if self._count is not None:
             totals = self._counts.count(self._count, feeds)
             self._communicator.all_reduce(totals)

@@ -58,9 +58,9 @@ class StepRunner:
             for number, stage in enumerate(program.stages)
             if isinstance(stage.exchange, GradientExchange)
         }
-        self._parts = program.parts and PartsRunner(
-            program.parts, spec, replica, feeds, communicator
-        )
+        self._parts = None
+        if program.parts is not None:
+            self._parts = PartsRunner(program.parts, spec, replica, feeds, communicator)
         self._collectives = Collectives(communicator)
         replica.calls.functions |= {n: self._function(call) for n, call in program.calls.items()}
         overlaps = any(isinstance(call, SendBucket) for call in program.calls.values())

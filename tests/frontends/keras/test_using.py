@@ -11,6 +11,7 @@ from tests.frontends.keras.twins import (
     assert_trains_as_fit,
     locally,
     mlp,
+    on_spark,
     twins,
 )
 from tests.harness import assert_short, classification, to_rdd

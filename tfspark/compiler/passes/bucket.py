@@ -21,7 +21,7 @@ def bucket_gradients(program: Program, shards: bool, overlaps: bool) -> Program:
     exchanges = []
     for exchange in program.gradient_exchanges:
         dense = [each for each in exchange.gradients if not each.fetch_ids]
-        size = sum(g.size * graph.dtype(g.fetch).size for g in dense if not g.is_whole)
+        size = sum(g.size * graph.dtype(g.feed).size for g in dense if not g.is_whole)
         least = None
         if overlaps and size >= _LEAST_BYTES:
             dense, least = (
@@ -40,7 +40,7 @@ def _buckets(
     for gradient in gradients:
         is_sharded = gradient.variable in sharded
         (own := filling.setdefault(kind := (is_sharded, gradient.is_whole), [])).append(gradient)
-        size = sum(each.size for each in own) * graph.dtype(gradient.fetch).size
+        size = sum(each.size for each in own) * graph.dtype(gradient.feed).size
         if least is not None and size >= least and not gradient.is_whole:
             yield Bucket(tuple(filling.pop(kind)), is_sharded, is_sent_early=True)
     yield from (Bucket(tuple(own), is_sharded) for (is_sharded, _), own in filling.items())

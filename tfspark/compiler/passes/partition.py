@@ -47,7 +47,7 @@ def partition(
     found = partitioner.partition(
         graph.graph_def,
         inputs,
-        fed | constants,
+        {**fed, **constants},
         results,
         batching.size,
         workers=batching.size // batching.rows,

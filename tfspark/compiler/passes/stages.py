@@ -29,7 +29,9 @@ def cut_into_stages(program: Program) -> Program:
 
     def needs(name: str) -> list[str]:
         """No stage ends inside a TF 1 loop or branch."""
-        return [] if name in done else graph.sources(name) + members.pop(region_of.get(name), [])
+        return (
+            [] if name in done else graph.sources(name) + members.pop(region_of.get(name, ""), [])
+        )
 
     exchanges: list[GradientExchange | WeightExchange | None] = list(program.exchanges)
     if not _ends_with_weights(program):

@@ -164,12 +164,14 @@ class Keras3Adapter(KerasAdapter):
     def weighting_output_losses(self, rows: Callable[[], tf.Tensor]) -> Iterator[None]:
         """Keras 3 counts 1 for a batch of unknown size. It makes the trackers in the first call."""
 
+        losses: Any = self.model._compile_loss if self.is_compiled else None
+
         def update(own: Any, loss: tf.Tensor, sample_weight: Any = None) -> None:
             own(loss, sample_weight=rows())
 
         def replace_updates() -> None:
             for tracker in losses.metrics:
-                own = partial(update, type(tracker).update_state.__get__(tracker))
+                own = partial(update, tracker.update_state)
                 stack.enter_context(with_attributes(tracker, {"update_state": own}))
 
         def build(*arguments: Any) -> None:
@@ -177,7 +179,7 @@ class Keras3Adapter(KerasAdapter):
             replace_updates()
 
         with contextlib.ExitStack() as stack:
-            if (losses := self.model._compile_loss if self.is_compiled else None) is not None:
+            if losses is not None:
                 stack.enter_context(with_attributes(losses, {"build": build}))
                 replace_updates()
             yield

@@ -99,6 +99,10 @@ class OptimizerCalls:
             return apply(pairs, *arguments, **options)
         variables = [variable for _, variable in pairs]
         marks = [None if own is None else _marked(own, variable) for own, variable in pairs]
+        totals = [
+            None if own is None else tf.cast(each, own.dtype)
+            for each, (own, _) in zip(marks, pairs, strict=True)
+        ]
         is_scaled = hasattr(optimizer, "scale_loss") and (
             _may_overflow(optimizer) or optimizer.loss_scale_factor
         )
@@ -108,7 +112,7 @@ class OptimizerCalls:
         graph, self._graph = self._graph, None
         first = len(graph.get_operations())
         try:
-            return apply(list(zip(marks, variables, strict=True)), *arguments, **options)
+            return apply(list(zip(totals, variables, strict=True)), *arguments, **options)
         except (KeyError, ValueError) as error:
             if not any(words in str(error) for words in _UNKNOWN_VARIABLE):
                 raise
@@ -132,6 +136,10 @@ def require_gradients(gradients: Iterable[Any]) -> None:
 
 
 def _marked(gradient: tf.Tensor | tf.IndexedSlices, variable: Any) -> tf.Tensor | tf.IndexedSlices:
+    """A float16 gradient is marked as such, so that its sum overflows as in one process."""
+    if isinstance(gradient, tf.Tensor) and gradient.op.type == "Cast":
+        (source,) = gradient.op.inputs
+        return mark(source if source.dtype == tf.float16 else gradient)
     if isinstance(gradient, tf.IndexedSlices):
         shape = tf.constant(list(map(int, variable.shape)))
         gradient = tf.IndexedSlices(gradient.values, gradient.indices, shape)
