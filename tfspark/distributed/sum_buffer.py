@@ -1,4 +1,4 @@
-"""The one buffer in which arrays are summed over the workers."""
+"""Flat buffers of arrays, which the workers sum or gather by shards."""
 
 import math
 import mmap
@@ -9,7 +9,7 @@ from ml_dtypes import bfloat16
 
 from tfspark.distributed.aligned import ALIGNMENT, aligned_zeros
 from tfspark.distributed.communicator import Communicator
-from tfspark.distributed.shared_memory import share_segments
+from tfspark.distributed.shared_memory import share_one, share_segments
 
 # A few chunks of this size fit a core's cache, so memory is read once and written once.
 _CHUNK_BYTES = 256 << 10
@@ -100,6 +100,12 @@ class SumBuffer:
         if self._compress:
             summed = self._layout.shard if scatters else slice(None)
             self._flat[summed] = sent[summed]
+
+
+def gather_buffer(layout: ShardLayout, communicator: Communicator) -> tuple[np.ndarray, bool]:
+    """A buffer of which each worker writes its shard, and whether all workers see the same one."""
+    shared = share_one(communicator, layout.length, layout.dtype)
+    return (aligned_zeros(layout.length, layout.dtype), False) if shared is None else (shared, True)
 
 
 def squared_norm(numbers: np.ndarray) -> float:

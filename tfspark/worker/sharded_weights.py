@@ -10,10 +10,8 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.step_spec import WeightExchange
-from tfspark.distributed.aligned import aligned_zeros
 from tfspark.distributed.communicator import Communicator
-from tfspark.distributed.shared_memory import share_one
-from tfspark.distributed.sum_buffer import ShardLayout
+from tfspark.distributed.sum_buffer import ShardLayout, gather_buffer
 from tfspark.graph.session import make_callable
 from tfspark.graph.variable_specs import VariableSpec
 
@@ -35,7 +33,7 @@ class ShardedWeights:
     ) -> None:
         self._spec, self._communicator, self._ends_step = spec, communicator, ends_step
         self.parts = {each.name: each for each in spec.parts}
-        self._flats: list[np.ndarray] = []
+        self._flats: list[np.ndarray] = []  # the buffers, unless all workers share them
         self._own: list[np.ndarray] = []  # this worker's part of each weight
         self._whole: dict[str, np.ndarray] = {}
         self._owned: dict[str | None, slice] = {}
@@ -43,9 +41,8 @@ class ShardedWeights:
             names = [each.variable for each in bucket.gradients]
             dtype = np.dtype(stored[names[0]].dtype)
             layout = ShardLayout([stored[name].shape for name in names], dtype, communicator)
-            shared = share_one(communicator, layout.length, dtype)
-            flat = aligned_zeros(layout.length, dtype) if shared is None else shared
-            self._flats += [flat] * (shared is None)
+            flat, is_shared = gather_buffer(layout, communicator)
+            self._flats += [] if is_shared else [flat]
             self._own += layout.parts(flat)
             self._whole |= zip(names, layout.whole(flat), strict=True)
             self._owned |= zip(names, layout.owned, strict=True)
