@@ -147,15 +147,16 @@ def train(model, job, method):
             shards = config.open_shards(Path(folder), communicator.rank)
         # A session may keep the memory that it is fed, so each worker gets its own.
         values = {name: each.copy() for name, each in (weights | step.initial_state).items()}
-        state, driver = InitialState(graph_def, program, values, {}, {}, {}), Driver(tables)
-        TrainingLoop(config, state, shards, communicator, driver).run()
-        return driver.snapshots
+        state = InitialState(graph_def, program, values, {}, {}, {})
+        own = Driver(tables) if communicator.rank else driver
+        TrainingLoop(config, state, shards, communicator, own).run()
 
-    snapshots = on_threads(job.workers, work)[0]
-    for _ in snapshots:
-        held |= tables.next_snapshot(in_place=True)
-        tables.apply()
-    last = {name: held[name] for name in step_spec.split.names & held.keys()} | snapshots[-1]
-    trained = {name: value for name, value in last.items() if name in weights}
-    store.write(trained)
-    return weights | trained, Plan(step_spec, program)
+    driver = Driver(tables)
+    try:
+        on_threads(job.workers, work)
+    finally:  # as the driver does, also after an error
+        for snapshot in driver.snapshots:
+            held |= snapshot | tables.next_snapshot(in_place=True)
+            tables.apply()
+        store.write(weights := {name: held[name] for name in weights})
+    return weights, Plan(step_spec, program)

@@ -27,6 +27,7 @@ class GradientSpec:
     feed_ids: str | None = None
     sums_duplicates: bool = False  # so a worker may add up its rows of one id before sending them
     is_whole: bool = False  # ``fetch`` is the whole batch's already
+    is_half: bool = False  # it is float16 on both sides of the exchange
     table: int | None = None  # the number of a split table, whose rows go only to their owners
     has_squares: bool = False  # on axis 1, each id has the sum of its rows and of their squares
 

@@ -11,6 +11,7 @@ Arrays are built with ``from_buffers``, because ``pa.array`` imports pandas into
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -93,6 +94,30 @@ def wrap_numbers(numbers: np.ndarray, kind: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(kind, numbers.size, [None, pa.py_buffer(numbers.ravel())])
 
 
+def wrap_strings(ends: np.ndarray, content: np.ndarray) -> pa.Array:
+    """Returns the Arrow array of the strings between these offsets, without a copy."""
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(content)]
+    return pa.Array.from_buffers(pa.large_binary(), len(ends) - 1, buffers)
+
+
+def string_parts(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the offsets and the bytes of an array that is not a slice."""
+    _, ends, content = strings.buffers()
+    ends = _view(ends, np.int64, len(strings) + 1) if len(strings) else np.zeros(1, np.int64)
+    return ends, _view(content, np.uint8, ends[-1])
+
+
+def take_strings(ends: np.ndarray, content: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """Returns the bytes of the strings at ``index``, joined."""
+    taken = wrap_strings(ends, content).take(wrap_numbers(index.astype(np.int64), pa.int64()))
+    return string_parts(taken)[1]
+
+
+def split_strings(content: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Returns an array of ``bytes``. Arrow's ``to_numpy`` is no faster, and imports pandas."""
+    return np.fromiter(map(io.BytesIO(content.data).read, lengths.tolist()), object, len(lengths))
+
+
 def _element_type(spec: FieldSpec) -> pa.DataType:
     if spec.dtype == STRING:
         return pa.large_binary()
@@ -160,7 +185,7 @@ class Column:
 
         Sizes that vary are padded to the shape ``longest``, by default the largest in ``rows``.
         """
-        elements = self._elements(rows)
+        elements = self.elements(rows)
         if not self.spec.varies:
             return elements.reshape(len(rows), *self.spec.shape)
         shapes = self.shapes(rows)
@@ -170,20 +195,20 @@ class Column:
         mask = np.ones(padded, bool)
         for axis, index in enumerate(np.indices(padded, sparse=True)[1:]):
             mask &= index < shapes[:, axis].reshape(-1, *[1] * len(self.spec.shape))
-        batch = np.full(padded, b"" if self.spec.dtype == STRING else 0, elements.dtype)
+        batch = np.full(padded, self.spec.padding, elements.dtype)
         batch[mask] = elements
         return batch
 
     def nonzeros(self, rows: np.ndarray) -> Nonzeros:
         """Returns the elements of these records that are not zero, for an input of numbers."""
-        sizes, elements = self.shapes(rows).prod(axis=1), self._elements(rows)
+        sizes, elements = self.shapes(rows).prod(axis=1), self.elements(rows)
         starts, found = offsets(sizes), np.flatnonzero(elements)
         counts = np.diff(np.searchsorted(found, starts))
         return Nonzeros(counts, found - np.repeat(starts[:-1], counts), elements[found])
 
     def records(self, rows: np.ndarray) -> Iterable[Any]:
         """Returns an unpadded copy of each of these records' values."""
-        elements = self._elements(rows)
+        elements = self.elements(rows)
         if self.spec.is_text and self.spec.dtype == STRING:
             texts = [text.decode(errors="surrogateescape") for text in elements]
             elements = np.array(texts, object)
@@ -200,14 +225,19 @@ class Column:
             return np.broadcast_to(np.array(self.spec.shape, np.int64), (len(rows), rank))
         return self.dims.reshape(-1, rank)[rows]
 
-    def _elements(self, rows: np.ndarray) -> np.ndarray:
+    def to_arrow(self, rows: np.ndarray) -> pa.Array:
+        """Returns a copy of these records, as a block holds them."""
+        return to_arrow(self.spec, len(rows), self.elements(rows), self.shapes(rows))
+
+    def elements(self, rows: np.ndarray) -> np.ndarray:
+        """Returns the elements of these records in turn."""
         if self.spec.dtype != STRING and all(self.spec.shape):
             return self.values.reshape(-1, self.spec.size).take(rows, axis=0).reshape(-1)
         index = ranges(*self._bounds(rows))
         if self.spec.dtype != STRING:
             return self.values[index]
-        bounds = zip(self.string_offsets[index], self.string_offsets[index + 1], strict=True)
-        return np.array([self.values[start:end].tobytes() for start, end in bounds], object)
+        ends = self.string_offsets
+        return split_strings(take_strings(ends, self.values, index), ends[index + 1] - ends[index])
 
     def _bounds(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns where the elements of each of these records start and end."""
@@ -239,7 +269,7 @@ class SparseColumn(Column):
         return [self.stored, self.places, self.sizes]
 
     def all_elements(self) -> np.ndarray:
-        return self.values if self._dense else self._elements(np.arange(len(self.stored.dims)))
+        return self.values if self._dense else self.elements(np.arange(len(self.stored.dims)))
 
     def nonzeros(self, rows: np.ndarray) -> Nonzeros:
         if self._dense:
@@ -253,14 +283,18 @@ class SparseColumn(Column):
         """Makes one record dense at a time."""
         if self._dense:
             return self._dense.records(rows)
-        return map(self._elements, rows[:, None])
+        return map(self.elements, rows[:, None])
 
     def shapes(self, rows: np.ndarray) -> np.ndarray:
         return self.sizes.batch(rows)[:, None] if self.spec.varies else super().shapes(rows)
 
-    def _elements(self, rows: np.ndarray) -> np.ndarray:
+    def to_arrow(self, rows: np.ndarray) -> pa.Array:
+        parts = [part.to_arrow(rows) for part in self.parts]
+        return pa.Array.from_buffers(arrow_type(self.spec), len(rows), [None], children=parts)
+
+    def elements(self, rows: np.ndarray) -> np.ndarray:
         if self._dense:
-            return self._dense._elements(rows)
+            return self._dense.elements(rows)
         counts, places, values = self._entries(rows)
         starts = offsets(self.shapes(rows)[:, 0])
         elements = np.zeros(starts[-1], values.dtype)
@@ -271,11 +305,11 @@ class SparseColumn(Column):
         """Returns each record's number of stored values, their places, and the values."""
         counts = self.stored.shapes(rows)[:, 0]
         is_listed = counts == self.places.shapes(rows)[:, 0]
-        places = listed = self.places._elements(rows)
+        places = listed = self.places.elements(rows)
         if not is_listed.all():
             places = ranges(np.zeros_like(counts), counts)
             places[np.repeat(is_listed, counts)] = listed
-        return counts, places, self.stored._elements(rows)
+        return counts, places, self.stored.elements(rows)
 
     @cached_property
     def _dense(self) -> Column | None:

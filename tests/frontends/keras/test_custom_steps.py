@@ -212,8 +212,6 @@ def test_a_change_between_calls_is_traced():
     ("options", "trigger", "message"),
     [
         ({"optimizer": SGD()}, None, "Plain overrides train_step.*leave optimizer= out"),
-        ({"clip_norm": 1}, None, "cannot clip.*global_clipnorm"),
-        ({"gradient_compression": "bfloat16"}, None, "gradient_compression cannot apply"),
         ({"metrics": Top1Accuracy()}, None, "Top1Accuracy has no predictions"),
         ({}, EarlyStopping("loss"), r"EarlyStopping watches the loss.*\['error'\]"),
     ],

@@ -11,6 +11,7 @@ from tests.frontends.keras.twins import (
     assert_trains_as_fit,
     locally,
     mlp,
+    on_spark,
     twins,
 )
 from tests.harness import assert_short, classification, to_rdd
@@ -146,7 +147,6 @@ def frozen():
     ("make", "kind", "words"),
     [
         (own_loop, TrainingError, "OwnLoop overrides make_train_function"),
-        (lambda: mlp(metrics=[Largest()]), TrainingError, "metric 'largest' has a non-additive"),
         (frozen, TrainingError, "nothing to train"),
         (lambda: keras.Sequential([layers.Dense(1)]), ValueError, "not compiled"),
         (lambda: "model.keras", TypeError, "expected a Keras model, not a str"),
@@ -155,6 +155,13 @@ def frozen():
 def test_what_cannot_be_honoured_is_refused_by_name(make, kind, words):
     with pytest.raises(kind, match=words) as error:
         optimizer_of(make())
+    assert_short(error)
+
+
+def test_a_metric_that_is_no_sum_trains_as_in_fit_and_is_refused_in_validation():
+    assert_trains_as_fit(lambda: mlp(metrics=[Largest()]), DATA)
+    with pytest.raises(TrainingError, match="metric 'largest' has a non-additive") as error:
+        on_spark(mlp(metrics=[Largest()]), DATA, DATA)
     assert_short(error)
 
 

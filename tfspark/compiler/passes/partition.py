@@ -47,7 +47,7 @@ def partition(
     found = partitioner.partition(
         graph.graph_def,
         inputs,
-        fed | constants,
+        {**fed, **constants},
         results,
         batching.size,
         workers=batching.size // batching.rows,
@@ -70,7 +70,7 @@ def partition(
     graph.extend(editor.nodes())
     feeds = (name for each in exchanges for name in each.feeds)
     roots = [program.effects, *program.figures, *local_results(exchanges), *feeds, found.layout]
-    graph.keep(graph.ancestors([*roots, *program.inputs]))
+    graph.keep(graph.ancestors([*roots, *program.inputs, program.side_effects]))
     marks = {name: kind for name, kind in found.marks.items() if node_name(name) in graph}
     program = replace(program, graph=graph, exchanges=exchanges, layout=found.layout, marks=marks)
     return program, found

@@ -91,12 +91,18 @@ class OptimizerCalls:
         **options: Any,
     ) -> Any:
         pairs = list(grads_and_vars)
+        if pairs:
+            require_gradients([own for own, _ in pairs])
         is_marked = all(isinstance(own, tf.Tensor | tf.IndexedSlices | None) for own, _ in pairs)
         is_marked &= len({id(variable) for _, variable in pairs}) == len(pairs)
         if tf.get_default_graph() is not self._graph or not is_marked:
             return apply(pairs, *arguments, **options)
         variables = [variable for _, variable in pairs]
         marks = [None if own is None else _marked(own, variable) for own, variable in pairs]
+        totals = [
+            None if own is None else tf.cast(each, own.dtype)
+            for each, (own, _) in zip(marks, pairs, strict=True)
+        ]
         is_scaled = hasattr(optimizer, "scale_loss") and (
             _may_overflow(optimizer) or optimizer.loss_scale_factor
         )
@@ -106,7 +112,7 @@ class OptimizerCalls:
         graph, self._graph = self._graph, None
         first = len(graph.get_operations())
         try:
-            return apply(list(zip(marks, variables, strict=True)), *arguments, **options)
+            return apply(list(zip(totals, variables, strict=True)), *arguments, **options)
         except (KeyError, ValueError) as error:
             if not any(words in str(error) for words in _UNKNOWN_VARIABLE):
                 raise
@@ -121,7 +127,19 @@ class OptimizerCalls:
             }
 
 
+def require_gradients(gradients: Iterable[Any]) -> None:
+    if all(each is None for each in gradients):
+        raise TrainingError(
+            "no trainable weight gets a gradient from the loss, so there is nothing to train; "
+            "look for trainable=False or stop_gradient"
+        )
+
+
 def _marked(gradient: tf.Tensor | tf.IndexedSlices, variable: Any) -> tf.Tensor | tf.IndexedSlices:
+    """A float16 gradient is marked as such, so that its sum overflows as in one process."""
+    if isinstance(gradient, tf.Tensor) and gradient.op.type == "Cast":
+        (source,) = gradient.op.inputs
+        return mark(source if source.dtype == tf.float16 else gradient)
     if isinstance(gradient, tf.IndexedSlices):
         shape = tf.constant(list(map(int, variable.shape)))
         gradient = tf.IndexedSlices(gradient.values, gradient.indices, shape)
