@@ -16,14 +16,14 @@ from tfspark.graph.graph_defs import node_name
 from tfspark.graph.node_index import NodeIndex, tensor_name
 
 
-def inline_branches(graph: NodeIndex, variables: Set[str], within: Set[str]) -> set[str]:
-    """Inline each ``If`` among ``within`` that uses one of the variables. Return the new nodes."""
+def inline_branches(graph: NodeIndex, variables: Set[str], within: Set[str]) -> bool:
+    """Inline each ``If`` among ``within`` that uses one of the variables. Say if there was any."""
     conditions = [graph[name] for name in sorted(within) if graph[name].op == "If"]
     waiting = [each.name for each in conditions if variables & set(graph.sources(each.name))]
-    before = {node.name for node in graph.graph_def.node}
+    has_any = bool(waiting)
     while waiting:
         waiting += (name for name in _inline(graph, waiting.pop()) if graph[name].op == "If")
-    return {node.name for node in graph.graph_def.node} - before
+    return has_any
 
 
 def _inline(graph: NodeIndex, name: str) -> list[str]:

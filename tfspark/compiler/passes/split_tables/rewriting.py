@@ -71,13 +71,13 @@ class _Splitter:
         self._program, self._graph, self._candidates = program, program.graph, candidates
         self._gradients = [g for each in program.gradient_exchanges for g in each.gradients]
         updates = self._graph.descendants(each.feed for each in self._gradients)
-        self._in_branches = inline_branches(self._graph, candidates, updates)
+        has_branches = inline_branches(self._graph, candidates, updates)
         self._others = {node.name for node in others.node if node.name not in self._graph}
         stored = program.variables.values()
         loading = {node_name(name) for s in stored for name in (s.read, s.feed, s.assign)}
         self._loading = [node for node in others.node if node.name in loading]
         self._graph.extend(node for node in others.node if node.name in self._others - loading)
-        self._shape_of = _inferred(self._graph) if self._in_branches else shape_of
+        self._shape_of = _inferred(self._graph) if has_branches else shape_of
         fetched = {*validated, *program.figures, *local_results(program.exchanges)}
         fetched |= {each.fetch_ids for each in self._gradients if each.fetch_ids}
         self._prover = Prover(self._graph, program.variables, self._shape_of, fetched)
@@ -91,11 +91,7 @@ class _Splitter:
             own = [each for each in self._gradients if each.variable == name]
             has_rows = all(each.fetch_ids or self._sparse_product(each) for each in own)
             table = self._prover.prove(name, own) if has_rows else None
-            # No collective can be in a branch, and validation has only those of the lookups.
-            if table and not (
-                self._others.intersection(table.reductions)
-                or self._in_branches.intersection([*table.reductions, *table.shapes])
-            ):
+            if table and self._can_combine(table):
                 tables.append(table)
         first = graph.ancestors(local_results(self._program.exchanges[:1]))
         tables = [t for t in tables if not any(is_write(graph[n].op) for n in first & set(t.nodes))]
@@ -108,6 +104,13 @@ class _Splitter:
             if not updated.intersection(table.lookups)
             and not any(node_name(lookups.ids_of(graph[name])) in later for name in table.lookups)
         ]
+
+    def _can_combine(self, table: Table) -> bool:
+        """No collective can be in a branch, and validation has only those of the lookups."""
+        switches = [name for name in table.nodes if self._graph[name].op == "Switch"]
+        inside = self._graph.descendants(switches, controls=False) if switches else set()
+        is_outside = inside.isdisjoint([*table.reductions, *table.shapes])
+        return is_outside and self._others.isdisjoint(table.reductions)
 
     def split(self, tables: Sequence[Table]) -> tuple[Program, tf.GraphDef, SplitTables]:
         program, graph, routed = self._program, self._graph, dict[str, GradientSpec]()
@@ -250,7 +253,7 @@ class _Splitter:
     def _sparse_product(self, gradient: GradientSpec) -> tf.NodeDef | None:
         """The op that makes a dense gradient for a layer that takes a sparse tensor."""
         node = self._graph[gradient.fetch]
-        while node.op in COPIES:
+        while node.op in COPIES and node.name not in self._marks and not gradient.is_half:
             node = self._graph[node.input[0]]
         is_product = node.op == SPARSE_PRODUCT and flag(node, "adjoint_a")
         return node if is_product and not flag(node, "adjoint_b") else None
