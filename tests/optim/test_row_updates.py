@@ -82,11 +82,13 @@ def allocated(monkeypatch):
         (lambda: embedding(keras.optimizers.Adagrad(0.3)), keras),
         (lambda: embedding(keras.optimizers.Adagrad(0.3, clipvalue=0.01, weight_decay=0.1)), keras),
         (lambda: embedding(keras.optimizers.Adagrad(0.3), kind=OwnStep), keras),
+        (lambda: embedding(keras.optimizers.Adam(0.01, epsilon=1e-3)), keras),
+        (lambda: embedding(keras.optimizers.RMSprop(0.01, epsilon=1e-3)), keras),
         (lambda: embedding(Halved(0.3)), keras),
         (lambda: embedding(keras.optimizers.SGD(0.3)), keras),
         (lambda: embedding(tf_keras.optimizers.Adagrad(0.3), tf_keras), tf_keras),
     ],
-    ids=["Adagrad", "clipped", "own step", "subclass", "SGD", "tf-keras"],
+    ids=["Adagrad", "clipped", "own step", "Adam", "RMSprop", "subclass", "SGD", "tf-keras"],
 )
 def test_keras_optimizers_give_the_result_of_fit(make, package):
     ours, theirs = twins(make, package)

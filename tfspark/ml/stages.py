@@ -144,7 +144,9 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
         )
         workers = self._optional("numWorkers")
         with concurrent_fits.admitted(distributed(dataset).backend, workers) as fit:
-            fit.claim(*self._shared(model := self._model()))
+            # Callbacks see the model, and a fit that has all the slots has no one to lend it to.
+            lends = workers is not None and not self.callbacks
+            fit.claim(*self._shared(model := self._model(), lends))
             optimizer = TFOptimizer.from_keras(
                 model,
                 dataset,
@@ -161,7 +163,7 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
             loss = getattr(model, "loss", None)
             outputs = output_columns.columns(task, loss, converter.prediction())
             before = converter.graph_builder.read(run.trainer.model.variables)
-            lent = {} if self.callbacks else before
+            lent = before if lends else {}
             run.trainer.while_training = partial(_lending, fit, converter.graph_builder, lent)
             try:
                 if source := self._optional("warmStartFrom"):
@@ -177,11 +179,11 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
         reset_uid(fitted, self.uid)  # so that this estimator's params address it, as in Spark
         return self._copyValues(fitted)
 
-    def _shared(self, model: Any) -> tuple[set[Hashable], set[Hashable]]:
+    def _shared(self, model: Any, lends: bool) -> tuple[set[Hashable], set[Hashable]]:
         """What a fit reads, and what it changes while its workers run, that another may use."""
         parts = [model, getattr(model, "optimizer", None) or model, *model.weights]
         reads: set[Hashable] = set(map(id, parts))
-        writes: set[Hashable] = {*reads, *map(id, self.callbacks)} if self.callbacks else set()
+        writes: set[Hashable] = set() if lends else {*reads, *map(id, self.callbacks)}
         if folder := self._optional("modelDir"):
             writes.add(str(locate(folder)))
         return reads, writes

@@ -42,7 +42,8 @@ class Reporter:
         self._report_due = 0.0
         self._step_ended: float | None = None  # None after work that is not training
         self._eval_results_sent = len(config.position.eval_results)
-        size = sum(4 * np.prod(s.shape) for s in config.step_spec.stored if s.changes)
+        moving = (each.whole for each in config.step_spec.split.shards if each.is_updated_whole)
+        size = sum(4 * np.prod(s.shape) for s in (*config.step_spec.stored, *moving) if s.changes)
         self._plan_snapshot(size / _ASSUMED_BYTES_PER_SECOND)
 
     def step(

@@ -90,16 +90,27 @@ def _adam_step(
     optimizer: Any, own_step: Any, gradient: Any, variable: Any, learning_rate: Any
 ) -> None:
     """Uses private Keras APIs to find the two averages."""
-    is_dense = isinstance(gradient, tf.Tensor) and tf.as_dtype(variable.dtype) == tf.float32
-    if not is_dense or math.prod(variable.shape) < _LEAST_FUSED:
+    betas, is_rows = (optimizer.beta_1, optimizer.beta_2), isinstance(gradient, tf.IndexedSlices)
+    suits = tf.as_dtype(variable.dtype) == tf.float32 and (not is_rows or min(betas) > 0.5)
+    if not suits or math.prod(variable.shape) < _LEAST_FUSED:
         own_step(gradient, variable, learning_rate)
         return
     index = optimizer._get_variable_index(variable)
+    m, v = (plain(each[index]).handle for each in (optimizer._momentums, optimizer._velocities))
+    if is_rows:
+        # Each listed row goes into the averages here, and the kernel then only decays them.
+        values = tf.cast(gradient.values, tf.float32)
+        for average, beta, added in zip((m, v), betas, (values, tf.square(values)), strict=True):
+            tf.raw_ops.ResourceScatterAdd(
+                resource=average, indices=gradient.indices, updates=added * ((1 - beta) / beta)
+            )
+            tf.raw_ops.DisableCopyOnRead(resource=average)  # or the kernel would copy it
+        gradient = tf.zeros(variable.shape)
     step = tf.cast(optimizer.iterations + 1, tf.float32)
     tf.raw_ops.ResourceApplyAdam(
         var=plain(variable).handle,
-        m=plain(optimizer._momentums[index]).handle,
-        v=plain(optimizer._velocities[index]).handle,
+        m=m,
+        v=v,
         beta1_power=tf.pow(optimizer.beta_1, step),
         beta2_power=tf.pow(optimizer.beta_2, step),
         lr=tf.cast(learning_rate, tf.float32),
