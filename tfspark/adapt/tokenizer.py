@@ -15,6 +15,7 @@ from tfspark.data.schema import FieldSpec
 from tfspark.graph.graph_defs import ResourceUses
 from tfspark.graph.source_map import where
 from tfspark.graph.tracing import Capture, GraphBuilder, Trace, with_autograph
+from tfspark.graph.variable_store import VariableStore
 
 
 def trace_tokenizer(layer: Any, spec: FieldSpec) -> InferenceGraph:
@@ -47,7 +48,7 @@ def _by_record(tokens: Any) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_tensor(tf.reshape(tokens, [tf.shape(tokens)[0], -1]))
 
 
-class _ConstantCaptures(GraphBuilder):
+class _ConstantCaptures(GraphBuilder, VariableStore):
     """Copies the tensors and tables, such as stop words, that the user's callables refer to.
 
     It is also the ``VariableStore`` of its graph, which has no variables.

@@ -55,7 +55,8 @@ class GradientSum:
             for array, gradient in zip(buffer.arrays, bucket.gradients, strict=True)
         ]
         self._rows = SparseRows(spec.sparse, dtype, communicator, compress)
-        self._routed = RoutedRows(spec.routed, dtype, communicator, compress)
+        self.routed = spec.routed
+        self._routed = RoutedRows(self.routed, dtype, communicator, compress)
         self._header = np.zeros(_ROWS.start + self._rows.counts_size)
         self._kinds = [AllReduce("Sum", is_always=True), *(each.collective for each in spec.riders)]
 
@@ -88,7 +89,7 @@ class GradientSum:
                 total += gradient * weight
         self._is_empty = False
         self._rows.add(list(islice(given, 2 * len(spec.sparse))), weight, self._counts)
-        self._routed.add(list(islice(given, 2 * len(spec.routed))), weight, self._counts)
+        self._routed.add(list(islice(given, 2 * len(self.routed))), weight, self._counts)
         self._riders = list(islice(given, len(spec.riders)))
         if spec.loss is not None:
             (loss,) = next(given)

@@ -28,15 +28,17 @@ class VariableStore(Protocol):
 
         Only a ``write`` of the array makes sure that the variable has its changes.
         """
+        return self.read([name])[name]
 
     def holds(self, name: str, array: np.ndarray) -> bool:
         """Whether the array is known to be the variable's memory."""
+        return False
 
     def table(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Return the table's keys and values, so that only the driver needs a vocabulary file."""
 
 
-class SessionStore:
+class SessionStore(VariableStore):
     """The ``VariableStore`` of a TF 1 session."""
 
     def __init__(self, session: tf.Session) -> None:
@@ -111,9 +113,6 @@ class SessionStore:
             return self.read([name])[name]  # which explains the error
         self.write({name: array})
         return array
-
-    def holds(self, name: str, array: np.ndarray) -> bool:
-        return False
 
     def table(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         op = self.session.graph.get_operation_by_name(name)

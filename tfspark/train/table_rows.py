@@ -66,7 +66,7 @@ class TableRows:
         with self._lock:
             file = self._waiting[message.snapshot]
             try:
-                wire.write(message, file.write)
+                wire.write(message, lambda chunk: file.write(chunk.data))
                 file.flush()
             except OSError as error:
                 raise DiskError(

@@ -371,7 +371,9 @@ class Trainer:
             return self._to_workers(self._pause_before_validation(message), is_kept=False)
         self._keep(message)
         if message.pause is None:
-            return self._save(self._weights.values) if message.save else None
+            if message.save:
+                self._save(self._weights.values)
+            return None
         reply = self._to_workers(self._pause_after_step(message), is_kept=True)
         self._weights.borrow_tables()
         return reply

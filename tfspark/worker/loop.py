@@ -20,7 +20,6 @@ from tfspark.distributed.messages import (
     AFTER_STEP,
     BEFORE_VALIDATION,
     Diverged,
-    Histograms,
     InitialState,
     MetricSums,
     Resume,
@@ -31,9 +30,10 @@ from tfspark.triggers import find_early_stopping
 from tfspark.worker.config import WorkerConfig
 from tfspark.worker.evaluator import Validator
 from tfspark.worker.failures import NotFinite
+from tfspark.worker.histograms import weight_histograms
 from tfspark.worker.input_pipeline import InputPipeline
 from tfspark.worker.replica import Replica
-from tfspark.worker.reporting import HISTOGRAM_BINS, PARAMETERS, Reporter
+from tfspark.worker.reporting import PARAMETERS, Reporter
 from tfspark.worker.step import Requests, StepRunner
 
 
@@ -133,7 +133,7 @@ class TrainingLoop:
             loss = {} if math.isnan(loss_sum) else {"loss": loss_sum / self._epoch_records}
             logs = loss | result.logs if reports_logs else None
             self._reporter.step(position, before.epochs, records, result.rate, result.seconds, logs)
-        self._report_table_histograms()
+        self._report_histograms()
 
         training_metrics = result.logs if ends_epoch else {}
         epoch_loss = (
@@ -158,12 +158,13 @@ class TrainingLoop:
             self._resume()
         return reply.stop or stop
 
-    def _report_table_histograms(self) -> None:
-        trigger = self._config.log_triggers.get(PARAMETERS)
-        if trigger is not None and trigger.fires(self._position):
-            found = self._replica.tables.histograms(HISTOGRAM_BINS)
-            if found and self._reporter:
-                self._driver.send(Histograms(self._position.steps, found))
+    def _report_histograms(self) -> None:
+        config, position = self._config, self._position
+        trigger = config.log_triggers.get(PARAMETERS)
+        if trigger is not None and trigger.fires(position):
+            found = weight_histograms(self._replica, config.step_spec.weights, self._communicator)
+            if self._reporter:
+                self._reporter.histograms(position.steps, found)
 
     def _evaluate(
         self,

@@ -24,7 +24,6 @@ STEP_TAGS = ("Loss", "Throughput", "LearningRate")
 PARAMETERS = "Parameters"
 
 _REPORT_SECONDS = 0.2
-HISTOGRAM_BINS = 30
 # The time between two snapshots for recovery is this many times the cost of one.
 _SNAPSHOT_SPACING = 100
 _MIN_SNAPSHOT_SECONDS = 2.0
@@ -66,9 +65,10 @@ class Reporter:
             self._unsent_logs.append(logs)
         if time.monotonic() >= self._report_due:
             self.flush()
-        trigger = self._config.log_triggers.get(PARAMETERS)
-        if trigger is not None and trigger.fires(position):
-            self._histograms(position.steps)
+
+    def histograms(self, step: int, by_variable: Mapping[str, np.ndarray]) -> None:
+        self._driver.send(Histograms(step, by_variable))
+        self._step_ended = None
 
     def eval_result(self, eval_result: EvalResult, training_metrics: Mapping[str, float]) -> None:
         self.flush()
@@ -108,14 +108,3 @@ class Reporter:
     def _plan_snapshot(self, cost: float) -> None:
         spacing = max(_MIN_SNAPSHOT_SECONDS, _SNAPSHOT_SPACING * cost)
         self._snapshot_due = time.monotonic() + spacing
-
-    def _histograms(self, step: int) -> None:
-        values, arrays = self._replica.read(self._trained), {}
-        for name in self._trained:
-            flat = values[name].astype(np.float64).reshape(-1)
-            if flat.size and np.isfinite(flat).all():
-                counts, edges = np.histogram(flat, HISTOGRAM_BINS)
-                moments = [flat.min(), flat.max(), flat.size, flat.sum(), flat @ flat]
-                arrays[name] = np.concatenate([moments, edges[1:], counts])
-        self._driver.send(Histograms(step, arrays))
-        self._step_ended = None

@@ -125,7 +125,7 @@ class StepRunner:
                 self._replica.assign(dict(zip(program.written_early, before, strict=True)))
                 self.is_between_steps = number == 0
                 raise
-            self._replica.tables.note_updates(stage.exchange, values)
+            self._replica.tables.note_updates(total.routed, values)
             loss, requests = loss if number else own, Requests(*flags)
         logs = {}
         if wants_logs:

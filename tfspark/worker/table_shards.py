@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import cache
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache, partial
 
 import numpy as np
 
-from tfspark.compiler.step_spec import GradientExchange
+from tfspark.compiler.step_spec import GradientSpec
 from tfspark.compiler.table_specs import ShardSpec, SplitTables
 from tfspark.distributed.communicator import Communicator
 from tfspark.distributed.driver_client import DriverClient
@@ -52,8 +52,8 @@ class TableShards:
                 self._load(shard)
                 self._is_changed[shard.table][:] = True
 
-    def note_updates(self, exchange: GradientExchange, fed: Mapping[str, np.ndarray]) -> None:
-        for gradient in exchange.routed:
+    def note_updates(self, routed: Sequence[GradientSpec], fed: Mapping[str, np.ndarray]) -> None:
+        for gradient in routed:
             self._is_changed[gradient.table or 0][fed[gradient.feed_ids or ""]] = True
 
     def send_changes(self) -> None:
@@ -72,32 +72,22 @@ class TableShards:
         self._driver.send(RowsSent())
         self._driver.receive(RowsKept)
         self._communicator.all_reduce(faults)  # after which the driver has every worker's rows
-        for number in np.flatnonzero(faults):
-            raise NotFinite(f"the variable {self._shards[number].whole.name!r} is not finite")
+        if faults.any():
+            name = self._shards[faults.argmax()].whole.name
+            raise NotFinite(f"the variable {name!r} is not finite")
 
     def forget_changes(self) -> None:
         """Call this after a snapshot that the driver keeps."""
         for is_changed in self._is_changed:
             is_changed[:] = False
 
-    def histograms(self, bins: int) -> dict[str, np.ndarray]:
-        """As in ``Histograms``."""
-        found = {}
-        for shard in (each for each in self._shards if each.is_trained):
-            ends = np.array([[np.inf, -np.inf]])
-            for _, rows in self._read(shard, is_whole=True):
-                ends[0] = np.minimum(ends[0, 0], rows.min()), np.maximum(ends[0, 1], rows.max())
-            ends = self._communicator.all_gather(ends)
-            if not np.isfinite(span := (ends[:, 0].min(), ends[:, 1].max())).all():
-                continue
-            sums = np.zeros(3 + bins)
-            for _, rows in self._read(shard, is_whole=True):
-                flat = rows.astype(np.float64).reshape(-1)
-                sums += [flat.size, flat.sum(), flat @ flat, *np.histogram(flat, bins, span)[0]]
-            self._communicator.all_reduce(sums)
-            limits = np.histogram_bin_edges([], bins, span)[1:]
-            found[shard.whole.name] = np.concatenate([span, sums[:3], limits, sums[3:]])
-        return found
+    def trained(self) -> dict[str, Callable[[], Iterator[np.ndarray]]]:
+        """For each trained table, a function that reads this worker's rows in chunks."""
+
+        def chunks(shard: ShardSpec) -> Iterator[np.ndarray]:
+            return (rows for _, rows in self._read(shard, is_whole=True))
+
+        return {each.whole.name: partial(chunks, each) for each in self._shards if each.is_trained}
 
     def _load(self, shard: ShardSpec) -> None:
         write = self._make_run((shard.ids, shard.feed), (), (shard.write,))

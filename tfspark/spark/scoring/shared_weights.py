@@ -83,4 +83,5 @@ def _reopened(path: str, token: str) -> BinaryIO | None:
         return None
     if _holds(f"/proc/self/fd/{file.fileno()}", token):
         return file
-    return file.close()
+    file.close()
+    return None

@@ -138,7 +138,8 @@ class Prover:
         op, inputs = node.op, data_inputs(node)
         first, *others = kinds = list(map(self._table.kinds.get, inputs))
         if self._is_lookup(node, kinds):
-            return self._table.lookups.append(node.name)
+            self._table.lookups.append(node.name)
+            return None
         if op in _ROW_WRITES:
             return self._row_write(inputs, kinds)
         if op in _ELEMENTWISE and all(each is None or each.role == Role.VALUES for each in kinds):
@@ -240,7 +241,8 @@ class Prover:
             if kind.axis != ROWS:
                 return [Kind(Role.SHAPE, kind.axis)]
             if shape.is_fully_defined():
-                return self._table.shapes.update({node.name: tuple(shape.as_list())})
+                self._table.shapes[node.name] = tuple(shape.as_list())
+                return None
         axes = [0] if node.op == "L2Loss" else self.integers(inputs[-1])
         if axes is None or not shape.rank:
             raise _Unproved
@@ -249,7 +251,8 @@ class Prover:
         if node.op in COMBINED and all(axis % shape.rank for axis in axes):
             return same
         if node.op in COMBINED and (node.op != "Mean" or shape.is_fully_defined()):
-            return self._table.reductions.append(node.name)
+            self._table.reductions.append(node.name)
+            return None
         raise _Unproved
 
     def _takes_first(self, node: tf.NodeDef, inputs: Sequence[str]) -> bool:
