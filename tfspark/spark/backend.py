@@ -61,6 +61,8 @@ class Backend(ABC):
     counted_slots: int | None = None
     #: Whether the executors can connect to this process; None until that has been tried.
     is_reachable: bool | None = None
+    #: Whether a job may run before it is needed, which takes a prompt count of its running tasks.
+    reads_ahead = False
 
     @abstractmethod
     def conf(self) -> dict[str, str]:
@@ -163,6 +165,10 @@ class Backend(ABC):
 
     @abstractmethod
     def running_tasks(self, tag: str) -> int: ...
+
+    @abstractmethod
+    def task_progress(self, tag: str) -> tuple[int, int]:
+        """How many of the job's tasks have ended, and how many it is known to have."""
 
     def is_decommissioned(self, executor: str) -> bool:
         """Whether Spark is known to be waiting for this executor's tasks, to shut it down."""

@@ -30,7 +30,7 @@ from tfspark.data.schema import Schema
 from tfspark.data.schema_inference import FieldStats, merge_stats
 from tfspark.data.sharding import BucketLayout, Sharder, find_buckets
 from tfspark.errors import DataError, DiskError, TFSparkError
-from tfspark.spark import cleaner, jobs
+from tfspark.spark import background, cleaner, jobs
 from tfspark.spark.backend import Backend, Cache, Partitions
 from tfspark.spark.core import RDD
 from tfspark.spark.serialization import make_processor
@@ -66,6 +66,7 @@ class CachedSplit:
         self._segments: list[SegmentStats] | None = None
         self._is_in_order = True  # whether the partitions hold the segments in their order
         self._buckets: BucketLayout | None = None
+        self._reading: list[jobs.Job] = []  # the job that reads ahead, until it is waited for
         self._read_as: dict[tuple[str, ...], CachedSplit] = {}
 
     @cached_property
@@ -103,6 +104,14 @@ class CachedSplit:
                 segments = self._collect_stats()
             self._segments = segments
         return self._segments
+
+    def read_ahead(self) -> None:
+        """Starts what ``segments`` would wait for."""
+        if self._segments is None and not self._reading:
+            self._reading.append(background.start(self._cached(), self._doing))
+
+    def stop_reading(self) -> None:
+        _stop(self._reading)
 
     def layout(self) -> Layout:
         return layout_of(self.segments())
@@ -170,8 +179,12 @@ class CachedSplit:
         """Free the executors' disks. The source is evaluated anew if it is needed again."""
         if self._cache is not None:
             self._unpersist.detach()
-            self._cache.unpersist()
+            _free(self._cache, self._reading)
         self._cache = self._segments = self._buckets = None
+
+    @property
+    def _doing(self) -> str:
+        return f"reading the {self.name} records"
 
     def _cached(self) -> Cache:
         if self._cache is None:
@@ -187,7 +200,9 @@ class CachedSplit:
                 encoded = source.keyed().mapPartitions(partial(_encode_keyed, encode))
             level = None if source.is_stored else StorageLevel.DISK_ONLY
             self._cache = backend.cache(encoded, SegmentStats, level)
-            self._unpersist = cleaner.when_collected(self, self._cache.unpersist)
+            self._unpersist = cleaner.when_collected(
+                self, partial(_free, self._cache, self._reading)
+            )
         return self._cache
 
     def _scan(self, function: Callable[[int, Iterator[Block]], Any], doing: str) -> dict[Key, Any]:
@@ -201,8 +216,9 @@ class CachedSplit:
         return dict(found)
 
     def _collect_stats(self) -> list[SegmentStats]:
+        job = self._reading.pop() if self._reading else jobs.Job(self._cached(), self._doing)
         try:
-            found = jobs.collect(self._cached(), f"reading the {self.name} records")
+            found = job.wait() or []
         except DiskError:
             self.release()
             raise
@@ -232,6 +248,16 @@ def task_count(backend: Backend, size: int) -> int:
 def identity_reader(_: Schema, blocks: Iterable[Block]) -> Iterable[Block]:
     """The ``Reader`` for partitions that hold blocks already."""
     return blocks
+
+
+def _stop(reading: list[jobs.Job]) -> None:
+    while reading:
+        background.stop(reading.pop())
+
+
+def _free(cache: Cache, reading: list[jobs.Job]) -> None:
+    _stop(reading)
+    cache.unpersist()
 
 
 def _read_within(limit: int, read: Reader, schema: Schema, items: Iterable[Any]) -> Iterable[Block]:

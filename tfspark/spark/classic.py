@@ -27,6 +27,7 @@ def use_own_python(context: SparkContext) -> None:
 
 class ClassicBackend(Backend):
     is_reachable = True  # Spark itself needs that
+    reads_ahead = True
 
     def __init__(self, context: SparkContext) -> None:
         self._context = context
@@ -119,7 +120,11 @@ class ClassicBackend(Backend):
         self._context.cancelJobsWithTag(tag)
 
     def running_tasks(self, tag: str) -> int:
-        return jvm.running_tasks(self._context, tag)
+        return sum(stage.numActiveTasks for stage in jvm.stages(self._context, tag))
+
+    def task_progress(self, tag: str) -> tuple[int, int]:
+        stages = jvm.stages(self._context, tag)
+        return sum(each.numCompletedTasks for each in stages), sum(each.numTasks for each in stages)
 
     def is_decommissioned(self, executor: str) -> bool:
         return jvm.is_decommissioned(self._context, executor)

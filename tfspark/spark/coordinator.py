@@ -3,7 +3,6 @@
 import queue
 import time
 from collections.abc import Callable
-from functools import partial
 
 import tensorflow as tf
 from pyspark import cloudpickle
@@ -16,11 +15,10 @@ from tfspark.log import logger, worker_logger
 from tfspark.settings import HEARTBEAT_TIMEOUT
 from tfspark.spark import memory
 from tfspark.spark.backend import Partitions
-from tfspark.spark.distributed_dataset import Shards
 from tfspark.spark.jobs import SparkFailure
 from tfspark.spark.resizing import Resize, ResizeWatch
+from tfspark.spark.shards import Shards
 from tfspark.spark.slots import SlotSearch, SlotShortage
-from tfspark.spark.supervisor import supervise
 from tfspark.spark.task_group import TaskGroup
 from tfspark.worker.config import WorkerConfig
 from tfspark.worker.main import LaunchConfig
@@ -48,6 +46,10 @@ class WorkerLost(ClusterError):
 
 class StaleRecords(Exception):
     """Spark computed some records again, and they came out different."""
+
+
+class _ShardGone(Exception):
+    """A task found no kept shard on its host."""
 
 
 class WorkerError(Exception):
@@ -88,7 +90,13 @@ class Coordinator:
         """
         memory.warn_if_short(self._backend, self.workers, self._config.step_spec)
         try:
-            self._run()
+            try:
+                self._run()
+            except _ShardGone:
+                self._shards.drop_kept()
+                self._connected.clear()
+                self._hello_due.clear()
+                self._run()
         except Exception:
             self._backend.require_running()  # a stopped context is the real cause
             raise
@@ -111,8 +119,7 @@ class Coordinator:
     def _tasks(self, address: CoordinatorAddress) -> Partitions:
         config = cloudpickle.dumps(self._config)
         launch = LaunchConfig(address, self._settings, tf.__version__, config)
-        shards = self._backend.without_locality(self._shards.partitions)
-        return shards.mapPartitionsWithIndex(partial(supervise, launch))
+        return self._shards.tasks(launch)
 
     def _event_loop(self) -> None:
         next_tick, patience = time.monotonic(), self._search.patience()
@@ -133,6 +140,7 @@ class Coordinator:
                 pass
             else:
                 if event is None or _priority(event):
+                    self._require_kept_shards()
                     raise self._root_cause(event)
                 self._handle(event)
             if time.monotonic() >= next_tick:
@@ -174,6 +182,7 @@ class Coordinator:
                 self._done.add(rank)
             case messages.Report():
                 self._is_training = True
+                self._shards.note_written()
                 reply = self._on_report(message)
                 if isinstance(message, messages.Snapshot):
                     self._server.send(0, messages.SnapshotAck())
@@ -182,6 +191,7 @@ class Coordinator:
 
     def _check_start(self, patience: float) -> None:
         """Time the start out: Spark waits for ever for busy slots, and a process may freeze."""
+        self._require_kept_shards()
         now = time.monotonic()
         for rank, due in self._hello_due.items():
             if rank not in self._connected and now > due:
@@ -190,6 +200,11 @@ class Coordinator:
             raise WorkerLost("Spark has stopped")
         if (found := len(self._group.arrived)) < self.workers:
             self._search.check(found, self._group.waited_seconds(), patience)
+
+    def _require_kept_shards(self) -> None:
+        is_looking = self._shards.are_kept and len(self._group.arrived) < self.workers
+        if is_looking and (self._job.ended.is_set() or self._job.progress()[0]):
+            raise _ShardGone
 
     def _root_cause(self, first: Event | None) -> Exception:
         """One failure causes others. Collect them for a few seconds, and return the root cause."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass
 from functools import partial
 
 from tfspark.data.bucket_sampler import Sampler
@@ -13,26 +13,15 @@ from tfspark.data.epochs import EpochPlan, Mixture, Passes
 from tfspark.data.processor import Processor
 from tfspark.data.sampler import BatchSampler
 from tfspark.data.schema import Schema, Split
-from tfspark.data.sharding import require_complete
 from tfspark.errors import ClusterError, DataError
-from tfspark.spark import cleaner, slots
+from tfspark.spark import background, capacity, cleaner, slots
 from tfspark.spark.backend import Backend, Partitions
 from tfspark.spark.cached_split import CachedSplit
 from tfspark.spark.core import RDD
 from tfspark.spark.holdout import Division, Holdout, Share, random_holdout
+from tfspark.spark.shards import Shards
 from tfspark.spark.sources.config import DatasetConfig
-
-
-@dataclass(frozen=True, eq=False)
-class Shards:
-    """A partition of chunks for each worker. Its shuffle files last as long as this object."""
-
-    samplers: Mapping[Split, Sampler]
-    partitions: Partitions
-
-    @property
-    def workers(self) -> int:
-        return self.samplers[Split.TRAINING].workers
+from tfspark.spark.worker_process import warm_up_task
 
 
 class DistributedDataset:
@@ -47,6 +36,7 @@ class DistributedDataset:
         self.schema, self.splits, self.config = schema, splits, config
         self._bucketing = config.bucketing(schema)
         self._sharded: Shards | None = None
+        self._is_recounted = False
         self._with_doubles: dict[frozenset[str], DistributedDataset] = {}
 
     @property
@@ -86,6 +76,28 @@ class DistributedDataset:
         if self.config.batch_per_thread > 0:
             return self.config.batch_per_thread
         return max(1, self.config.batch_size // slots.count_slots(self.backend))
+
+    @contextlib.contextmanager
+    def reading_ahead(self) -> Iterator[None]:
+        """Reads the records, and has the executors import TensorFlow, from now on.
+
+        An error within the context stops the reading. A bad record is raised when it is counted.
+        """
+        backend, training = self.backend, self.splits[Split.TRAINING]
+        if not backend.reads_ahead or backend.is_stopped():
+            yield
+            return
+        backend.prepare()
+        if backend.counted_slots is None:  # no scout has been on the executors yet
+            is_fixed = not (backend.is_local or capacity.is_dynamic(backend))
+            tasks = backend.range((is_fixed and capacity.most_slots(backend)) or 1)
+            background.start(tasks.mapPartitions(warm_up_task), "starting Python")
+        training.read_ahead()
+        try:
+            yield
+        except BaseException:
+            training.stop_reading()
+            raise
 
     def count(self, split: Split) -> int:
         """Returns the number of records. An empty split raises ``DataError``."""
@@ -132,13 +144,14 @@ class DistributedDataset:
     def shard(self, samplers: Mapping[Split, Sampler]) -> Shards:
         """Deals the records out to the workers. An RDD's shuffle is reused next time."""
         shards = self._sharded
-        if shards is None or shards.samplers != samplers:
+        if shards is None or shards.samplers != samplers or self._is_recounted:
+            self._is_recounted = False
             splits = [self.splits[split] for split in samplers]
             sharded = list(map(CachedSplit.sharded, splits, samplers.values()))
             chunks = sharded[0] if len(sharded) == 1 else self.backend.union(sharded)
             dealt = chunks.partitionBy(samplers[Split.TRAINING].workers, int)
-            dealt = dealt.mapPartitionsWithIndex(partial(require_complete, dict(samplers)))
-            self._sharded = shards = Shards(samplers, dealt)
+            size = sum(each.nbytes for each in self.splits[Split.TRAINING].segments())
+            self._sharded = shards = Shards(self.backend, samplers, dealt, size, shards)
             cleaner.when_collected(shards, partial(_delete_shuffle, self.backend, dealt, splits))
         return shards
 
@@ -146,6 +159,7 @@ class DistributedDataset:
         """Delete the cached records from the executors' disks."""
         if self._sharded is not None:
             splits = [self.splits[split] for split in self._sharded.samplers]
+            self._sharded.drop_kept()
             _delete_shuffle(self.backend, self._sharded.partitions, splits)
         self._sharded = None
         for other in self._with_doubles.values():
@@ -155,7 +169,7 @@ class DistributedDataset:
 
     def forget_counts(self) -> None:
         """Count the records again on next use, because Spark recomputed a partition."""
-        self._sharded = None
+        self._is_recounted = True
         for split in self.splits.values():
             split.forget_count()
 

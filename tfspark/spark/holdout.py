@@ -89,6 +89,12 @@ class Share(CachedSplit):
             for stats, held in pairs
         ]
 
+    def read_ahead(self) -> None:
+        self._whole.read_ahead()
+
+    def stop_reading(self) -> None:
+        self._whole.stop_reading()
+
     def fingerprint(self) -> int:
         return self._whole.fingerprint()
 

@@ -9,7 +9,8 @@ from typing import Any
 from tfspark.data.watchdog import SPARK_CRASH_LOG, STALL_REMEDY, CrashLog
 from tfspark.errors import ClusterError, DataError, TFSparkError
 from tfspark.spark import backends, disks, memory
-from tfspark.spark.backend import Partitions
+from tfspark.spark.backend import Cache, Partitions
+from tfspark.waiting import Wait
 
 _CANCEL_SECONDS = 10
 
@@ -26,11 +27,11 @@ class Job:
     """Collects partitions in the background. In the foreground, Ctrl-C leaves tasks running."""
 
     def __init__(
-        self, partitions: Partitions, doing: str, on_end: Callable[[], None] = lambda: None
+        self, partitions: Partitions | Cache, doing: str, on_end: Callable[[], None] = lambda: None
     ) -> None:
         self._backend = backends.of(partitions)
         self._backend.require_running()
-        self._partitions, self._doing, self._on_end = partitions, doing, on_end
+        self._partitions, self.doing, self._on_end = partitions, doing, on_end
         self._tag = f"tfspark-{uuid.uuid4().hex}"
         self.ended = threading.Event()
         self.result: list[Any] = []
@@ -39,6 +40,10 @@ class Job:
 
     def running_tasks(self) -> int:
         return self._backend.running_tasks(self._tag)
+
+    def progress(self) -> tuple[int, int]:
+        """How many of its tasks have ended, and how many it is known to have."""
+        return self._backend.task_progress(self._tag)
 
     def cancel(self) -> None:
         # Repeated, because a cancel that arrives before the job is submitted is lost.
@@ -51,8 +56,9 @@ class Job:
     def wait(self, seconds: float | None = None) -> list[Any] | None:
         """Returns the result, or None if the job was cancelled for taking over ``seconds``."""
         try:
-            if not self.ended.wait(seconds):
-                return None
+            with Wait(self.doing, self.progress):
+                if not self.ended.wait(seconds):
+                    return None
         finally:
             self.cancel()
         if self.error is not None:
@@ -62,9 +68,9 @@ class Job:
 
     def _run(self) -> None:
         try:
-            self.result = self._backend.collect(self._partitions, self._tag, self._doing)
+            self.result = self._backend.collect(self._partitions, self._tag, self.doing)
         except Exception as error:
-            self.error = explain(self._doing, str(error), self._backend.python)
+            self.error = explain(self.doing, str(error), self._backend.python)
         finally:
             self.ended.set()
             self._on_end()

@@ -48,11 +48,12 @@ def removal_reason(context: SparkContext, executor: str) -> str | None:
     return reason.get() if reason.isDefined() else None
 
 
-def running_tasks(context: SparkContext, tag: str) -> int:
+def stages(context: SparkContext, tag: str) -> list[Any]:
+    """Returns the ``SparkStageInfo`` of each stage of the jobs with this tag."""
     tracker = context.statusTracker()
     jobs = map(tracker.getJobInfo, _scala(context).statusTracker().getJobIdsForTag(tag))
-    stages = [tracker.getStageInfo(stage) for job in jobs if job for stage in job.stageIds]
-    return sum(stage.numActiveTasks for stage in stages if stage)
+    found = [tracker.getStageInfo(stage) for job in jobs if job for stage in job.stageIds]
+    return list(filter(None, found))
 
 
 def without_locality(rdd: RDD) -> RDD:

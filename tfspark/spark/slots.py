@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tfspark.errors import ClusterError
 from tfspark.log import logger, warn
 from tfspark.settings import SLOT_TIMEOUT
-from tfspark.spark import capacity, memory
+from tfspark.spark import background, capacity, memory
 from tfspark.spark.backend import Backend
 from tfspark.spark.connect import reachability
 from tfspark.spark.scouts import Scouts, SilentScouts
@@ -129,6 +129,7 @@ class SlotSearch:
 
     def _count(self, least: int, most: int) -> int:
         """Counts the free slots for that many workers, and the spare one."""
+        background.wait_while_running()
         kind = Scouts if self.backend.is_reachable else SilentScouts
         while True:
             patience = self.patience()

@@ -11,14 +11,17 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 from pyspark import TaskContext
 
 from tfspark.data import shard_files
+from tfspark.data.bucket_sampler import Sampler
 from tfspark.data.shard_cipher import KEY_BYTES
-from tfspark.data.sharding import ShardChunk
+from tfspark.data.sharding import ShardChunk, require_complete
 from tfspark.data.watchdog import stall_warning
 from tfspark.distributed import messages
 from tfspark.errors import ClusterError
@@ -29,11 +32,53 @@ from tfspark.spark.executor_env import visible_gpus
 from tfspark.spark.worker_process import WorkerProcess
 from tfspark.worker.main import LaunchConfig, WorkerContext
 from tfspark.worker.output import OutputBuffer
+from tfspark.worker.shard_keeper import Keepers
+
+_Chunks: TypeAlias = Iterable[tuple[int, ShardChunk]]
+#: Puts a shard into the worker's folder. Returns False if the records differ from those counted.
+_Fill: TypeAlias = Callable[[WorkerContext, threading.Event], bool]
+_Result: TypeAlias = list[tuple[int, messages.Output]]
 
 
-def supervise(
-    launch: LaunchConfig, rank: int, chunks: Iterable[tuple[int, ShardChunk]]
-) -> list[tuple[int, messages.Output]]:
+@dataclass(frozen=True)
+class ShardPlan:
+    """What the tasks that write the shards need to know."""
+
+    samplers: Mapping[str, Sampler]
+    keepers: Keepers | None  # if the shards are to be kept for a later launch
+    outdated: Keepers | None  # of the same records' earlier shards
+
+
+def supervise(launch: LaunchConfig, plan: ShardPlan, rank: int, chunks: _Chunks) -> _Result:
+    key = secrets.token_bytes(KEY_BYTES) if launch.settings.encrypts_disks else b""
+    with contextlib.ExitStack() as lease:
+
+        def fill(worker: WorkerContext, closed: threading.Event) -> bool:
+            if plan.outdated is not None:
+                plan.outdated.drop()
+            is_same = _write_shard(require_complete(plan.samplers, rank, chunks), worker, closed)
+            if is_same and plan.keepers is not None and not closed.is_set():
+                lease.enter_context(plan.keepers.keep(rank, worker.shard_folder, key))
+            return is_same
+
+        return _supervise(launch, rank, key, fill)
+
+
+def supervise_kept(launch: LaunchConfig, keepers: Keepers, own: Iterable[int]) -> _Result:
+    """Becomes the task of any worker whose shard is kept on this host, or else returns at once."""
+    list(own)  # Spark reuses only a Python worker that has read all its input
+    with keepers.borrow() as kept:
+        if kept is None:
+            return []
+
+        def fill(worker: WorkerContext, _: threading.Event) -> bool:
+            kept.link_into(worker.shard_folder)
+            return True
+
+        return _supervise(launch, kept.rank, kept.key, fill)
+
+
+def _supervise(launch: LaunchConfig, rank: int, key: bytes, fill: _Fill) -> _Result:
     """Returns the worker's last output, since the driver may disconnect before that is sent."""
     if sys.platform != "linux":
         raise ClusterError(f"workers need Linux, but {socket.gethostname()} runs {sys.platform}")
@@ -44,10 +89,9 @@ def supervise(
         disk = _local_disk(rank)
         try:
             with tempfile.TemporaryDirectory(prefix="tfspark-", dir=disk) as folder:
-                key = secrets.token_bytes(KEY_BYTES) if launch.settings.encrypts_disks else b""
                 worker = WorkerContext(rank, driver.host, Path(folder), key)
                 with contextlib.closing(WorkerProcess(worker, output)) as child:
-                    _run(launch, chunks, child, driver)
+                    _run(launch, fill, child, driver)
         except ClusterError as error:
             driver.send(messages.Failed.of(error))
         except Exception as error:
@@ -61,15 +105,10 @@ def supervise(
     return [(rank, output.finish())]
 
 
-def _run(
-    launch: LaunchConfig,
-    chunks: Iterable[tuple[int, ShardChunk]],
-    child: WorkerProcess,
-    driver: TaskConnection,
-) -> None:
+def _run(launch: LaunchConfig, fill: _Fill, child: WorkerProcess, driver: TaskConnection) -> None:
     context = TaskContext.get()
     assert context is not None
-    if not _write_shard(chunks, child.worker, driver.closed):
+    if not fill(child.worker, driver.closed):
         driver.send(messages.ShardChanged())
     elif not driver.closed.is_set():
         child.start(launch, visible_gpus(context.resources(), os.environ))
@@ -83,10 +122,7 @@ def _local_disk(rank: int) -> Path:
     return Path(folders[rank % len(folders)])
 
 
-def _write_shard(
-    chunks: Iterable[tuple[int, ShardChunk]], worker: WorkerContext, closed: threading.Event
-) -> bool:
-    """Returns False if the records differ from those that were counted."""
+def _write_shard(chunks: _Chunks, worker: WorkerContext, closed: threading.Event) -> bool:
     for _, chunk in chunks:
         if chunk.block is None:
             return False

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from tfspark.data.watchdog import KILL_SIGNAL, STALL_REMEDY, CrashLog
@@ -21,8 +22,9 @@ from tfspark.distributed.messages import Failed, WorkerExited
 from tfspark.errors import ClusterError
 from tfspark.spark.executor_env import worker_environment
 from tfspark.worker.failures import has_address_limit, memory_remedy
-from tfspark.worker.fork_server import NUMBER, is_own_user
+from tfspark.worker.fork_server import NUMBER
 from tfspark.worker.main import LaunchConfig, WorkerContext
+from tfspark.worker.neighbours import is_own_user
 from tfspark.worker.output import OutputBuffer
 
 _START_SECONDS = 300  # mostly for importing TensorFlow, from what may be a slow disk
@@ -33,6 +35,12 @@ def warm_up() -> None:
     """Start this executor's fork server, so that it imports TensorFlow while records are read."""
     if sys.platform == "linux":
         _start_fork_server(subprocess.DEVNULL)
+
+
+def warm_up_task(own: Iterable[int]) -> list[None]:
+    list(own)  # Spark reuses only a Python worker that has read all its input
+    warm_up()
+    return []
 
 
 def _start_fork_server(output: int) -> None:

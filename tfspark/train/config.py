@@ -106,7 +106,8 @@ class TrainerConfig:
             batch_sizes.is_open,
             batch_sizes.takes_one_row,
         )
-        train_step = compile_train_step(model, methods, parallel)
+        with records.reading_ahead():
+            train_step = compile_train_step(model, methods, parallel)
         state = TrainingState(records.config.seed)
         return Trainer(
             model, train_step, records, batch_sizes, resources, self.store, weights, state

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from tfspark import waiting
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.whole_step import Methods
 from tfspark.data.schema import Split
@@ -43,9 +44,12 @@ class TrainingRun:
     ) -> None:
         self._compile = compile_spec = partial(config.trainer, methods=methods, records=records)
         self.keras = model if isinstance(model, KerasTraining) else None
-        self.trainer: Trainer = (
-            model.trace(compile_spec) if isinstance(model, KerasTraining) else compile_spec(model)
-        )
+        with waiting.shown(config.progress), waiting.Wait("tracing and compiling the model"):
+            if isinstance(model, KerasTraining):
+                with records.reading_ahead():
+                    self.trainer: Trainer = model.trace(compile_spec)
+            else:
+                self.trainer = compile_spec(model)
         self.function: FunctionFrontend | None = None
         self.clipping = config.clipping
         self.train_summary: TrainSummary | None = None
@@ -116,7 +120,11 @@ class TrainingRun:
         try:
             own = HistoryRecorder(history), tensorboard, *bars, hint, NonFiniteWarning()
             metrics = [KerasMetrics(self.keras.converter)] if self.keras else []
-            with interrupts, CallbackList(*own, *metrics, *hooks) as callback_list:
+            with (
+                waiting.shown(self._shows_progress),
+                interrupts,
+                CallbackList(*own, *metrics, *hooks) as callback_list,
+            ):
                 trainer.train(options, callback_list, interrupts)
         finally:
             self._has_hinted = hint.was_given
@@ -150,7 +158,8 @@ class TrainingRun:
         hooks = KerasCallbacks(
             self.keras.converter.adapter, callbacks, history, own_optimizer, first, interrupts
         )
-        steps = trainer.dataset.epoch_plan(Split.TRAINING, 1, None).steps
+        with waiting.shown(self._shows_progress):
+            steps = trainer.dataset.epoch_plan(Split.TRAINING, 1, None).steps
         if skipped := hooks.begin(position, steps, end.last_step(position, steps)):
             trainer.skip_epochs(skipped, steps)
         if not end.fires(trainer.state.position):

@@ -25,17 +25,12 @@ import psutil
 from tfspark.data.watchdog import watchdog
 from tfspark.distributed.bootstrap import kill_worker
 from tfspark.worker.main import run_worker
+from tfspark.worker.neighbours import is_alive, is_own_user
 from tfspark.worker.preload import import_tensorflow
 
 NUMBER = struct.Struct("!q")  # the server sends the worker's pid, and later its exit code
 _IDLE_SECONDS = 300
 _PR_SET_PDEATHSIG = 1
-
-
-def is_own_user(connection: socket.socket) -> bool:
-    """Any local user can bind or connect to an abstract socket, so each end checks the other."""
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    return struct.unpack("3i", credentials)[1] == os.geteuid()
 
 
 def main(listener_fd: int, owner_pid: int) -> None:
@@ -49,7 +44,7 @@ def main(listener_fd: int, owner_pid: int) -> None:
 
     supervisors: dict[int, socket.socket] = {}  # by the worker's pid
     last_busy = time.monotonic()
-    while _is_alive(owner) and time.monotonic() - last_busy < _IDLE_SECONDS:
+    while is_alive(owner) and time.monotonic() - last_busy < _IDLE_SECONDS:
         poll = select.poll()
         poll.register(listener, select.POLLIN)
         for connection in supervisors.values():
@@ -71,13 +66,6 @@ def main(listener_fd: int, owner_pid: int) -> None:
     for pid, connection in supervisors.items():
         _reap(pid, connection, kill=True)
     os._exit(0)
-
-
-def _is_alive(owner: psutil.Process) -> bool:
-    try:
-        return owner.is_running() and owner.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def _reap(pid: int, connection: socket.socket, kill: bool) -> bool:

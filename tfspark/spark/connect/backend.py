@@ -43,6 +43,7 @@ class ConnectBackend(Backend):
         self._sending = threading.Lock()
         self._is_prepared = False
         self._running: dict[str, int] = {}  # tasks, by their job's tag
+        self._progress: dict[str, tuple[int, int]] = {}
         self._own = threading.local()
 
     def conf(self) -> dict[str, str]:
@@ -153,6 +154,7 @@ class ConnectBackend(Backend):
             return partitions.collect()
         finally:
             self._running.pop(tag, None)
+            self._progress.pop(tag, None)
 
     def cancel(self, tag: str) -> None:
         """It does not wait, since the client retries a call to a lost server for minutes."""
@@ -168,6 +170,9 @@ class ConnectBackend(Backend):
     def running_tasks(self, tag: str) -> int:
         return self._running.get(tag, 0)
 
+    def task_progress(self, tag: str) -> tuple[int, int]:
+        return self._progress.get(tag, (0, 0))
+
     def _send(self, path: Path, **kind: bool) -> None:
         """The name holds a digest of the content, so no file is sent twice."""
         with self._sending:
@@ -175,10 +180,12 @@ class ConnectBackend(Backend):
                 self._session.addArtifacts(path.as_uri(), **kind)
                 self._sent.add(path.name)
 
-    def _note_progress(self, inflight_tasks: int, **_: Any) -> None:
+    def _note_progress(self, stages: Any, inflight_tasks: int, **_: Any) -> None:
         """PySpark calls this in the thread that runs the query."""
         if tag := getattr(self._own, "tag", None):
             self._running[tag] = inflight_tasks
+            done = sum(stage.num_completed_tasks for stage in stages or ())
+            self._progress[tag] = done, sum(stage.num_tasks for stage in stages or ())
 
 
 def _address_towards(host: str) -> str:

@@ -1,6 +1,6 @@
 """Shows training on the driver: one bar on a terminal or in a notebook, else plain lines."""
 
-import html
+import contextlib
 import math
 import sys
 import time
@@ -15,8 +15,8 @@ from tfspark.errors import printable
 from tfspark.train.callbacks.callback_list import Callback
 from tfspark.train.history import History
 from tfspark.training_progress import EPOCH_KEYS, EvalResult
+from tfspark.waiting import LINE_SECONDS, NotebookOutput, Wait, is_notebook
 
-_LINE_SECONDS = 30.0  # between plain lines within an epoch
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} steps{postfix}"
 _OPEN_BAR = "{desc} {n} steps{postfix}"
 
@@ -29,11 +29,15 @@ class ProgressBar(Callback, ABC):
         self._step = self._epoch_end = 0  # the latest step, and the latest that ended an epoch
         self._last_step = math.inf
         self._first: tuple[int, float] | None = None  # the first step seen, and when
+        self._starting = contextlib.ExitStack()
 
     def on_launch(self, last_step: float) -> None:
         self._last_step = last_step
+        self._starting.close()
+        self._starting.enter_context(Wait("dealing out the records and starting the workers"))
 
     def on_steps(self, reports: Sequence[StepReport]) -> None:
+        self._starting.close()
         self._step = int(reports[-1].step)
         self._update(self._step, self._epochs[-1])
 
@@ -43,6 +47,7 @@ class ProgressBar(Callback, ABC):
             self._end_epoch(result.step, self._epochs[-1])
 
     def on_train_end(self) -> None:
+        self._starting.close()
         if self._epoch_end < self._step:
             self._end_epoch(self._step, self._epochs[-1])
 
@@ -69,7 +74,7 @@ class _Lines(ProgressBar):
 
     def _update(self, step: int, epoch: Mapping[str, Any]) -> None:
         figures = self._figures(step, epoch)
-        self._due = min(self._due, time.monotonic() + _LINE_SECONDS)
+        self._due = min(self._due, time.monotonic() + LINE_SECONDS)
         if time.monotonic() >= self._due:
             self._print(f"epoch {epoch['epoch']}, step {step}: {figures}")
 
@@ -78,7 +83,7 @@ class _Lines(ProgressBar):
 
     def _print(self, line: str) -> None:
         print(line, file=sys.stderr, flush=True)
-        self._due = time.monotonic() + _LINE_SECONDS
+        self._due = time.monotonic() + LINE_SECONDS
 
 
 class _Bar(ProgressBar):
@@ -117,25 +122,17 @@ class _TerminalBar(_Bar):
 
 
 class _NotebookBar(_Bar):
-    """Redraws one output, which needs no widgets, and stays in a saved notebook."""
-
-    _output: Any = None
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        self._output = NotebookOutput()
 
     def _draw(self, title: str, step: int, total: int | None, figures: str) -> None:
-        from IPython.display import display
-
         text = f"{title}, step {step}{f' of {total}' if total else ''}: {figures}"
-        bar = f'<progress value="{step}" max="{total}"></progress> ' if total else ""
-        content = {"text/plain": text, "text/html": f"<div>{bar}{html.escape(text)}</div>"}
-        if self._output is None:
-            self._output = display(content, raw=True, display_id=True)
-        else:
-            self._output.update(content, raw=True)
+        self._output.draw(text, step, total)
 
 
 def progress_bar(history: History) -> ProgressBar:
     """Return the display that suits a notebook, a terminal or a log file."""
-    ipython = sys.modules.get("IPython")
-    if ipython is not None and hasattr(ipython.get_ipython(), "kernel"):
+    if is_notebook():
         return _NotebookBar(history)
     return _TerminalBar(history) if sys.stderr.isatty() else _Lines(history)
