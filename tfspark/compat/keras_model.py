@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tfspark.frontends.keras.adapters import GraphModeAdapter, adapter_for
+from tfspark.frontends.keras.adapters import adapter_for
 from tfspark.frontends.keras.metric_names import by_reported_name
 from tfspark.train import keras_model
 
@@ -78,7 +78,7 @@ class KerasModel(keras_model.KerasModel):
     def evaluate(self, *arguments: Any, **keywords: Any) -> Results:
         """The metrics are listed under the names of ``model.evaluate``, on Spark as locally."""
         values = super().evaluate(*arguments, **keywords)
-        is_graph_mode = isinstance(adapter_for(self.model), GraphModeAdapter)
+        is_graph_mode = not adapter_for(self.model).is_eager
         metrics = by_reported_name(self.model) if is_graph_mode else {}
         names = {name: metric.name for name, metric in metrics.items()}
         if names.keys() <= values.keys():  # they come from Spark

@@ -12,7 +12,7 @@ import tensorflow.compat.v1 as tf
 from tfspark.compiler.model_spec import OptimizerCall, parts_of
 from tfspark.errors import TrainingError
 from tfspark.frontends.keras.optimizers import by_name
-from tfspark.frontends.keras.patching import with_attributes
+from tfspark.frontends.keras.patching import private, with_attributes
 from tfspark.frontends.keras.update_steps import members, with_fast_updates
 from tfspark.frontends.zoo_optimizer import mark
 from tfspark.graph.tracing import GraphBuilder, Trace
@@ -75,7 +75,9 @@ class OptimizerCalls:
     ) -> Any:
         """Without variables, Keras takes those that it keeps privately."""
         variables = (
-            optimizer._trainable_variables if trainable_variables is None else trainable_variables
+            private(optimizer, "_trainable_variables")
+            if trainable_variables is None
+            else trainable_variables
         )
         if len(grads := list(grads)) != len(variables := list(variables)) or not grads:
             return apply(grads, trainable_variables)

@@ -39,7 +39,7 @@ def needs_the_loss(optimizer: Any) -> bool:
 def finalize(optimizer: Any, variables: Sequence[Any]) -> None:
     """As at the end of ``fit``, an optimizer with ``use_ema`` puts its averages in place."""
     inner = getattr(optimizer, "inner_optimizer", optimizer)
-    if getattr(inner, "built", False) or getattr(inner, "_built", False):  # or tf-keras's flag
+    if getattr(inner, "built", getattr(inner, "use_ema", False)):  # tf-keras has no ``built``
         optimizer.finalize_variable_values(variables)
 
 

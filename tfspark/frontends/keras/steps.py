@@ -10,7 +10,7 @@ from tfspark.frontends.keras import preprocessing
 from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.frontends.keras.additive_metrics import flat_logs
 from tfspark.frontends.keras.batches import Batch, Form, KerasBatches, pack
-from tfspark.frontends.keras.patching import with_attributes
+from tfspark.frontends.keras.patching import keras_has_changed, with_attributes
 from tfspark.graph.tracing import with_autograph
 
 
@@ -90,6 +90,8 @@ def run_stock_step(
         replaced["optimizer"] = _Recorder(adapter.optimizer, step)
     with with_attributes(trainer, replaced):
         step.logs = step_function(adapter, method)(pack(batch.x, batch.y))
+    if step.predicted is None:
+        raise keras_has_changed(f"Keras's own {preprocessing.STEPS[method]} calls no compute_loss")
     return step
 
 

@@ -5,10 +5,11 @@ first. Adam makes a dozen passes over a variable, where TensorFlow's kernel make
 """
 
 import contextlib
+import inspect
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.frontends.captures import plain
 from tfspark.frontends.keras.patching import with_attributes
+from tfspark.log import warn
 
 _LEAST_FUSED = 1 << 14  # elements; the passes over a smaller variable cost little
 # The kernel computes 1 - beta in float32. That is off by 1.3e-5 of itself for Keras's 0.999.
@@ -34,10 +36,48 @@ def with_fast_updates(optimizers: Iterable[Any]) -> Iterator[None]:
     """Within this, the optimizers trace updates with the same result as their own."""
     with contextlib.ExitStack() as stack:
         for optimizer in (each for outer in optimizers for each in members(outer)):
-            if faster := _faster_step(optimizer):
-                step = partial(faster, optimizer, optimizer.update_step)
-                stack.enter_context(with_attributes(optimizer, {"update_step": step}))
+            if (faster := _faster_step(optimizer)) and _agrees(*_stock_of(optimizer), faster):
+                stack.enter_context(_replaced(optimizer, faster))
         yield
+
+
+def _replaced(optimizer: Any, faster: Callable[..., None]) -> Any:
+    step = partial(faster, optimizer, optimizer.update_step)
+    return with_attributes(optimizer, {"update_step": step})
+
+
+def _stock_of(optimizer: Any) -> tuple[type, tuple[tuple[str, Any], ...]]:
+    """The class of Keras that has the ``update_step``, and the optimizer's settings for that."""
+    kind = next(each for each in type(optimizer).__mro__ if "update_step" in vars(each))
+    shared = inspect.signature(sys.modules["keras"].optimizers.SGD).parameters
+    own = inspect.signature(kind).parameters.keys() - shared.keys()
+    return kind, tuple((name, getattr(optimizer, name)) for name in sorted(own))
+
+
+@cache
+def _agrees(kind: type, settings: tuple[tuple[str, Any], ...], faster: Callable[..., None]) -> bool:
+    """Tries both steps, since a later Keras may change a formula or a private name."""
+
+    def trained(is_fast: bool) -> np.ndarray:
+        optimizer = kind(0.1, name="trial", **dict(settings))
+        start = np.linspace(-1, 1, _LEAST_FUSED, dtype=np.float32).reshape(-1, 4)
+        variable = sys.modules["keras"].Variable(start, name="trial")
+        rows = tf.IndexedSlices(tf.constant(start[:3]), tf.constant([5, 0, 5]), tf.shape(start))
+        with _replaced(optimizer, faster) if is_fast else contextlib.nullcontext():
+            for gradient in (tf.constant(start) ** 3, rows, tf.constant(start)):
+                optimizer.apply([gradient], [variable])
+        return np.concatenate(
+            [each.numpy() for each in (variable, *optimizer.variables)], axis=None
+        )
+
+    with tf.init_scope(), contextlib.suppress(AttributeError, LookupError, TypeError):
+        if np.allclose(trained(True), trained(False), rtol=1e-4, atol=1e-5):
+            return True
+    warn(
+        f"this version of Keras updates by {kind.__name__} in a way that tfspark does not know, so "
+        "Keras's own, slower update runs; upgrade tfspark"
+    )
+    return False
 
 
 def _faster_step(optimizer: Any) -> Callable[..., None] | None:
