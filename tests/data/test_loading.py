@@ -98,3 +98,17 @@ def test_a_lost_partition_is_computed_again_in_its_place(spark, sc):
     for number in set(cached := sc._jsc.getPersistentRDDs()) - before:
         cached[number].unpersist(True)
     assert read_back(dataset) == [(n,) for n in range(30)]
+
+
+def test_a_later_call_with_the_same_holdout_finds_its_shards(spark):
+    dataset = TFDataset.from_dataframe(spark.range(50, numPartitions=2), "id", batch_size=10)
+
+    def shards(fraction):
+        records = distributed(dataset).with_holdout(fraction)
+        return records.shard({Split.TRAINING: records.sampler(Split.TRAINING, 2, 0)})
+
+    first = shards(0.2)
+    assert shards(0.2) is first
+    dataset.batch_size = 5
+    assert shards(0.2).samplers[Split.TRAINING].steps == 8
+    assert shards(0.5).samplers[Split.TRAINING].steps == 5

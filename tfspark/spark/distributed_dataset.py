@@ -37,6 +37,7 @@ class DistributedDataset:
         self._bucketing = config.bucketing(schema)
         self._sharded: Shards | None = None
         self._is_recounted = False
+        self._held_out: tuple[object, DistributedDataset] | None = None  # the latest, to reuse
         self._with_doubles: dict[frozenset[str], DistributedDataset] = {}
 
     @property
@@ -137,15 +138,20 @@ class DistributedDataset:
         """Returns the same records, with this fraction of them held out for validation."""
         if Split.VALIDATION in self.splits:
             raise ValueError("the dataset has a val_rdd already; leave out that or val_split")
-        division = Division(self.splits[Split.TRAINING], holdout, fraction)
-        splits = {name: Share(name, division, self.config.transforms.get(name)) for name in Split}
-        return DistributedDataset(self.schema, splits, copy(self.config))
+        asked = fraction, holdout, dict(vars(self.config))
+        if self._held_out is None or self._held_out[0] != asked:
+            division = Division(self.splits[Split.TRAINING], holdout, fraction)
+            functions = self.config.transforms
+            splits = {name: Share(name, division, functions.get(name)) for name in Split}
+            self._held_out = asked, DistributedDataset(self.schema, splits, copy(self.config))
+            self._sharded = None  # the records are to lie in one set of shards
+        return self._held_out[1]
 
     def shard(self, samplers: Mapping[Split, Sampler]) -> Shards:
         """Deals the records out to the workers. An RDD's shuffle is reused next time."""
         shards = self._sharded
         if shards is None or shards.samplers != samplers or self._is_recounted:
-            self._is_recounted = False
+            self._is_recounted, self._held_out = False, None
             splits = [self.splits[split] for split in samplers]
             sharded = list(map(CachedSplit.sharded, splits, samplers.values()))
             chunks = sharded[0] if len(sharded) == 1 else self.backend.union(sharded)
@@ -161,8 +167,9 @@ class DistributedDataset:
             splits = [self.splits[split] for split in self._sharded.samplers]
             self._sharded.drop_kept()
             _delete_shuffle(self.backend, self._sharded.partitions, splits)
-        self._sharded = None
-        for other in self._with_doubles.values():
+        held_out = [self._held_out[1]] if self._held_out else []
+        self._sharded = self._held_out = None
+        for other in [*held_out, *self._with_doubles.values()]:
             other.release()
         for split in self.splits.values():
             split.release()

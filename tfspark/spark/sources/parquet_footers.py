@@ -62,7 +62,8 @@ class Footer:
     has_rows: bool = False
     problem: str | None = None
     large_rows: tuple[Mapping[str, ColumnSize], ...] = ()  # by column, for such row groups
-    row_groups: tuple[tuple[int, int], ...] = ()  # if known: the number and bytes of each with rows
+    #: The number and the bytes of each that has rows; none if only Spark can read them.
+    row_groups: tuple[tuple[int, int], ...] = ()
 
 
 class HadoopFiles:
@@ -73,6 +74,7 @@ class HadoopFiles:
         self._session = session
         self._state = session._jsparkSession.sessionState()
         self._conf = self._state.newHadoopConf()
+        self._may_decrypt = bool(self._conf.get("parquet.crypto.factory.class"))
         self._path = jvm.org.apache.hadoop.fs.Path
         self._parquet = jvm.org.apache.parquet
         self._read_footer = self._parquet.hadoop.ParquetFileReader.readFooter
@@ -124,7 +126,9 @@ class HadoopFiles:
             if size > rows * _LARGE_ROW or (rows < _FEW_ROWS and "repeated" in schema)
         )
         row_groups = tuple((number, size) for number, _, _, size in groups)
-        return Footer(name, schema, bool(groups), None, sizes, row_groups)
+        return Footer(
+            name, schema, bool(groups), None, sizes, () if self._may_decrypt else row_groups
+        )
 
     def _size(self, path: Any, chunk: Any, rows: int) -> ColumnSize:
         """Equal numbers take next to no room in a file, so their count is used too."""
