@@ -9,7 +9,6 @@ from tests.data.feeding import epochs_of, joined
 from tests.harness import assert_short
 from tfspark import (
     SGD,
-    DataError,
     KerasModel,
     MaxEpoch,
     MaxIteration,
@@ -19,7 +18,7 @@ from tfspark import (
     TFSparkWarning,
     TrainingError,
 )
-from tfspark.data.schema import Split
+from tfspark.dataset import with_doubles
 
 X = np.random.default_rng(0).normal(size=(12, 3)).astype("float32")
 Y = X.sum(1, keepdims=True)
@@ -106,6 +105,15 @@ def test_equal_seeds_draw_alike_but_a_global_seed_does_not(sc):
     found = joined(epochs_of(dataset)[0]).T
     assert (found[0] != found[1]).all()
     np.testing.assert_array_equal(found[[2, 4]], found[[3, 5]])
+
+
+def test_doubles_reach_a_map_whole_unless_it_takes_only_float32(sc):
+    times = TFDataset.from_ndarrays(1.7e9 + np.arange(3.0), shuffle=False)
+    hours = times.map(lambda t: t + 1).map(lambda t: t - 1.7e9).map(lambda t: t * tf.ones([]))
+    np.testing.assert_array_equal(joined(epochs_of(hours)[0]), np.float32([1, 2, 3]), strict=True)
+    kept = with_doubles(times.map(lambda t: t + 1, training_only=True))
+    assert joined(epochs_of(kept)[0]).tolist() == [1.7e9 + 1, 1.7e9 + 2, 1.7e9 + 3]
+    assert joined(epochs_of(times.map(lambda t: t - 1.7e9))[0]).dtype == np.float32
 
 
 counter, flip = tf.Variable(0.0), keras.layers.RandomFlip()
@@ -211,54 +219,3 @@ def test_a_variable_that_a_map_reads_must_not_change_in_training(sc):
     with pytest.raises(TrainingError, match="a callback changed a variable that a map reads"):
         scaled = dataset.map(lambda x, y: (x * scale, y))
         KerasModel(model).fit(scaled, epochs=2, callbacks=[change], num_workers=1, verbose=0)
-
-
-@pytest.fixture
-def pictures(tmp_path):
-    paths = np.array([str(tmp_path / f"{number}.jpg") for number in range(12)])
-    for number, path in enumerate(paths):
-        jpeg = tf.io.encode_jpeg(np.full((1, 1, 3), 20 * number, "uint8"))
-        tf.io.write_file(path, "no picture" if number in (3, 8) else jpeg)
-    return paths
-
-
-def decode(path, label):
-    picture = tf.io.decode_jpeg(tf.io.read_file(path), 3)
-    return tf.cast(tf.reshape(picture, [3]), tf.float32) / 255, label
-
-
-def test_bad_records_are_named_and_left_out_only_if_allowed(sc, pictures):
-    def dataset(rows=slice(None), **options):
-        arrays = pictures[rows], Y[rows]
-        made = TFDataset.from_ndarrays(arrays, 4, val_tensors=arrays, seed=1, **options).map(decode)
-        return made.map(lambda x, y: (x + tf.random.normal([3]), y), training_only=True)
-
-    with pytest.raises(DataError, match=r"(?s)record [38] .*/[38]\.jpg'.*max_bad_records") as error:
-        KerasModel(linear()).fit(dataset(), num_workers=1, verbose=0)
-    assert_short(error)
-    with pytest.raises(DataError, match=r"(?s)more than max_bad_records=1 .*3\.jpg.*8\.jpg"):
-        len(dataset(max_bad_records=1))
-    tolerant, clean = dataset(max_bad_records=2), dataset(np.delete(np.arange(12), [3, 8]))
-    with pytest.warns(TFSparkWarning, match=r"(?s)left out 2 of 12 .*3\.jpg.*8\.jpg"):
-        assert (len(tolerant), len(tolerant.bad_records)) == (10, 4)
-    for split in Split:
-        found, expected = (epochs_of(each, [1], split=split)[0] for each in (tolerant, clean))
-        np.testing.assert_equal(found, expected)
-
-
-@pytest.mark.filterwarnings("ignore:left out")
-def test_ignore_errors_and_a_transform_leave_records_out_too(sc, pictures):
-    pipeline = (
-        tf.data.Dataset.from_tensor_slices((pictures, Y)).map(decode).ignore_errors().batch(4)
-    )
-    model = linear()
-    found = KerasModel(model).evaluate(pipeline, distributed=True)
-    assert found["loss"] == pytest.approx(model.evaluate(pipeline, verbose=0), rel=1e-5)
-
-    def invert(number):
-        return None if number == 1 else [1 / number, 0.0]
-
-    numbers = sc.parallelize(range(6), 2)
-    dataset = TFDataset.from_rdd(numbers, shuffle=False, transform=invert, max_bad_records=2)
-    np.testing.assert_allclose(joined(epochs_of(dataset)[0])[:, 0], 1 / np.arange(2, 6))
-    assert ["ZeroDivisionError" in each for each in dataset.bad_records] == [True, False]

@@ -119,6 +119,28 @@ def test_a_shuffle_moves_to_the_sampler_so_the_source_has_one_order(sc):
     assert sorted(runs[0].rdd.collect()) == list(range(1, 10))
 
 
+def test_a_shuffle_of_batches_keeps_their_records_together(sc):
+    dataset = TFDataset.from_tf_data_dataset(NUMBERS.batch(3).shuffle(4), seed=0)
+    epochs = [[batch.tolist() for (batch,) in each] for each in epochs_of(dataset, range(3))]
+    assert all(sorted(each) == [[0, 1, 2], [3, 4, 5], [6, 7, 8], [9]] for each in epochs)
+    assert epochs[0] != epochs[1] != epochs[2]
+    assert (
+        joined(epochs_of(dataset, [2], 3, first_step=1)[0]).tolist()
+        == np.hstack(epochs[2][1:]).tolist()
+    )
+
+
+def test_a_generator_that_runs_once_loses_no_record(sc):
+    def pipeline(function):
+        once = iter(np.arange(99.0))
+        source = Dataset.from_generator(lambda: once, output_signature=tf.TensorSpec([]))
+        return source.batch(4).map(function)
+
+    assert len(TFDataset.from_tf_data_dataset(pipeline(tf.square))) == 99
+    with pytest.raises(ValueError, match="other records when it was read again"):
+        TFDataset.from_tf_data_dataset(pipeline(noisy))
+
+
 def test_draws_before_a_cache_are_kept_as_in_tf_data(sc):
     pipeline = NUMBERS.map(noisy).cache().map(lambda x: (x, noisy(x))).batch(10)
     (first,), (second,) = epochs_of(TFDataset.from_tf_data_dataset(pipeline), [0, 1])

@@ -4,6 +4,7 @@ import math
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import tzinfo
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfspark.data.binding import match_names, named
-from tfspark.data.blocks import BLOCK_BYTES, BadRecord, Block, encode_block
+from tfspark.data.blocks import BLOCK_BYTES, BadRecord, Block, encode_block, encode_rows
 from tfspark.data.casting import cast_numbers, row_of
 from tfspark.data.column import to_arrow
 from tfspark.data.python_values import python_values
@@ -26,11 +27,18 @@ def arrow_to_blocks(schema: Schema, batches: Iterable[pa.RecordBatch]) -> Iterat
     start, specs = 0, schema.columns if isinstance(schema, RawSchema) else schema.specs
     for batch in batches:
         for part in _block_sized(specs, batch):
-            if isinstance(schema, RawSchema):
-                yield _raw_block(schema, part, start)
-            else:
-                yield encode_block(_encode, schema.specs, part.columns, start)
+            encode = partial(_block_of, schema, part, start)
+            yield from encode_rows(schema, encode, np.arange(start, start + part.num_rows))
             start += part.num_rows
+
+
+def _block_of(schema: Schema, batch: pa.RecordBatch, start: int, indices: np.ndarray) -> Block:
+    """The records at ``indices``, of a batch whose first has the index ``start``."""
+    if len(indices) < batch.num_rows:
+        batch = batch.take(indices - start)
+    if isinstance(schema, RawSchema):
+        return _raw_block(schema, batch)
+    return encode_block(_encode, schema.specs, batch.columns, 0)
 
 
 def _block_sized(specs: Sequence[FieldSpec], batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -49,7 +57,7 @@ def _is_list(array: pa.Array) -> bool:
     return pa.types.is_list(array.type) or pa.types.is_large_list(array.type)
 
 
-def _raw_block(schema: RawSchema, batch: pa.RecordBatch, start: int) -> Block:
+def _raw_block(schema: RawSchema, batch: pa.RecordBatch) -> Block:
     cells: dict[int, dict[int, Any]] = {}  # by row, then by column
     tensors = []
     for number, (spec, array) in enumerate(zip(schema.columns, batch.columns, strict=True)):
@@ -59,10 +67,10 @@ def _raw_block(schema: RawSchema, batch: pa.RecordBatch, start: int) -> Block:
             is_python = _is_irregular(array)
             tensors.append((array, is_python))
         rows = np.flatnonzero(is_python).tolist()
-        values = _cells(spec, array, rows, schema.zone, start)
+        values = _cells(spec, array, rows, schema.zone)
         for row, value in zip(rows, values, strict=True):
             cells.setdefault(row, {})[number] = value
-    block = encode_block(_encode_regular, schema.specs[:-1], tensors, start)
+    block = encode_block(_encode_regular, schema.specs[:-1], tensors, 0)
     pickled = [pickle.dumps(cells[row]) if row in cells else b"" for row in range(len(batch))]
     return Block.of(
         schema.specs, [*block.batch.columns, to_arrow(PYTHON_CELLS, len(batch), pickled)]
@@ -85,9 +93,7 @@ def _is_irregular(array: pa.Array) -> np.ndarray:
     return irregular
 
 
-def _cells(
-    spec: FieldSpec, array: pa.Array, rows: list[int], zone: tzinfo, start: int
-) -> list[Any]:
+def _cells(spec: FieldSpec, array: pa.Array, rows: list[int], zone: tzinfo) -> list[Any]:
     """Returns these rows as Python values."""
     if not rows:
         return []
@@ -95,9 +101,9 @@ def _cells(
         values = python_values(array.take(rows), zone)
     except OverflowError:
         if len(rows) > 1:  # to find the row
-            return [_cells(spec, array, [row], zone, start)[0] for row in rows]
+            return [_cells(spec, array, [row], zone)[0] for row in rows]
         raise BadRecord(
-            start + rows[0],
+            rows[0],
             f"the column {spec.name!r} holds a date outside the years 1 to 9999, which Python "
             "cannot hold; replace it with a null, or convert the column to a number",
         ) from None

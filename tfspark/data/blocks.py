@@ -112,27 +112,50 @@ class BadRecord(Exception):
 def to_blocks(
     schema: Schema, records: Iterable[Any], block_bytes: float = BLOCK_BYTES
 ) -> Iterator[Block]:
-    """Converts records to blocks, in order. Raises ``BadRecord`` for the first bad record."""
-    pending: list[list[np.ndarray | Vector]] = []
-    start = size = 0
+    """Converts records to blocks, in order. Raises ``BadRecord`` for the first bad record.
 
-    def flush() -> Block:
-        return encode_block(_encode_arrays, schema.specs, zip(*pending, strict=True), start)
+    Here and in ``encode_rows``, a bad record is dropped while ``schema.left_out`` has room for it.
+    """
+    pending: dict[int, list[np.ndarray | Vector]] = {}  # by index
+    size = 0
 
-    for record in records:
+    def encode(indices: np.ndarray) -> Block:
+        arrays = map(pending.__getitem__, indices.tolist())
+        return encode_block(_encode_arrays, schema.specs, zip(*arrays, strict=True), 0)
+
+    def flush() -> list[Block]:
+        return encode_rows(schema, encode, np.fromiter(pending, np.int64, len(pending)))
+
+    for index, record in enumerate(records):
         try:
-            arrays = list(map(_converted, schema.specs, schema.values(record)))
+            pending[index] = list(map(_converted, schema.specs, schema.values(record)))
         except BadValue as error:
-            if pending:
-                flush()  # an earlier record may be bad too
-            raise BadRecord(start + len(pending), str(error)) from None
-        pending.append(arrays)
-        size += sum(map(_memory_size, arrays))
+            if schema.left_out.add(index, str(error)):
+                continue
+            flush()  # an earlier record may be bad too
+            raise BadRecord(index, str(error)) from None
+        size += sum(map(_memory_size, pending[index]))
         if size >= block_bytes:
-            yield flush()
-            start, pending, size = start + len(pending), [], 0
-    if pending:
-        yield flush()
+            yield from flush()
+            pending, size = {}, 0
+    yield from flush()
+
+
+def encode_rows(
+    schema: Schema, encode: Callable[[np.ndarray], Block], indices: np.ndarray
+) -> list[Block]:
+    """Returns the block of the records at ``indices``, if any of them is left.
+
+    ``encode`` takes some of the indices, and counts a bad record among those.
+    """
+    while len(indices):
+        try:
+            return [encode(indices)]
+        except BadRecord as bad:
+            if not schema.left_out.add(index := int(indices[bad.index]), str(bad)):
+                raise BadRecord(index, str(bad)) from None
+            indices = np.delete(indices, bad.index)
+    return []
 
 
 def encode_block(

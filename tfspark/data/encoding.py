@@ -11,9 +11,10 @@ exception and then bury it in a Java stack trace.
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
+from tfspark.data.bad_records import LeftOut
 from tfspark.data.blocks import BadRecord, Block, to_blocks
 from tfspark.data.schema import Schema
 from tfspark.data.schema_inference import FieldStats, merge_stats
@@ -51,6 +52,7 @@ class SegmentStats:
     field_stats: tuple[FieldStats, ...] = ()
     fingerprint: int = 0
     nbytes: int = 0
+    left_out: tuple[RecordError, ...] = ()  # whose indices count them too
 
 
 class Extent(NamedTuple):
@@ -73,6 +75,7 @@ def encode_segment(
     count = checksum = fingerprint = size = 0
     error = None
     field_stats: tuple[FieldStats, ...] = ()
+    schema = replace(schema, left_out=LeftOut(schema.left_out.most))
     yield SegmentStart(key)
     try:
         for block in read(schema, records):
@@ -94,7 +97,10 @@ def encode_segment(
         error = RecordError(
             f"{type(cause).__name__}: {cause}" + (f"\n  --> {where}" if where else "")
         )
-    yield SegmentStats(key, count, checksum, error, field_stats, fingerprint % 2**64, size)
+    left_out = tuple(RecordError(why, n) for n, why in sorted(schema.left_out.problems.items()))
+    yield SegmentStats(
+        key, count, checksum, error, field_stats, fingerprint % 2**64, size, left_out
+    )
 
 
 def layout_of(segments: Sequence[SegmentStats]) -> Layout:

@@ -6,18 +6,20 @@ another length. ``Mixture`` draws each record from one of several endless stream
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from tfspark.data.bucket_sampler import Sampler
-from tfspark.data.sampler import BatchSampler, derived_seed, permute
+from tfspark.data.sampler import BatchSampler, derived_seed, permute, random_keys
+from tfspark.errors import DataError
 
-_SOURCES, _RECORDS = 5, 6  # for ``derived_seed``, after those of buckets, transforms and maps
+_SOURCES, _RECORDS, _BATCHES = 5, 6, 7  # for ``derived_seed``, after the buckets' and the maps'
 _RECORDS_AT_ONCE = 1 << 14
+_Batch = TypeVar("_Batch")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class EpochOptions:
     first: int = 0  # the epoch in which those steps begin with the first record
     repeats: str = ""  # 'records' or 'batches', if a pipeline repeats those for ever
     drops_remainder: bool = False
+    keeps_batches: bool = False  # shuffling reorders the batches, and not their records
     weights: tuple[float, ...] = ()  # of the datasets that are sampled from
     records: int | None = None  # that an epoch draws from them
 
@@ -47,6 +50,7 @@ class Passes:
 
     sampler: Sampler
     options: EpochOptions = EpochOptions()
+    seed: int | None = None  # of the order of whole batches, under ``options.keeps_batches``
 
     @property
     def steps(self) -> int:
@@ -65,7 +69,8 @@ class Passes:
     @property
     def signature(self) -> tuple[int, ...]:
         """What a resumed epoch must share with the one that was cut short, besides the sampler."""
-        return () if self.steps == self.sampler.steps else (self.steps,)
+        is_usual = self.steps == self.sampler.steps and self.seed is None
+        return () if is_usual else (self.steps, self.seed is not None)
 
     def steps_in(self, epoch: int) -> int:
         if self.options.steps is None or self.options.repeats:
@@ -89,9 +94,18 @@ class Passes:
             start += steps
 
     def batch_rows(self, epoch: int) -> Iterator[int]:
-        for number, first_step, steps in self.stretches(epoch):
-            own = islice(self.sampler.schedule(0, number), first_step, first_step + steps)
+        for stretch in self.stretches(epoch):
+            own = self.taken(stretch, self.sampler.schedule(0, stretch.number))
             yield from (rows for rows, _ in own)
+
+    def taken(self, stretch: Stretch, batches: Iterable[_Batch]) -> Iterator[_Batch]:
+        """The stretch's part of the sampler's ``batches`` of its pass."""
+        if self.seed is not None:
+            listed = list(islice(batches, self._pass_steps))
+            seed = derived_seed(self.seed, _BATCHES)
+            keys = random_keys(np.arange(len(listed)), seed, stretch.number)
+            batches = map(listed.__getitem__, np.argsort(keys).tolist())
+        return islice(batches, stretch.first_step, stretch.first_step + stretch.steps)
 
     @property
     def _pass_steps(self) -> int:
@@ -163,8 +177,15 @@ class Mixture:
 
     def _quotas(self) -> np.ndarray:
         """How many records an epoch draws from each source."""
-        shares = np.cumsum([0, *(self.options.weights or [1])])
-        return np.diff(np.round(shares / shares[-1] * self.sizes.records).astype(np.int64))
+        weights, records = np.array(self.options.weights or [1]), self.sizes.records
+        ends = np.round(np.cumsum(weights) / weights.sum() * records).astype(np.int64)
+        quotas = np.diff(ends, prepend=0)
+        if (unused := weights[(weights > 0) & (quotas == 0)]).size:
+            raise DataError(
+                f"an epoch of {records} records has none for the dataset of weight {unused[0]:g}; "
+                "draw more records, or raise that weight"
+            )
+        return quotas
 
 
 EpochPlan: TypeAlias = Passes | Mixture

@@ -79,6 +79,10 @@ class TracedMaps(ABC):
 
     transform: Callable[[Any], Any] | None  # which comes before them
 
+    @property
+    @abstractmethod
+    def is_random(self) -> bool: ...
+
     @abstractmethod
     def runner(self, split: str | None, transform: Any, threads: int) -> Processor:
         """``transform`` is the ``Transform`` of their own."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tfspark.data.bad_records import LeftOut
 from tfspark.data.limits import MOST_DEPTH, TOO_DEEP
 
 STRING = "string"
@@ -122,6 +123,8 @@ class Schema:
     """
 
     tree: Any
+    #: Set while records are converted, to take those that do not fit.
+    left_out: LeftOut = field(default_factory=LeftOut, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not (names := self.names):

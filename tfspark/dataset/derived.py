@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
@@ -42,7 +43,7 @@ def with_pad_values(records: DistributedDataset, given: Any) -> DistributedDatas
     schema = Schema(records.schema.nest(specs))
 
     def function(_: Split, own: Any) -> Any:
-        return replace(own, schema=schema) if isinstance(own, Maps) else own
+        return own.with_stages([], schema) if isinstance(own, Maps) else own
 
     return _derived(records, schema, function)
 
@@ -50,9 +51,9 @@ def with_pad_values(records: DistributedDataset, given: Any) -> DistributedDatas
 def mapped(records: DistributedDataset, fn: Any, training_only: bool) -> DistributedDataset:
     if not callable(fn):
         raise TypeError(f"map needs a function of a record's parts, not {fn!r:.60}")
-    given = Schema(records.schema.map(lambda spec: replace(spec, is_narrowed=False)))
-    with tf.__internal__.eager_context.eager_mode():  # the caller may be building a graph
-        stage = Map.trace(fn, _element_spec(given))
+    records, stage = _traced(records, fn)
+    doubles = {n for n, spec in enumerate(records.schema.specs) if spec.is_widened}
+    given = Schema(records.schema.map(lambda s: replace(s, is_narrowed=False, is_widened=False)))
     if stage.obstacle:
         raise ValueError(
             f"the map {stage.obstacle}, so the workers cannot run it; write it with TensorFlow's "
@@ -65,9 +66,14 @@ def mapped(records: DistributedDataset, fn: Any, training_only: bool) -> Distrib
         )
     schema = element_schema(stage.output_spec, owner="the map")
     if training_only:
-        schema = _with_or_without(given, schema)
+        schema, lineage = _with_or_without(given, schema), [{n} for n in range(len(given.specs))]
     else:
-        schema = _named_as(given, schema, Maps((stage,), given, schema).lineage)
+        lineage = Maps((stage,), given, schema).lineage
+        schema = _named_as(given, schema, lineage)
+    pairs = zip(schema.specs, lineage, strict=True)
+    schema = Schema(
+        schema.nest([spec.as_float32() if own & doubles else spec for spec, own in pairs])
+    )
 
     def function(split: Split, own: Any) -> Any:
         stages = [] if training_only and split == Split.VALIDATION else [stage]
@@ -77,6 +83,15 @@ def mapped(records: DistributedDataset, fn: Any, training_only: bool) -> Distrib
         return maps.with_stages(stages, schema)
 
     return _derived(records, schema, function)
+
+
+def _traced(records: DistributedDataset, fn: Any) -> tuple[DistributedDataset, Map]:
+    """The function gets the source's doubles, as from tf.data, unless it takes only float32."""
+    with tf.__internal__.eager_context.eager_mode():  # the caller may be building a graph
+        if (exact := records.with_doubles()) is not records:
+            with contextlib.suppress(TypeError, ValueError):
+                return exact, Map.trace(fn, _element_spec(exact.schema))
+        return records, Map.trace(fn, _element_spec(records.schema))
 
 
 def records(dataset: DistributedDataset, name: Split) -> RDD:
@@ -148,10 +163,13 @@ def _paths(schema: Schema) -> dict[tuple[Any, ...], FieldSpec]:
 
 def _with_or_without(given: Schema, result: Schema) -> Schema:
     """The schema of records that a training-only map may or may not have been applied to."""
+
+    def kind(spec: FieldSpec) -> tuple[str, int]:
+        return spec.as_float32().dtype, len(spec.shape)
+
     before, after = _paths(given), _paths(result)
     if before.keys() != after.keys() or any(
-        (spec.dtype, len(spec.shape)) != (after[path].dtype, len(after[path].shape))
-        for path, spec in before.items()
+        kind(spec) != kind(after[path]) for path, spec in before.items()
     ):
         raise ValueError(
             "validation skips a training_only map, so that map must keep the nesting, the types "

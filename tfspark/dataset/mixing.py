@@ -63,7 +63,7 @@ def _joined(parts: Sequence[CachedSplit], schema: Schema) -> CachedSplit:
 
 
 def _with(function: Any, schema: Schema) -> Any:
-    return replace(function, schema=schema) if isinstance(function, Maps) else function
+    return function.with_stages([], schema) if isinstance(function, Maps) else function
 
 
 def _are_same(one: Any, other: Any) -> bool:

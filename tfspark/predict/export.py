@@ -13,6 +13,7 @@ from tfspark.compiler import extraction
 from tfspark.compiler.inference_graph import InferenceGraph, TensorInfo, table_weights
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.graph.maps.program import Maps, Rows, padded
+from tfspark.graph.maps.stages import cast_floats
 from tfspark.graph.session import new_session
 from tfspark.graph.variable_store import SessionStore
 from tfspark.graph.variables import VariableHandle, fed_variable
@@ -127,6 +128,8 @@ def _behind_maps(
     graph_def = tf.GraphDef.FromString(net.graph_def)
     nodes = {f"{node.name}:0": node for node in graph_def.node}
     for info, batch in zip(net.inputs.values(), batches, strict=True):
+        with graph.as_default(), tf.name_scope(f"{_MAPS}/"):
+            batch = cast_floats(batch, info.dtype)
         node, attrs = nodes[info.name], {"T": tf.AttrValue(type=batch.dtype.as_datatype_enum)}
         node.CopyFrom(tf.NodeDef(name=node.name, op="Identity", input=[batch.name], attr=attrs))
     graph_def.MergeFrom(graph.as_graph_def())

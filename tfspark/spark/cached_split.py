@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import groupby
 from operator import attrgetter, itemgetter
@@ -11,6 +11,7 @@ from typing import Any
 
 from pyspark import StorageLevel, TaskContext
 
+from tfspark.data.bad_records import LeftOut, report
 from tfspark.data.blocks import Block, records_in, within_limit
 from tfspark.data.bucket_sampler import BucketBatchSampler, Bucketing, Sampler
 from tfspark.data.encoding import (
@@ -54,6 +55,8 @@ class Source:
     #: The same items as ``(segment's key, item)`` pairs. Without it, a partition is a segment.
     keyed: Callable[[], Partitions] | None = None
     is_stored: bool = False  # True if Spark holds the records already, so a cache would be a copy
+    #: How many bad records may be left out, and those that the driver has left out already.
+    left_out: LeftOut = field(default_factory=LeftOut)
 
 
 class CachedSplit:
@@ -102,6 +105,7 @@ class CachedSplit:
             if not all(observed.fits(spec) for pairs in seen for observed, spec in pairs):
                 self.release()  # the blocks predate the inferred schema, which is now checked
                 segments = self._collect_stats()
+            self._report(segments)
             self._segments = segments
         return self._segments
 
@@ -125,7 +129,7 @@ class CachedSplit:
 
     def left_out(self) -> list[str]:
         """Returns the errors of the records that ``max_bad_records`` leaves out."""
-        return []
+        return self._problems(self.segments())
 
     def require_records(self) -> int:
         if not self.count():
@@ -191,7 +195,8 @@ class CachedSplit:
             source, backend = self.source, self.source.backend
             backend.prepare()
             read = partial(_read_within, backend.record_limit(), source.read)
-            encode = partial(_encode_in_task, self.stored, read, backend.task_attempts())
+            stored = replace(self.stored, left_out=source.left_out)
+            encode = partial(_encode_in_task, stored, read, backend.task_attempts())
             if source.keyed is None:
                 encoded = source.partitions(self.stored).mapPartitionsWithIndex(
                     partial(_encode_partition, encode)
@@ -215,6 +220,17 @@ class CachedSplit:
                 raise result
         return dict(found)
 
+    def _problems(self, segments: Sequence[SegmentStats]) -> list[str]:
+        found, start = sorted(self.source.left_out.problems.items()), 0
+        for stats in segments:
+            found += [(start + (each.index or 0), each.problem) for each in stats.left_out]
+            start += stats.records + len(stats.left_out)
+        return [f"{self.name} record {n} (counted from 0): {problem}" for n, problem in found]
+
+    def _report(self, segments: Sequence[SegmentStats]) -> None:
+        problems, records = self._problems(segments), sum(each.records for each in segments)
+        report(self.name, problems, records + len(problems), self.source.left_out.most)
+
     def _collect_stats(self) -> list[SegmentStats]:
         job = self._reading.pop() if self._reading else jobs.Job(self._cached(), self._doing)
         try:
@@ -226,9 +242,16 @@ class CachedSplit:
         self._is_in_order, start = segments == found, 0
         for stats in segments:
             if (error := stats.error) is None:
-                start += stats.records
+                start += stats.records + len(stats.left_out)
                 continue
             self.release()
+            if error.index is not None and stats.left_out:  # there was no room for one more
+                self._report(
+                    [
+                        *segments[: segments.index(stats)],
+                        replace(stats, left_out=(*stats.left_out, error)),
+                    ]
+                )
             if error.is_complete:
                 raise DataError(error.problem)
             what = (

@@ -10,7 +10,7 @@ from functools import partial
 
 from tfspark.data.bucket_sampler import Sampler
 from tfspark.data.epochs import EpochPlan, Mixture, Passes
-from tfspark.data.processor import Processor
+from tfspark.data.processor import Processor, TracedMaps
 from tfspark.data.sampler import BatchSampler
 from tfspark.data.schema import Schema, Split
 from tfspark.errors import ClusterError, DataError
@@ -126,6 +126,8 @@ class DistributedDataset:
                 f"the {records} {split} records fill no batch of {batch_size}, and the pipeline "
                 "drops a short one; leave out drop_remainder"
             )
+        if options.keeps_batches:
+            return Passes(self.sampler(split, workers, None), options, seed)
         return Passes(self.sampler(split, workers, seed), options)
 
     def transforms(self) -> dict[Split, Processor]:
@@ -138,6 +140,12 @@ class DistributedDataset:
         """Returns the same records, with this fraction of them held out for validation."""
         if Split.VALIDATION in self.splits:
             raise ValueError("the dataset has a val_rdd already; leave out that or val_split")
+        maps = self.config.transforms.get(Split.VALIDATION)
+        if isinstance(maps, TracedMaps) and maps.is_random:
+            raise ValueError(
+                "the pipeline has a random map, so records held out of it would be augmented too; "
+                "give validation a pipeline of its own"
+            )
         asked = fraction, holdout, dict(vars(self.config))
         if self._held_out is None or self._held_out[0] != asked:
             division = Division(self.splits[Split.TRAINING], holdout, fraction)

@@ -66,6 +66,14 @@ class JoinedSplit(CachedSplit):
 
         return JoinedSplit(list(map(widened, self._parts)), stored, self.function)
 
+    def read_ahead(self) -> None:
+        for each in self._parts:
+            each.read_ahead()
+
+    def stop_reading(self) -> None:
+        for each in self._parts:
+            each.stop_reading()
+
     def forget_count(self) -> None:
         for each in self._parts:
             each.forget_count()

@@ -10,18 +10,15 @@ from typing import Any, cast
 
 import numpy as np
 
+from tfspark.data.bad_records import report
 from tfspark.data.blocks import Block
 from tfspark.data.encoding import SegmentStats
 from tfspark.data.processor import BadRecordError, Processor
 from tfspark.data.schema import Schema
-from tfspark.errors import DataError
-from tfspark.log import warn
 from tfspark.spark.backend import Partitions
 from tfspark.spark.cached_split import CachedSplit
 from tfspark.spark.holdout import own_records
 from tfspark.spark.sources.config import DatasetConfig
-
-_MOST_NAMED = 10
 
 
 class MappedSplit(CachedSplit):
@@ -49,12 +46,14 @@ class MappedSplit(CachedSplit):
             task = partial(_bad_records, cast(Processor, self.transform()), self._schema, most)
             found = self.whole.scan(task, f"looking for bad {self.name} records")
             errors = [error for own in found for error in own]
-            report_bad_records(self.name, list(map(str, errors)), self.whole.count(), most)
+            if errors:
+                problems = [*(unread := self.whole.left_out()), *map(_one_line, errors)]
+                report(self.name, problems, self.whole.count() + len(unread), most)
             self._bad = segments, errors
         return self._bad[1]
 
     def left_out(self) -> list[str]:
-        return [*self.whole.left_out(), *(_one_line(str(each)) for each in self.bad_records())]
+        return [*self.whole.left_out(), *map(_one_line, self.bad_records())]
 
     @cached_property
     def rdd(self) -> Partitions:
@@ -84,6 +83,12 @@ class MappedSplit(CachedSplit):
     def read_as(self, stored: Schema) -> CachedSplit:
         return MappedSplit(self.whole.read_as(stored), self.function, stored, self._config)
 
+    def read_ahead(self) -> None:
+        self.whole.read_ahead()
+
+    def stop_reading(self) -> None:
+        self.whole.stop_reading()
+
     def forget_count(self) -> None:
         super().forget_count()
         self.whole.forget_count()
@@ -102,23 +107,9 @@ class MappedSplit(CachedSplit):
         return encoded.mapPartitions(partial(own_records, is_bad, self.whole.layout(), False))
 
 
-def report_bad_records(split: str, problems: Sequence[str], records: int, most: int) -> None:
-    """Warns of the records that are left out, or refuses if there are more than ``most``."""
-    named = "".join(f"\n- {_one_line(each)}" for each in problems[:_MOST_NAMED])
-    if len(problems) > most:
-        raise DataError(
-            f"more than max_bad_records={most} {split} records cannot be read; mend them, or "
-            f"raise that number. The first are:{named}"
-        )
-    if len(problems) > _MOST_NAMED:
-        named += "\ndataset.bad_records lists them all"
-    if problems:
-        warn(f"left out {len(problems):,} of {records:,} {split} records:{named}")
-
-
-def _one_line(problem: str) -> str:
+def _one_line(error: BadRecordError) -> str:
     """Drops the stack, whose lines are indented."""
-    return f"{' '.join(line for line in problem.splitlines() if line[:1].strip()):.600}"
+    return f"{' '.join(line for line in str(error).splitlines() if line[:1].strip()):.600}"
 
 
 def _bad_records(

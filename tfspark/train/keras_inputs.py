@@ -113,7 +113,8 @@ class Fit:
         """As in Keras, a pipeline has its own batch size, and tf.data its own shuffling."""
         weights, rows = self.options.pop("sample_weight", None), self.batch_size or KERAS_BATCH_SIZE
         shuffles = self.options.pop("shuffle", True) and not isinstance(x, _TF_DATA)
-        if not is_pipeline(x):
+        has_batches = is_pipeline(x)
+        if not has_batches:
             x = _batches(array_records(self.model, x, y, weights), rows)
         elif y is not None or weights is not None:
             raise ValueError("x holds its own labels and weights; leave out y and sample_weight")
@@ -123,7 +124,7 @@ class Fit:
             validation = _batches(self._validation_arrays(validation), size or rows)
         epochs = {Split.TRAINING: max(1, len(self.epochs)), Split.VALIDATION: 1}
         most = {split: count * epochs[split] for split, count in steps.items()}
-        given = Given(True, True, False, bool(shuffles), most, _NAMES)
+        given = Given(True, True, False, bool(shuffles), most, has_batches, _NAMES)
         config = DatasetConfig(None, None, False, False, **self._pop(*_DATASET_OPTIONS))
         pipelines = (_as_tf_data(x), None if validation is None else _as_tf_data(validation))
         return TFDataset(as_configured(read_tf_data(*pipelines, given, config)))
@@ -184,7 +185,10 @@ def _with_tuples(part: Any) -> Any:
 
 def array_records(model: Any, x: Any, y: Any = None, weights: Any = None) -> tuple[Any, ...]:
     if not (isinstance(x, Mapping | list | tuple) or hasattr(x, "__array__")):
-        raise TypeError(f"x must be arrays or a TFDataset, not a {type(x).__name__}")
+        raise TypeError(
+            f"x must be arrays, a TFDataset, a tf.data dataset or a PyDataset, not a "
+            f"{type(x).__name__}"
+        )
     if y is None and weights is not None:
         raise ValueError("on Spark, sample_weight goes with labels; pass y, or leave it out")
     x, y, weights = with_series_as_columns((*by_column(model, x, y), weights))

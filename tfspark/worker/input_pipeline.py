@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -107,9 +106,9 @@ class InputPipeline:
     def _batches(self, epoch: int, first_step: int) -> Iterator[_Batch]:
         plan, shard = self._plan, self._shard
         if isinstance(plan, Passes):
-            for number, first, steps in plan.stretches(epoch, first_step):
-                for size, rows in islice(shard.epoch(number, first), steps):
-                    yield _Batch(size, shard.columns, rows, number + self._draw)
+            for stretch in plan.stretches(epoch, first_step):
+                for size, rows in plan.taken(stretch, shard.epoch(stretch.number)):
+                    yield _Batch(size, shard.columns, rows, stretch.number + self._draw)
             return
         self._exchange = self._exchange or RecordExchange(shard, plan.sampler, self._communicator)
         for positions, passes in plan.batches(epoch, first_step):

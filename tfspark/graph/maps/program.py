@@ -16,7 +16,7 @@ from tfspark.graph import op_libraries
 from tfspark.graph.clone import require_small_enough
 from tfspark.graph.maps.resources import Capture, Kind
 from tfspark.graph.maps.runner import MapRunner, Program
-from tfspark.graph.maps.stages import Record, Stage, apply, maps_in
+from tfspark.graph.maps.stages import Map, Record, Stage, apply, cast_floats, is_random, maps_in
 from tfspark.graph.traversal import ancestors
 from tfspark.tracebacks import SourceLine
 
@@ -74,6 +74,10 @@ class Maps(TracedMaps):
     def signature(self) -> Any:
         return [each.signature() for each in self.stages]
 
+    @property
+    def is_random(self) -> bool:
+        return is_random(self.stages)
+
     def captures(self) -> list[Capture]:
         captures = (each for own in maps_in(self.stages) for each in own.captures)
         return list({id(each.tensor): each for each in captures}.values())
@@ -81,7 +85,7 @@ class Maps(TracedMaps):
     def add_to_graph(
         self, inputs: Mapping[int, Rows], keys: tf.Tensor, outputs: Sequence[int]
     ) -> Mapped:
-        """Add a loop over the records to the default graph. ``keys`` has two for each record."""
+        """Add the maps of a batch to the default graph. ``keys`` has two for each record."""
         copies, fills, lines = {}, [], list[SourceLine]()
         for capture in (each for each in self.captures() if each.kind != Kind.GENERATOR):
             copies[id(capture.tensor)], own = capture.copy()
@@ -95,6 +99,16 @@ class Maps(TracedMaps):
             pairs = zip(specs, arrays, outputs, strict=True)
             return row + 1, [_written(spec, own, row, results[n]) for spec, own, n in pairs]
 
+        @tf.function(autograph=False)
+        def at_once() -> list[Rows]:
+            parts = [
+                inputs[n].values if n in inputs else None for n in range(len(self.given.specs))
+            ]
+            record = Record(keys[0], copies, is_batch=True)
+            results, lines[:] = self._record(parts, record), record.replay.lines
+            pairs = zip(specs, outputs, strict=True)
+            return [Rows(tf.ensure_shape(results[n], [None, *spec.shape])) for spec, n in pairs]
+
         @tf.function(autograph=False)  # which keeps the order of ops on a generator's state
         def loop() -> list[Rows]:
             count = tf.shape(keys)[0]
@@ -107,7 +121,7 @@ class Maps(TracedMaps):
                 for spec, own in zip(specs, arrays, strict=True)
             ]
 
-        return Mapped(loop(), fills, lines)
+        return Mapped(at_once() if self._takes_batches else loop(), fills, lines)
 
     def runner(
         self,
@@ -141,12 +155,23 @@ class Maps(TracedMaps):
         return MapRunner(program, specs, self.given, stored, transform, split, threads)
 
     def with_stages(self, stages: Sequence[Stage], schema: Schema) -> Maps:
+        """Doubles stay doubles, although ``schema`` narrows them: a model may yet ask for them."""
+        schema = schema.with_doubles([spec.name for spec in schema.specs if spec.is_narrowed])
         return replace(self, stages=(*self.stages, *stages), schema=schema)
+
+    @property
+    def _takes_batches(self) -> bool:
+        """Whether the maps were written for batches, and give a record the same in any batch."""
+        is_plain = not any(spec.varies for spec in (*self.given.specs, *self.schema.specs))
+        return is_plain and all(
+            isinstance(each, Map) and each.takes_any_batch for each in self.stages
+        )
 
     def _record(self, parts: Sequence[Any], record: Record) -> list[Any]:
         """Stages flatten a dict by its sorted keys, and a schema in the order that it has."""
         results = apply(self.stages, tf.nest.flatten(self.given.nest(parts)), record)
-        return self.schema.parts(tf.nest.pack_sequence_as(self.schema.tree, results))
+        ordered = self.schema.parts(tf.nest.pack_sequence_as(self.schema.tree, results))
+        return list(map(cast_floats, ordered, (spec.dtype for spec in self.schema.specs)))
 
 
 _KEYS = tf.TensorSpec([2], tf.int64)

@@ -55,13 +55,14 @@ class MapRunner(Processor):
 
     def apply(
         self,
-        schema: Schema,
+        schema: Schema | None,
         columns: Sequence[Column],
         rows: np.ndarray,
         positions: np.ndarray,
         seed: int,
         epoch: Epochs,
     ) -> Block:
+        """Without a ``schema``, the outputs are as ``specs`` says."""
         if self.transform is not None:
             block = self.transform.apply(self.given, columns, rows, positions, seed, epoch)
             columns, rows = block.columns, np.arange(block.rows)
@@ -78,11 +79,12 @@ class MapRunner(Processor):
             fetched = iter(self._in_parts(run, feeds))
         except tf.errors.OpError as error:
             raise self._first_failure(run, feeds, columns, rows, positions) or error from None
-        arrays = [
-            to_arrow(spec, len(rows), next(fetched).ravel(), next(fetched) if spec.varies else ())
-            for spec in self.specs
-        ]
-        return Block.of(self.specs, arrays)
+        specs, arrays = self.specs if schema is None else schema.specs, []
+        for spec in specs:
+            values = next(fetched).ravel()
+            values = values.astype(np.float32) if spec.is_narrowed else values
+            arrays.append(to_arrow(spec, len(rows), values, next(fetched) if spec.varies else ()))
+        return Block.of(specs, arrays)
 
     def _in_parts(self, run: Run, feeds: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         """Each thread takes a part of the records."""

@@ -24,6 +24,7 @@ class Record:
 
     keys: tf.Tensor  # two: one for this epoch, and one for all epochs
     copies: Mapping[int, tf.Tensor] = field(default_factory=dict)  # by ``id`` of a captured tensor
+    is_batch: bool = False  # the parts are those of many records, for maps that take any batch
     replay: Replay = field(default_factory=Replay)
     _generators: dict[int, tf.Tensor] = field(default_factory=dict)
 
@@ -90,6 +91,13 @@ class Map:
         return self.traced.output_structure
 
     @property
+    def takes_any_batch(self) -> bool:
+        is_open = self.rows == 1 and all(
+            s.shape[0] is None for s in tf.nest.flatten(self.input_spec)
+        )
+        return is_open and not self.is_random
+
+    @property
     def where(self) -> str:
         """A suffix for an error message that shows a line of the function."""
         ops = self.traced.function.graph.get_operations()
@@ -115,7 +123,7 @@ class Map:
         return replace(self, is_cached=True)
 
     def apply(self, parts: Sequence[Any], record: Record) -> list[Any]:
-        if not self.rows:
+        if not self.rows or record.is_batch:
             return self.call(parts, record)
         batch = [None if part is None else tf.stack([part] * self.rows) for part in parts]
         return [None if part is None else part[0] for part in self.call(batch, record)]
@@ -127,7 +135,7 @@ class Map:
             arguments += (
                 [None] * len(spec._flat_tensor_specs)
                 if part is None
-                else spec._to_tensor_list(part)
+                else spec._to_tensor_list(cast_floats(part, getattr(spec, "dtype", None)))
             )
         arguments += [record.captured(each, key) for each in self.captures]
         results, outputs = (
@@ -172,6 +180,16 @@ def apply(stages: Sequence[Stage], parts: Sequence[Any], record: Record) -> list
     for stage in stages:
         parts = stage.apply(parts, record)
     return list(parts)
+
+
+def cast_floats(part: Any, dtype: Any) -> Any:
+    """One map may take as float32 the doubles that another returns."""
+    is_float = isinstance(part, tf.Tensor) and part.dtype.is_floating
+    return tf.cast(part, dtype) if is_float else part
+
+
+def is_random(stages: Sequence[Stage]) -> bool:
+    return any(each.is_random for each in maps_in(stages))
 
 
 def maps_in(stages: Sequence[Stage]) -> list[Map]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tfspark.data.bad_records import LeftOut
 from tfspark.data.blocks import BLOCK_BYTES, PICKLED, Block, cast_blocks, encode_block, to_blocks
 from tfspark.data.casting import cast_numbers
 from tfspark.data.column import to_arrow
@@ -53,7 +54,9 @@ def read_arrays(tensors: Any, val_tensors: Any, config: DatasetConfig) -> Distri
     def source(split: Split, arrays: list[np.ndarray]) -> Source:
         if not config.transforms:
             exact = Schema(specs).with_doubles([spec.name for spec in specs if spec.is_narrowed])
-            return parallelize_blocks("array", split, _blocks(exact, arrays), cast_blocks)
+            exact = replace(exact, left_out=LeftOut(config.max_bad_records))
+            made = parallelize_blocks("array", split, _blocks(exact, arrays), cast_blocks)
+            return replace(made, left_out=exact.left_out)
         records = map(schema.nest, zip(*arrays, strict=True))
         if is_bare:
             records = map(itemgetter(0), records)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tfspark.data.blocks import PICKLED
@@ -23,10 +24,12 @@ def splits_of(
     stored: Schema,
     config: DatasetConfig,
 ) -> dict[Split, CachedSplit]:
-    return {
-        name: CachedSplit(name, source(name, each), stored, config.transforms.get(name))
-        for name, each in given.items()
-    }
+    splits = {}
+    for name, each in given.items():
+        own = source(name, each)
+        own = replace(own, left_out=replace(own.left_out, most=config.max_bad_records))
+        splits[name] = CachedSplit(name, own, stored, config.transforms.get(name))
+    return splits
 
 
 def make_dataset(

@@ -27,7 +27,7 @@ def to_blocks_finding_strings(schema: Schema, records: Iterable[Any]) -> Iterato
             replace(spec, dtype=STRING) if observed.dtype == STRING else spec
             for spec, observed in zip(schema.specs, seen, strict=True)
         ]
-        yield from to_blocks(Schema(schema.nest(specs)), chain([first], records))
+        yield from to_blocks(replace(schema, tree=schema.nest(specs)), chain([first], records))
 
 
 def first_types(encoded: Iterable[Any]) -> list[list[str]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -40,6 +41,7 @@ class Given:
     shuffle: bool | None
     #: For a split that is read only so far, how many batches that is. It may then be endless.
     most_batches: Mapping[Split, int] = field(default_factory=dict)
+    shuffles_batches: bool = False  # ``shuffle`` keeps each batch together, as for a ``PyDataset``
     names: Mapping[Split, str] = field(default_factory=lambda: _ARGUMENTS)
 
 
@@ -115,7 +117,9 @@ class _Pipeline:
         self.element = self._of_record(dataset.element_spec, self.is_batched)
         source = self.plan.source
         self.source_element = self._of_record(source.element_spec, self.plan.holds_batches)
-        self.shuffles = bool(self.plan.shuffles)
+        self.shuffles = {"batches" if each.of_batches else "records" for each in self.plan.shuffles}
+        if given.shuffle or (given.shuffle is None and not self.is_batched):
+            self.shuffles.add("batches" if given.shuffles_batches else "records")
         self.batch_sizes = [self.plan.batch_size] if self.plan.batch_size else []
         self._skips = self.plan.ignores_errors or config.skips_bad
 
@@ -137,7 +141,7 @@ class _Pipeline:
     @property
     def draws_remainder(self) -> bool:
         """Whether the records of the dropped batch are known only once the epoch is planned."""
-        is_shuffled = bool(self.plan.shuffles) and self.split == Split.TRAINING
+        is_shuffled = "records" in self.shuffles and self.split == Split.TRAINING
         return self.plan.drops_remainder and (is_shuffled or self._skips)
 
     def _of_record(self, element: Any, is_batch: bool) -> Any:
@@ -171,37 +175,34 @@ class _Pipeline:
 
     def _if_repeatable(self, records: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
         """Yields the records, then reads them again: Python code can be random in many ways."""
-        first, second = _Digest(), _Digest()
+        digests = array("Q")
         for record in records:
-            first.add(record)
+            digests.append(_digest(record))
             yield record
-        elements = len(self.batch_sizes) if self.plan.holds_batches else first.count
+        elements = len(self.batch_sizes) if self.plan.holds_batches else len(digests)
         if self.split == Split.TRAINING and elements == self._most:
             return  # every epoch has records of its own
-        for record in self._records([]):
-            second.add(record)
-        if second.count and first.total != second.total:  # a generator may run only once
+        first = np.array(digests)
+        second = np.fromiter(map(_digest, self._records([])), np.uint64)
+        if not (len(second) or self.plan.was_read):
+            return  # a generator that runs only once
+        if not np.array_equal(np.sort(first), np.sort(second)):
             raise ValueError(
                 f"{self.argument} gave other records when it was read again, but its Python code "
                 "runs only once, on the driver; move the random part into a map of TensorFlow "
                 "ops, or into a TFDataset's transform="
             )
-        self.shuffles |= bool(second.count) and first.in_order != second.in_order
+        if not np.array_equal(first, second):
+            starts = np.arange(0, len(first), max(self.batch_sizes, default=len(first)))
+            sums = [np.sort(np.add.reduceat(each, starts)) for each in (first, second)]
+            self.shuffles.add("batches" if len(starts) > 1 and np.array_equal(*sums) else "records")
 
 
-@dataclass
-class _Digest:
-    count: int = 0
-    total: int = 0  # whatever the records' order
-    in_order: int = 0
-
-    def add(self, record: Sequence[Any]) -> None:
-        digest = hashlib.blake2b(digest_size=8)
-        for part in map(np.asarray, record):
-            digest.update(repr(part.tolist()).encode() if part.dtype == object else part.tobytes())
-        value = int.from_bytes(digest.digest())
-        self.count, self.total = self.count + 1, self.total + value
-        self.in_order += self.count * value
+def _digest(record: Sequence[Any]) -> int:
+    digest = hashlib.blake2b(digest_size=8)
+    for part in map(np.asarray, record):
+        digest.update(repr(part.tolist()).encode() if part.dtype == object else part.tobytes())
+    return int.from_bytes(digest.digest())
 
 
 def _common_schema(pipelines: Sequence[_Pipeline], needs_ranks: bool) -> Schema:
@@ -240,8 +241,7 @@ def _adopt_batching(
 ) -> None:
     """Give ``config`` what the pipelines say of their batches. Their sources have been read."""
     training = pipelines[Split.TRAINING]
-    wanted = not training.is_batched if given.shuffle is None else given.shuffle
-    config.shuffle = wanted or training.shuffles
+    config.shuffle = bool(training.shuffles)
     for split, own in pipelines.items():
         if own.plan.ignores_errors and not config.max_bad_records:
             config.max_bad_records = 2**62
@@ -265,7 +265,8 @@ def _adopt_batching(
             )
         else:
             config.batch_size = size
-        config.amend_epochs(split, drops_remainder=own.draws_remainder)
+        keeps_batches = own.shuffles == {"batches"}
+        config.amend_epochs(split, drops_remainder=own.draws_remainder, keeps_batches=keeps_batches)
 
 
 def _is_uncounted(dataset: Any) -> bool:

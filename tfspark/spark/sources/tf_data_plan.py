@@ -6,20 +6,27 @@ becomes the source, together with all before it, and must then give the same rec
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tfspark.graph.maps import batch_maps
-from tfspark.graph.maps.stages import Map, Record, Stage, Zip, apply
+from tfspark.graph.maps.stages import Map, Record, Stage, Zip, apply, is_random
 from tfspark.log import warn
 from tfspark.spark.sources import tf_data_stages as stages
 from tfspark.spark.sources.tf_data_stages import inputs_of, kind_of, number
 
 _unconverted = tf.autograph.experimental.do_not_convert
+
+
+class Shuffle(NamedTuple):
+    """Two equal ones reorder their elements alike."""
+
+    of_batches: bool
+    identity: Hashable
 
 
 @dataclass(frozen=True)
@@ -30,10 +37,11 @@ class Plan:
     batch_size: int | None = None
     drops_remainder: bool = False
     pad_values: tuple[Any, ...] | None = None  # for each part of a record, if batches are padded
-    shuffles: tuple[Any, ...] = ()  # two plans with equal ones reorder their records alike
+    shuffles: tuple[Shuffle, ...] = ()
     repeats: str = ""  # 'records' or 'batches', if those go on for ever
     ignores_errors: bool = False
     may_change: bool = False  # the source calls Python, so only reading it twice tells
+    was_read: bool = False  # its first records, to try a map on
 
     def records(self) -> Any:
         """The single records that the plan gives, as a dataset of flat tuples."""
@@ -72,7 +80,9 @@ class Planner:
         return Plan(
             stages.without_shuffles(self.argument, stage, reason),
             holds_batches=are_batches,
-            shuffles=(object(),) if any(map(stages.reshuffles, found)) else (),
+            shuffles=(Shuffle(are_batches, object()),)
+            if any(map(stages.reshuffles, found))
+            else (),
             may_change=any(f.has_hidden_state for s in found for f in stages.functions_of(s)),
         )
 
@@ -91,8 +101,9 @@ class Planner:
             return replace(plan, stages=tuple(each.cached() for each in plan.stages))
         if kind == "Shuffle":
             seeds = number(stage._seed), number(stage._seed2)
-            alike = (*seeds, number(stage._buffer_size), are_batches, _length(plan))
-            return replace(plan, shuffles=(*plan.shuffles, alike if any(seeds) else object()))
+            alike = (*seeds, number(stage._buffer_size), number(plan.source.cardinality()))
+            own = Shuffle(are_batches, alike if any(seeds) else object())
+            return replace(plan, shuffles=(*plan.shuffles, own))
         if kind == "IgnoreErrors":
             source = plan.source.ignore_errors()
             return replace(plan, source=source, ignores_errors=bool(plan.stages))
@@ -125,6 +136,8 @@ class Planner:
             return self._source(stage, are_batches)
         if not are_batches:
             return replace(plan, stages=(*plan.stages, function))
+        if plan.may_change and not (plan.shuffles or is_random([*plan.stages, function])):
+            return self._source(stage, are_batches)  # a trial might use up a generator's records
         try:
             function, pad_values = self._for_records(function, plan, before.element_spec)
         except batch_maps.NeedsBatches as cause:
@@ -133,7 +146,7 @@ class Planner:
                 "records in the model or its train_step"
             )
             return self._source(stage, are_batches, reason)
-        return replace(plan, stages=(*plan.stages, function), pad_values=pad_values)
+        return replace(plan, stages=(*plan.stages, function), pad_values=pad_values, was_read=True)
 
     def _for_records(self, function: Map, plan: Plan, batch: Any) -> tuple[Map, Any]:
         if not tf.executing_eagerly():
@@ -179,8 +192,14 @@ class Planner:
         if plan.pad_values or plan.drops_remainder:  # the records depend on their batches
             return None
         source = plan.source.unbatch() if plan.holds_batches else plan.source
-        repeats = plan.repeats and "records"
-        return replace(plan, source=source, holds_batches=False, batch_size=None, repeats=repeats)
+        return replace(
+            plan,
+            source=source,
+            holds_batches=False,
+            batch_size=None,
+            shuffles=tuple(each._replace(of_batches=False) for each in plan.shuffles),
+            repeats=plan.repeats and "records",
+        )
 
     def _zip(self, stage: Any, are_batches: bool) -> Plan | None:
         branches = list(map(stages.unwrapped, tf.nest.flatten(stage._datasets)))
@@ -220,6 +239,7 @@ class Planner:
             stages=moved,
             pad_values=tuple(pad_values) if any(plan.pad_values for plan in plans) else None,
             may_change=any(plan.may_change for plan in plans),
+            was_read=any(plan.was_read for plan in plans),
         )
 
     def _constant(self, stage: Any) -> Plan | None:
@@ -253,10 +273,6 @@ def is_dense(element: Any) -> bool:
 
 def _parts(dataset: Any) -> int:
     return 0 if dataset is None else len(tf.nest.flatten(dataset.element_spec))
-
-
-def _length(plan: Plan) -> Any:
-    return number(plan.source.cardinality())
 
 
 def _padded(shapes: Sequence[Any], values: Sequence[Any], *element: Any) -> tuple[Any, ...]:

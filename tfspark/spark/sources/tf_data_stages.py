@@ -51,7 +51,7 @@ def is_batched(stage: Any) -> bool:
     kind, inputs = kind_of(stage), inputs_of(stage)
     if kind in _MAKES_BATCHES or kind in _OPENS_ELEMENTS or not inputs:
         return kind in _MAKES_BATCHES
-    return is_batched(inputs[-1])
+    return any(map(is_batched, inputs))
 
 
 def is_endless(stage: Any) -> bool:
@@ -77,8 +77,8 @@ def functions_of(stage: Any) -> list[Map]:
 def refuse_random(argument: str, stage: Any, reason: str) -> None:
     """Refuse random numbers in or before a stage that the driver runs, for this ``reason``."""
     kind = kind_of(stage)
-    if kind == "Cache":  # tf.data too draws these once
-        return
+    if kind == "Cache" and not any(map(reshuffles, all_stages(stage))):
+        return  # tf.data too draws these once
     if kind == "DirectedInterleave" and any(kind_of(s) == "Random" for s in all_stages(stage)):
         raise ValueError(
             f"{argument} samples from several datasets, but the driver would sample only once; "
