@@ -10,7 +10,7 @@ from functools import partial
 
 from tfspark.data.bucket_sampler import Sampler
 from tfspark.data.epochs import EpochPlan, Mixture, Passes
-from tfspark.data.processor import Processor
+from tfspark.data.processor import Processor, TracedMaps
 from tfspark.data.sampler import BatchSampler
 from tfspark.data.schema import Schema, Split
 from tfspark.errors import ClusterError, DataError
@@ -37,6 +37,7 @@ class DistributedDataset:
         self._bucketing = config.bucketing(schema)
         self._sharded: Shards | None = None
         self._is_recounted = False
+        self._held_out: tuple[object, DistributedDataset] | None = None  # the latest, to reuse
         self._with_doubles: dict[frozenset[str], DistributedDataset] = {}
 
     @property
@@ -125,6 +126,8 @@ class DistributedDataset:
                 f"the {records} {split} records fill no batch of {batch_size}, and the pipeline "
                 "drops a short one; leave out drop_remainder"
             )
+        if options.keeps_batches:
+            return Passes(self.sampler(split, workers, None), options, seed)
         return Passes(self.sampler(split, workers, seed), options)
 
     def transforms(self) -> dict[Split, Processor]:
@@ -137,15 +140,26 @@ class DistributedDataset:
         """Returns the same records, with this fraction of them held out for validation."""
         if Split.VALIDATION in self.splits:
             raise ValueError("the dataset has a val_rdd already; leave out that or val_split")
-        division = Division(self.splits[Split.TRAINING], holdout, fraction)
-        splits = {name: Share(name, division, self.config.transforms.get(name)) for name in Split}
-        return DistributedDataset(self.schema, splits, copy(self.config))
+        maps = self.config.transforms.get(Split.VALIDATION)
+        if isinstance(maps, TracedMaps) and maps.is_random:
+            raise ValueError(
+                "the pipeline has a random map, so records held out of it would be augmented too; "
+                "give validation a pipeline of its own"
+            )
+        asked = fraction, holdout, dict(vars(self.config))
+        if self._held_out is None or self._held_out[0] != asked:
+            division = Division(self.splits[Split.TRAINING], holdout, fraction)
+            functions = self.config.transforms
+            splits = {name: Share(name, division, functions.get(name)) for name in Split}
+            self._held_out = asked, DistributedDataset(self.schema, splits, copy(self.config))
+            self._sharded = None  # the records are to lie in one set of shards
+        return self._held_out[1]
 
     def shard(self, samplers: Mapping[Split, Sampler]) -> Shards:
         """Deals the records out to the workers. An RDD's shuffle is reused next time."""
         shards = self._sharded
         if shards is None or shards.samplers != samplers or self._is_recounted:
-            self._is_recounted = False
+            self._is_recounted, self._held_out = False, None
             splits = [self.splits[split] for split in samplers]
             sharded = list(map(CachedSplit.sharded, splits, samplers.values()))
             chunks = sharded[0] if len(sharded) == 1 else self.backend.union(sharded)
@@ -161,8 +175,9 @@ class DistributedDataset:
             splits = [self.splits[split] for split in self._sharded.samplers]
             self._sharded.drop_kept()
             _delete_shuffle(self.backend, self._sharded.partitions, splits)
-        self._sharded = None
-        for other in self._with_doubles.values():
+        held_out = [self._held_out[1]] if self._held_out else []
+        self._sharded = self._held_out = None
+        for other in [*held_out, *self._with_doubles.values()]:
             other.release()
         for split in self.splits.values():
             split.release()
