@@ -114,7 +114,53 @@ def test_control_flow_that_keeps_records_apart_needs_no_collective(version, name
         assert Trial(build, records(7)).check().partition.collectives == []
 
 
+def with_own_loop(row, w):
+    _, row = tf.while_loop(
+        lambda n, _: n < 2 * row[0], lambda n, z: (n + 1, tf.tanh(z * w[0])), (0.0, row)
+    )
+    return tf.cond(row[1] > 0, lambda: tf.nn.softmax(row), lambda: row / tf.norm(row))
+
+
+def centred(x):
+    return tf.map_fn(lambda row: row - tf.reduce_mean(x, 0), x)
+
+
+@pytest.mark.parametrize(
+    "mapped",
+    [
+        lambda x, y, w: tf.map_fn(lambda row: with_own_loop(row, w), x),
+        lambda x, y, w: tf.map_fn(lambda pair: pair[0] * pair[1] * w[1], (x, y), tf.float32),
+    ],
+)
+def test_a_map_over_the_records_needs_no_collective(mapped):
+    def build(x, y):
+        return mean(mapped(x @ weight("in", 4, 4), y, weight("w", 4, 4)), y)
+
+    assert Trial(build, records(7)).check((7, 3), (2, 3)).partition.collectives == []
+
+
+def test_a_map_over_the_records_draws_other_numbers_on_each_worker():
+    def build(x):
+        return tf.reduce_sum(tf.map_fn(lambda row: row * tf.random.normal([]), x) * weight("w", 1))
+
+    trial = Trial(build, [np.ones((6, 1), np.float32)])
+    assert trial.partition.collectives == []
+    assert len({loss for loss, _ in trial.by_worker(6, 3)}) == 3
+
+
+def by_position(x, w):
+    def step(n, rows):
+        return n + 1, rows.write(n, x[0] * tf.cast(n, tf.float32) * w[0])
+
+    count = tf.shape(x)[0]
+    return tf.while_loop(lambda n, _: n < count, step, (0, tf.TensorArray(x.dtype, count)))[
+        1
+    ].stack()
+
+
 MIX = {
+    "map that sees the batch": lambda x, y, w: mean(centred(x @ w), y),
+    "position in a loop": lambda x, y, w: mean(by_position(x, w), y),
     "centred in a loop": lambda x, y, w: mean(
         repeat(lambda _, z: [tf.tanh(z @ w) - tf.reduce_mean(z, 0)], x)[0], y
     ),

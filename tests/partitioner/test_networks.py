@@ -6,7 +6,7 @@ import tensorflow.compat.v1 as tf
 import tf_slim as slim
 
 from tests.harness import weight
-from tests.partitioner.random_losses import HEADS, records
+from tests.partitioner.random_losses import HEADS, MIX, records
 from tests.partitioner.threads import Trial, assert_close, control_flow, seeded
 
 RANDOM = np.random.default_rng(0)
@@ -72,6 +72,27 @@ def test_strings_and_masks_are_gathered():
 def test_a_bare_squeeze_needs_two_rows_on_each_worker():
     trial = Trial(lambda x, y: rmse(tf.squeeze(x @ weight("w", 4, 1)), y[:, 0]), records(7))
     assert trial.check((7, 3), (5, 3)).partition.min_rows == 2
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW", "NDHWC"])
+def test_fused_batch_norm_has_one_all_reduce_forward_and_is_exact_for_a_large_mean(layout):
+    def build(images, y):
+        x = tf.reshape(tf.sin(images * weight("w", 2)) + 300, [-1, *[2] * (len(layout) - 1)])
+        z = tf.nn.fused_batch_norm(x, weight("scale", 2), weight("b", 2), data_format=layout)[0]
+        return tf.reduce_mean(tf.sin(z))
+
+    trial = Trial(build, [IMAGES, Y]).check((7, 3), (3, 3), tolerance=2e-3)
+    assert len(trial.awaited) == 3  # the moments, and the gradients of the scale and the offset
+
+
+def test_fused_batch_norm_in_a_tf_1_loop():
+    def build(x, y):
+        w = weight("w", 4, 4) + 0
+        body = lambda n, z: (n + 1, MIX["fused batch norm"](z @ w, y, w))  # noqa: E731
+        return rmse(tf.while_loop(lambda n, _: n < 2, body, (0, x))[1], y)
+
+    with control_flow(1):
+        Trial(build, records(7)).check()
 
 
 def mean_squares(z, y):

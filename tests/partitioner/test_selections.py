@@ -51,6 +51,8 @@ SPARSE = {
     "weighted mean": lambda x, w: lookup(w, columns(filled(x)), filled(x), combiner="mean"),
     "mean": lambda x, w: lookup(w, columns(filled(x)), None, combiner="mean"),
     "root": lambda x, w: lookup(w, columns(filled(x)), None, combiner="sqrtn", max_norm=0.5),
+    "empty rows": lambda x, w: lookup(w, columns(x), x, combiner="sqrtn"),
+    "empty rows, unweighted": lambda x, w: lookup(w, columns(x), None, combiner="mean"),
     "safe": lambda x, w: tf.nn.safe_embedding_lookup_sparse(w, columns(x)),
     "safe and weighted": lambda x, w: tf.nn.safe_embedding_lookup_sparse(w, columns(x), x),
     "distinct rows": distinct_rows,

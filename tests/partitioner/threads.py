@@ -105,7 +105,7 @@ class Trial:
             self.graph_def,
             {t.op.name: Spec(t.dtype.name, tuple(t.shape.as_list())) for t in self.inputs},
             {t.op.name: array_spec(value, t.dtype.name) for t, value in self.constants.items()},
-            Results(whole=self.state, summed=self.summed, rows=self.rows),
+            Results(self.state, self.summed[:1], self.summed[1:], self.rows),
             len(arrays[0]),
             **options,
         )
@@ -120,11 +120,12 @@ class Trial:
     def _terms(self, fetched, workers=1):
         """The loss, the dense gradients, the state and the tables' gradients, each as a term."""
         found = dict(zip(self.fetches, fetched, strict=True))
-        terms = [found[name] for name in self.summed] + [found[n] / workers for n in self.state]
+        whole = {*self.state, *self.partition.whole}
+        found = {n: value / workers if n in whole else value for n, value in found.items()}
+        terms = [found[name] for name in (*self.summed, *self.state)]
         for (values, ids), shape in zip(self.rows, self.tables, strict=True):
-            copies = workers if values in self.partition.whole else 1
             terms.append(np.zeros(shape))
-            np.add.at(terms[-1], found[ids], found[values] / copies)
+            np.add.at(terms[-1], found[ids], found[values])
         return terms
 
     @property

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow.compat.v1 as tf
 
 ENTER, EXIT = "enter", "exit"
+PADDED_RESULT = re.compile(rf"(^|/)PaddedRows(_\d+)?/{EXIT}(_\d+)?$")
 _SCOPE = re.compile(r"(.*?/)??PerRecord(_\d+)?/")
 
 
@@ -28,7 +29,7 @@ def per_record(function: Callable[..., Any], *arguments: Any) -> Any:
     if not all(_has_rows(each) for each in flat_results if each is not None):
         return results
     is_fixed = all(each is None or each.shape[1:].is_fully_defined() for each in flat_results)
-    with tf.name_scope(scope if is_fixed else "rows"):
+    with tf.name_scope(scope if is_fixed else "PaddedRows"):
         rows = tf.shape(next(e for e in flat if e is not None) if is_fixed else given[0])[0]
 
         def with_rows(result: tf.Tensor | None) -> tf.Tensor | None:

@@ -25,6 +25,9 @@ class Conversions:
         self.rank, self.workers, self.rows, self.batch_rows = tf.unstack(layout, 4)
         self.marks: dict[str, Mark] = {}  # by the Identity node that marks each collective
         self.source = ""  # the node whose output is being converted
+        self._counts = cache(
+            lambda dtype: [tf.cast(n, dtype) for n in (self.rows, self.batch_rows)]
+        )
         self._share = cache(lambda dtype: tf.cast(self.rows / self.batch_rows, dtype))
 
     def collective(
@@ -53,15 +56,22 @@ class Conversions:
         records = tf.minimum(tf.range(self.batch_rows) // self.workers, self.rows - 1)
         return tf.gather(tensor, tf.reshape(tf.gather(by_record, records), [-1]))
 
+    def with_all_rows(self, tensor: tf.Tensor) -> tf.Tensor:
+        """Add rows of zeros for the worker's last records, if they had no element to sum."""
+        shape = tf.shape(tensor)
+        missing = tf.concat([self.rows - shape[:1], shape[1:]], 0)
+        return tf.concat([tensor, tf.zeros(missing, tensor.dtype)], 0)
+
     def rescale(
         self, sizes: tf.Tensor, degrees: Sequence[int], shape: Sequence[int], to_whole: bool
     ) -> tf.Tensor:
         """Turn sizes for the worker's rows into sizes for the whole batch, or the reverse."""
-        old, new = (tf.cast(rows, sizes.dtype) for rows in (self.rows, self.batch_rows))
+        old, new = self._counts(sizes.dtype)
         if set(degrees) != {1}:
             powers = tf.constant(degrees, sizes.dtype, shape)
             old, new = old**powers, new**powers
-        return sizes // old * new if to_whole else sizes // new * old
+        old, new = (old, new) if to_whole else (new, old)
+        return (sizes // old if sizes.dtype.is_integer else sizes / old) * new
 
     def total_sizes(
         self, sizes: tf.Tensor, degrees: Sequence[int], shape: Sequence[int]

@@ -95,11 +95,15 @@ class Edits:
         stream, counts = None, plan.is_mean and self._batch.has_selection(op.inputs[0])
         if plan.is_mean and not counts:
             outputs = [(_step(Conversions.share, op.outputs[0]),)]
+        elif plan.scales:
+            outputs = [(_step(Conversions.rescale, op.outputs[0], (1,), (), True),)]
         elif plan.draws_per_record:
             stream = self._stream(op, plan.outputs[0])
             if stream is draws.Stream.WHOLE and (split := split_of(plan.outputs[0])):
                 inputs[0] += self._for_whole_draw(op.inputs[0], placements[0], plan.uses[0])
                 outputs = [(self._cut(op.outputs[0], split),)]
+        elif op.node in self._batch.padded and plan.outputs[0] == Split(0):
+            outputs = [(_step(Conversions.with_all_rows, op.outputs[0]),)]
         elif op.type in SIZE_READERS:  # the shape of a replicated tensor is not the worker's own
             outputs = [
                 (self._rescale(value, False),) if own is SIZE and _is_whole(source) else ()

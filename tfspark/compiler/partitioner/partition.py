@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.compiler.partitioner.batch_norm import unfuse_batch_norms
+from tfspark.compiler.partitioner.batch_norm import synchronize_batch_norms
 from tfspark.compiler.partitioner.inlining import inline
 from tfspark.compiler.partitioner.own_statistics import statistics
 from tfspark.compiler.partitioner.placements import (
@@ -88,12 +88,12 @@ def partition(
     }
     inline(graph_def, inputs, flags)
     if sync_batch_norm:
-        unfuse_batch_norms(graph_def)
+        synchronize_batch_norms(graph_def)
     pairs = (name for pair in results.rows for name in pair)
     roots = (*results.whole, *results.summed, *results.gradients, *pairs, *results.ops)
     graph_def.node.add(name=_ROOT, op="NoOp", input=[f"^{node_name(name)}" for name in roots])
     graph = read_graph_def(graph_def, _ROOT, "")
-    batch = SymbolicBatch(graph, inputs, constants, batch_size)
+    batch = SymbolicBatch(graph, inputs, constants, batch_size, may_pad=True)
     nodes = {node.name: node for node in graph.nodes}
 
     def op_of(name: str) -> OpResult:
@@ -108,9 +108,9 @@ def partition(
         ops = list(map(op_of, pair))
         demands |= dict.fromkeys(ops, partial(_as_rows, batch, *(op.inputs[0] for op in ops)))
     own_statistics = set() if sync_batch_norm else statistics(batch.run.ops)
-    planning = Planning(batch, demands, own_statistics, workers)
-    layout, marks = rewrite(graph_def, graph, planning.edits)
     gradients = (*results.gradients, *(values for values, _ in results.rows))
+    planning = Planning(batch, demands, map(op_of, gradients), own_statistics, workers)
+    layout, marks = rewrite(graph_def, graph, planning.edits)
     whole = {name for name in gradients if planning.plans[op_of(name)].uses[0] is Use.WHOLE}
     infos = [
         CollectiveInfo(

@@ -79,6 +79,7 @@ class Plan:
     outputs: Sequence[Placement]
     is_mean: bool = False  # a mean over the batch, whose local value counts by the worker's share
     draws_per_record: bool = False  # a random op of which a worker needs only its own rows
+    scales: bool = False  # a sum that is the same for each record, so it grows with the rows
 
 
 def split_of(placement: Placement) -> Split | None:

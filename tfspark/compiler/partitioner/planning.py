@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tfspark.compiler.partitioner.control_flow import regions
 from tfspark.compiler.partitioner.edits import Edit, Edits, Site, site_of
+from tfspark.compiler.partitioner.fills import Fills
 from tfspark.compiler.partitioner.placements import (
     REPLICATED,
     SIZE,
@@ -16,17 +17,18 @@ from tfspark.compiler.partitioner.placements import (
     Split,
     Use,
 )
-from tfspark.compiler.partitioner.propagation import HEAVY, whole
+from tfspark.compiler.partitioner.propagation import whole
 from tfspark.compiler.partitioner.rules import Rules
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, owner
 from tfspark.compiler.partitioner.walk import ENTRY, passed_on
 from tfspark.graph.op_types import BRANCHES, SWITCHES
 from tfspark.graph.symbolic.nodes import Node
 from tfspark.graph.symbolic.schedule import ENTER
-from tfspark.graph.symbolic.values import OpResult, Value
+from tfspark.graph.symbolic.values import OpResult, Value, element_count, upstream
 
 #: Chooses the form of a result, given the placement of any tensor.
 Demand = Callable[[Callable[[Value], Placement]], Use | Split]
+_SMALL = 4096  # sending so many numbers takes no longer than sending one
 
 
 class Planning:
@@ -41,10 +43,14 @@ class Planning:
         self,
         batch: SymbolicBatch,
         results: Mapping[OpResult, Demand],
+        gradients: Iterable[OpResult],
         statistics: set[OpResult],
         workers: int,
     ) -> None:
-        """``results`` are identities. ``statistics`` are to come from each worker's own rows."""
+        """``results`` are identities, ``gradients`` among them.
+
+        ``statistics`` are the ops that take only each worker's own rows.
+        """
         self.batch, self._results, self._statistics = batch, results, statistics
         self._edits = Edits(batch, workers)
         self._regions, self._inside = regions(batch.graph.nodes)
@@ -61,6 +67,9 @@ class Planning:
             self._whole.update(self._regions.get(node, node) for node in others)
         self._reduced: set[Value] = set()  # partial tensors that all their users take whole
         self._entering_whole: set[tuple[Node, Value]] = set()  # by region
+        # A metric's sum must not make the gradients wait. A statistic's gradient must stay the
+        # worker's own, whoever else needs it whole.
+        self._awaited = set() if statistics else set(upstream(gradients)).difference(results)
         decisions = -1
         while decisions < (decisions := self._decisions()):
             self._plan_ops()
@@ -83,16 +92,16 @@ class Planning:
         self.edits: dict[Site, Edit] = {}
         self._made: dict[Value, Placement] = {}
         self._doubted: set[Node] = set()
-        # For a tensor that holds no data from the records, the ops that filled it.
-        self._fills: dict[Value, frozenset[OpResult]] = {}
+        self._fills = Fills(self.batch)
         rules, units = Rules(self.batch, self._statistics), dict[Hashable, set[Node]]()
         for op in self.batch.run.ops:
             inputs, unit = list(map(self.placement, op.inputs)), self._unit(op)
             plan = whole(op) if unit in self._whole else rules.plan(op, inputs)
-            if (op.type == ENTRY or op.type in ENTER) and unit not in self._whole:
+            is_entry = (op.type == ENTRY or op.type in ENTER) and not rules.runs_as_it_is(op)
+            if is_entry and unit not in self._whole:
                 plan = self._entry(op, plan, inputs)
+            plan = self._fills.follow(op, plan, inputs)
             self._made.update(zip(op.outputs, plan.outputs, strict=False))
-            self._note_fills(op, plan, inputs)
             if op not in self._results:
                 self._adopt(op, plan)
             for part in (op.node, *op.scope) if owner(op) in self._regions else ():
@@ -146,25 +155,6 @@ class Planning:
         elif edit:
             self.edits[site_of(op)] = edit
 
-    def _note_fills(self, op: OpResult, plan: Plan, inputs: Sequence[Placement]) -> None:
-        if op.type in (ENTRY, "IdentityN"):
-            pairs = zip(op.inputs, op.outputs, strict=False)
-            self._fills.update((new, self._fills[old]) for old, new in pairs if old in self._fills)
-            return
-        data = [
-            v for v, own in zip(op.inputs, inputs, strict=True) if own not in (REPLICATED, SIZE)
-        ]
-        if (
-            op.type in HEAVY
-            or not (data or SIZE in inputs)
-            or not all(v in self._fills for v in data)
-        ):
-            return
-        fills = frozenset(fill for value in data for fill in self._fills[value])
-        for value, own in zip(op.outputs, plan.outputs, strict=False):
-            if isinstance(own, Partial) or (isinstance(own, Split) and self.batch.is_regular(own)):
-                self._fills[value] = fills or frozenset([op])
-
     def _replicate(self, user: OpResult, value: Value) -> bool:
         """Have the next pass make the tensor replicated, unless its user can convert it."""
         placement, before = self.placement(value), self._decisions()
@@ -172,18 +162,34 @@ class Planning:
         while source is not None and source not in self._outside:
             source = passed_on(source)
         is_entering = source not in (None, value) and owner(user) in self._regions
-        # A statistic's gradient must stay the worker's own, whoever else needs it whole.
-        is_shared = value in self._outside and user not in self._results and not self._statistics
-        if value in self._fills and not value.spec.items:
-            self._whole.update(map(self._unit, self._fills[value]))
+        if value in self._fills.origins and not value.spec.items:
+            self._whole.update(map(self._unit, self._fills.origins[value]))
         elif is_entering and (placement is not SIZE or self.batch.has_selection(value)):
             assert source is not None
             self._entering_whole.add((self._unit(user), source))
         elif not self._edits.can_make_whole(value, placement):
             self._make_whole(value)
-        elif isinstance(placement, Partial) and is_shared:
-            self._reduced.add(value)
+        elif isinstance(placement, Partial) and user in self._awaited:
+            self._reduced.update(self._first_sums(value))
         return self._decisions() > before or not self._edits.can_make_whole(value, placement)
+
+    def _first_sums(self, value: Value) -> Iterator[Value]:
+        """The partial tensors that this one is a linear function of, as far as they are small.
+
+        One all-reduce of those serves all that is computed from them.
+        """
+        most = max(element_count(value.shape) or 0, _SMALL)
+        waiting, seen = [value], {value}
+        while waiting:
+            op = (current := waiting.pop()).op
+            inputs = filter(None, [passed_on(current)]) if op.type == "IdentityN" else op.inputs
+            sources = {each for each in inputs if isinstance(self._made.get(each), Partial)}
+            is_small = all(0 < (element_count(each.shape) or 0) <= most for each in sources)
+            if sources and is_small and sources <= self._outside:
+                waiting += sources - seen
+                seen |= sources
+            elif current in self._outside:
+                yield current
 
     def _make_whole(self, value: Value) -> None:
         """Compute it whole, with all the tensors before it that cannot be gathered either."""

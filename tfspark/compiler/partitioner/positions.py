@@ -32,6 +32,7 @@ from tfspark.graph.symbolic.values import OpResult, Value, known
 
 # These ops move or repeat the elements of their first input.
 _MOVES = op_types.RESHAPES | {"BroadcastTo", "Cast", "EnsureShape", "Tile", "Transpose"}
+_MOVES |= {"StridedSlice"}
 _GRADIENT = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 
 
@@ -228,6 +229,8 @@ class PositionRules:
                 result = at
         elif (kind in _MOVES and not number) or (kind == "Maximum" and is_zeros(others[0])):
             result = Positions(split, at.target)
+        elif (kind == "Pack" and not others) or (kind == "Mul" and _is_ones(others[0])):
+            result = Positions(split, at.target)  # as in tf.meshgrid
         elif kind == "GreaterEqual" and not number and is_zeros(others[0]):
             result = split
         elif kind == "Pack" and op.node.attr("axis", 0) in (-1, len(op.inputs[0].dims)):
@@ -257,3 +260,7 @@ class PositionRules:
         if plan is None or not all(isinstance(each, Split) for each in plan.outputs):
             return None
         return replace(plan, outputs=[SumsById(each) for each in plan.outputs])  # type: ignore[arg-type]
+
+
+def _is_ones(value: Value) -> bool:
+    return value.op.type == "Fill" and value.op.inputs[1].scalar == 1

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tfspark.compiler.partitioner.axis_labels import SHAPE, Labels, labels_of
 from tfspark.compiler.partitioner.draws import has_own_stream
 from tfspark.compiler.partitioner.placements import (
     REPLICATED,
@@ -19,6 +18,7 @@ from tfspark.compiler.partitioner.placements import (
 )
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_float, is_zeros
 from tfspark.graph import op_types
+from tfspark.graph.symbolic.axis_labels import SHAPE, Labels, labels_of
 from tfspark.graph.symbolic.values import OpResult, Value, element_count, known
 
 SIZE_READERS = frozenset({"Rank", "Shape", "ShapeN", "Size", "TensorListElementShape"})
@@ -37,7 +37,8 @@ _CARRIERS = frozenset(
 _GENERATORS = frozenset({"BroadcastTo", "Fill", "Tile"})
 # A replicated input of these ops is split again, since repeating them is most of a model's work.
 HEAVY = op_types.MATMULS | {"Conv2D", "Conv2DBackpropInput", "Conv3D", "Einsum"}
-HEAVY |= {"TensorArrayScatterV3", "TensorListFromTensor"}  # these feed a loop
+# So is the input of a loop, and the ids of an embedding.
+_RESUMING = HEAVY | {"GatherV2", "ResourceGather", "TensorArrayScatterV3", "TensorListFromTensor"}
 
 
 class Propagation:
@@ -56,7 +57,7 @@ class Propagation:
         elif SIZE in inputs:
             plan = self._from_sizes(op, inputs)
         else:
-            plan = self.split(op, inputs) if op.type in HEAVY else None
+            plan = self.split(op, inputs) if op.type in _RESUMING else None
         return plan or whole(op)
 
     def _sizes_of(self, op: OpResult, inputs: Sequence[Placement]) -> Plan | None:
@@ -122,6 +123,8 @@ class Propagation:
             return self._reshape(op, inputs)
         if op.type.startswith("FusedBatchNorm") and (plan := self._fused_batch_norm(op, inputs)):
             return plan
+        if op.type == "ConcatV2" and (plan := self._joined(op, inputs)):
+            return plan
         if (labels := labels_of(op)) is None:
             return None
         splits = [(n, each) for n, each in enumerate(inputs) if isinstance(each, Split)]
@@ -137,17 +140,17 @@ class Propagation:
             )
             if label is not None and (plan := self._along(op, inputs, labels, label, split)):
                 return plan
-        return self._joined(op, inputs) if op.type == "ConcatV2" else None
+        return None
 
     def _joined(self, op: OpResult, inputs: Sequence[Placement]) -> Plan | None:
         """Parts with unlike strides, as in the gradient of a table that two inputs share."""
-        split, parts = self._batch.by_record(op.outputs[0]), inputs[:-1]
-        if split is None or op.inputs[-1].scalar not in (
-            split.axis,
-            split.axis - len(op.outputs[0].dims),
-        ):
+        (output,), parts = op.outputs, inputs[:-1]
+        split, axis = self._batch.by_record(output), op.inputs[-1].scalar
+        if split is None or axis is None or axis % len(output.dims) != split.axis:
             return None
-        if not all(isinstance(each, Split) and each.axis == split.axis for each in parts):
+        is_split = all(isinstance(each, Split) and each.axis == split.axis for each in parts)
+        others = {own for v, own in zip(op.inputs, parts, strict=False) if not is_zeros(v)}
+        if not is_split or len(others) < 2:
             return None
         sizes = (value.dims[split.axis] for value in op.inputs[:-1])
         key = tuple(zip(parts, sizes, strict=True))
@@ -158,6 +161,8 @@ class Propagation:
     ) -> Plan | None:
         """The plan that splits every operand along the axis with this label, as ``like`` is."""
         block = like.stride * self._batch.rows
+        if label in labels.mixed:
+            return None
         if any(offset is None or offset % block for own, offset in labels.offsets if own == label):
             return None
         uses: list[Use | Split] = []
@@ -165,7 +170,10 @@ class Propagation:
             axes = labels.inputs[number] if number < len(labels.inputs) else ()
             is_empty_list = value.spec.items is not None and not value.spec.items.written
             if axes is SHAPE:
-                if not self._is_local_shape(value, placement):
+                # Where an op cuts or pads other axes need not be known.
+                is_offset = labels.offsets and placement is REPLICATED
+                is_fixed = is_offset and not any(self._batch.degrees(value))
+                if not (is_fixed or self._is_local_shape(value, placement)):
                     return None
                 uses.append(Use.LOCAL)
             elif is_empty_list:

@@ -7,7 +7,13 @@ from functools import cache
 from typing import Any
 
 from tfspark.compiler.partitioner.placements import Split
-from tfspark.compiler.partitioner.walk import SELECTING, BatchWalk, Selections, origin
+from tfspark.compiler.partitioner.walk import (
+    SELECTING,
+    BatchWalk,
+    Selections,
+    is_padded_result,
+    origin,
+)
 from tfspark.graph.op_types import IDENTITIES, RESHAPES
 from tfspark.graph.symbolic.feeds import Feeds
 from tfspark.graph.symbolic.interpreter import Interpreter
@@ -33,8 +39,12 @@ class SymbolicBatch:
         inputs: Mapping[str, Spec],
         constants: Mapping[str, Spec],
         built_in_rows: int = 2,
+        may_pad: bool = False,
     ) -> None:
-        """``inputs`` are the nodes that records feed, and ``constants`` those with fixed values."""
+        """``inputs`` are the nodes that records feed, and ``constants`` those with fixed values.
+
+        ``may_pad`` says that the caller will add the missing rows to the nodes in ``padded``.
+        """
         self.graph, self._interpreter = graph, Interpreter(graph)
         self.feeds = feeds = Feeds(
             {node: inputs[node.name] for node in graph.nodes if node.name in inputs},
@@ -46,22 +56,36 @@ class SymbolicBatch:
         if self.is_built_in:
             self.rows = feeds.fixed_rows or built_in_rows
         self.run = self.unfilled = run(self.rows)
-        self.has_open_sizes = any(map(feeds.open_axes, feeds.inputs))
+        self.has_open_sizes = any(map(feeds.open_axes, feeds.inputs)) or any(
+            map(is_padded_result, self.run.ops)
+        )
         open_size = None
         if self.has_open_sizes and not run(self.rows, OPEN_SIZE).certain:
             self.run, open_size = run(self.rows, OPEN_SIZE), OPEN_SIZE
-        self._selections = Selections(self.rows, distinct_primes(self.run))
+        self.padded: set[Node] = set()
+        primes = distinct_primes(self.run)
+        self._selections = Selections(self.rows, primes, self.padded if may_pad else None)
         if any(op.type in SELECTING for op in self.run.ops):
-            filled = self._run(self.rows, open_size, self._selections)
-            if len(filled.certain) > len(self.run.certain):
-                self._selections.primes.clear()
-            else:
-                self.run = filled
+            self.run = self._with_selections(open_size)
+
+    def _with_selections(self, open_size: int | None) -> SymbolicRun:
+        """The graph may rely on a selection's true size, as when it reshapes it to N rows."""
+        selections = self._selections
+        while True:
+            run = self._run(self.rows, open_size, selections)
+            sizes = (n for op in run.certain for v in op.inputs for n in (*v.dims, *_numbers(v)))
+            if len(run.certain) <= len(self.run.certain):
+                return run
+            unfit = set(filter(None, map(selections.prime_in, sizes))) - selections.unfit
+            if not unfit:
+                selections.primes.clear()
+                return self.run
+            selections.unfit |= unfit
 
     def _run(
         self, rows: int, open_size: int | None = None, selections: Selections | None = None
     ) -> SymbolicRun:
-        walk = BatchWalk(self._interpreter, self.feeds.at(rows, open_size), selections)
+        walk = BatchWalk(self._interpreter, self.feeds.at(rows, open_size), open_size, selections)
         return walk.run(rows)
 
     def degree(self, number: Any) -> int:

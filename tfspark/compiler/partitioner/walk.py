@@ -11,6 +11,7 @@ from tfspark.graph.symbolic.interpreter import Interpreter, Walk
 from tfspark.graph.symbolic.nodes import Node
 from tfspark.graph.symbolic.recorder import Frame
 from tfspark.graph.symbolic.schedule import SWITCH
+from tfspark.graph.symbolic.sparse import SEGMENT_IDS, column_taken
 from tfspark.graph.symbolic.stored import op_definition
 from tfspark.graph.symbolic.values import OpResult, Spec, Value, element_count
 
@@ -28,6 +29,12 @@ def is_ragged_op(op: OpResult) -> bool:
     return _RAGGED_LIBRARY.search(op.node.name) is not None
 
 
+def is_padded_result(op: OpResult) -> bool:
+    """Whether it is the result of a ``per_record`` call, padded to the longest of the batch."""
+    is_result = op.type == "Reshape" and per_record.PADDED_RESULT.search(op.node.name) is not None
+    return is_result and None in op.outputs[0].dims[1:] and op.outputs[0].dims[0] is not None
+
+
 @dataclass
 class Selections:
     """Stands in for each number of rows that the data decides, with a prime times the batch size.
@@ -37,14 +44,19 @@ class Selections:
 
     rows: int
     unused: Iterator[int]
+    padded: (
+        set[Node] | None
+    )  # sums over a sparse tensor's rows, which may lack the last, empty ones
     primes: dict[Hashable, int] = field(default_factory=dict)
+    keys: dict[Hashable, int] = field(default_factory=dict)  # numbers the masks and their parts
     distinct: set[int] = field(default_factory=set)  # the primes of those that ``tf.unique`` made
+    unfit: set[int] = field(default_factory=set)  # the graph fails with these, so they stay unknown
 
-    def size(self, key: Hashable, is_distinct: bool = False) -> int:
+    def size(self, key: Hashable, is_distinct: bool = False) -> int | None:
         if key not in self.primes:
             self.primes[key] = next(self.unused)
         self.distinct.update([self.primes[key]] * is_distinct)
-        return self.primes[key] * self.rows
+        return None if self.primes[key] in self.unfit else self.primes[key] * self.rows
 
     def prime_in(self, number: object) -> int | None:
         primes = self.primes.values() if type(number) is int and number else ()
@@ -55,12 +67,16 @@ class BatchWalk(Walk):
     """Adds ``ENTRY`` ops, follows the stacks of TF 1's loops, and fills in ``selections``."""
 
     def __init__(
-        self, interpreter: Interpreter, feeds: Mapping[Node, Spec], selections: Selections | None
+        self,
+        interpreter: Interpreter,
+        feeds: Mapping[Node, Spec],
+        open_size: int | None,
+        selections: Selections | None,
     ) -> None:
         super().__init__(interpreter, feeds)
-        self._selections = selections
+        self._open_size, self._selections = open_size, selections
         self._pushed: dict[Node, Value] = {}  # what each stack may hold
-        self._keys: dict[Hashable, int] = {}
+        self._keys = selections.keys if selections else {}
         self._known_keys: dict[tuple[Value, int], Hashable] = {}
 
     def apply(self, node: Node, inputs: list[Value], after: list[OpResult], frame: Frame) -> None:
@@ -78,6 +94,9 @@ class BatchWalk(Walk):
             earlier = self._pushed.get(stack)
             self._pushed[stack] = self.merge(node, [earlier, value], frame) if earlier else value
         op = frame.done.get(node)
+        if op and self._open_size and is_padded_result(op):
+            shape = tuple(self._open_size if size is None else size for size in op.outputs[0].dims)
+            op.outputs[0].spec = op.outputs[0].spec._replace(shape=shape)
         if op and op.type == node.type and self._selections and not per_record.scope_of(node.name):
             self._fill(op, self._selections)
 
@@ -95,8 +114,18 @@ class BatchWalk(Walk):
             splits = op.inputs[3].dims[0] if is_splits and op.inputs[3].dims else None
             size = splits and splits - 1
         elif outputs and op.type in SELECTING:
-            key = op.type, self._key(op.inputs["Grad" in op.type], _COMPARED_DEPTH)
+            source = origin(op.inputs["Grad" in op.type]).behind(op_types.RESHAPES)
+            if not any(size and size % selections.rows == 0 for size in source.dims):
+                return
+            key = op.type, self._key(source, _COMPARED_DEPTH)
             size = selections.size(key, op.type == "Unique" or "Grad" in op.type)
+        elif outputs and op.type in SEGMENT_IDS and selections.padded is not None:
+            ids = origin(op.inputs[SEGMENT_IDS[op.type]]).behind(op_types.IDENTITIES | {"Cast"})
+            if column_taken(ids.op) != 0:
+                return
+            # A graph that fails with any other number of segments has one for each record.
+            size = selections.size((op.node, op.scope)) or selections.rows
+            selections.padded.update([op.node] * (size == selections.rows))
         elif op.type in ("ConcatV2", "Pad", "PadV2") and op.outputs:
             self._fill_joined(op, selections)
             return
@@ -121,11 +150,13 @@ class BatchWalk(Walk):
         value = origin(value)
         op = value.op
         if not depth or not (op.inputs or op.type == "Const") or _is_stateful(op.type):
-            return value
+            return op.node, op.scope, value.index
         if (value, depth) not in self._known_keys:
             key = op.node.signature, value.index, *(self._key(v, depth - 1) for v in op.inputs)
             is_plain = op.type == op.node.type != "Merge"
-            number = self._keys.setdefault(key if is_plain else value, len(self._keys))
+            number = self._keys.setdefault(
+                key if is_plain else (op.node, op.scope, value.index), len(self._keys)
+            )
             self._known_keys[value, depth] = number
         return self._known_keys[value, depth]
 

@@ -34,29 +34,32 @@ def fold(node: Node, inputs: Sequence[Spec], outputs: list[Spec]) -> list[Spec]:
 
 def slice_index(node: Node, begin: Spec, end: Spec, strides: Spec) -> tuple[Any, ...] | None:
     """Returns a StridedSlice's subscript, or None if a part of it is unknown."""
-    if known(strides.const) is None:
-        return None
-    assert strides.const is not None
-    unknown = (None,) * len(strides.const)
+    index = partly_known_index(node, begin, end, strides)
+    parts = ((p.start, p.stop, p.step) if isinstance(p, slice) else (p,) for p in index or ())
+    return None if any(UNKNOWN in numbers for numbers in parts) else index
+
+
+def partly_known_index(node: Node, *bounds: Spec) -> tuple[Any, ...] | None:
+    """Returns the subscript with ``UNKNOWN`` for each such number, if its length is known."""
+    if not (length := element_count(bounds[2].shape)):
+        return None if length is None else ()
+    columns = ([UNKNOWN if n is None else n for n in s.const or (None,) * length] for s in bounds)
     index: list[Any] = []
-    for i, (start, stop, stride) in enumerate(
-        zip(begin.const or unknown, end.const or unknown, strides.const, strict=True)
-    ):
+    for i, (start, stop, stride) in enumerate(zip(*columns, strict=True)):
         masked = {name for name in _MASKS if node.attr(f"{name}_mask", 0) >> i & 1}
         if "ellipsis" in masked:
             index.append(...)
         elif "new_axis" in masked:
             index.append(None)
-        elif "shrink_axis" in masked and start is not None:
+        elif "shrink_axis" in masked:
             index.append(start)
-        elif (start is None and "begin" not in masked) or (stop is None and "end" not in masked):
-            return None
         else:
             start, stop = None if "begin" in masked else start, None if "end" in masked else stop
             index.append(slice(start, stop, stride))
     return tuple(index)
 
 
+UNKNOWN = object()
 _MASKS = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
 
 
@@ -178,14 +181,29 @@ def _stitch(node: Node, *specs: Spec) -> Any:
 
 
 def _broadcast_axes(node: Node, *specs: Spec) -> Any:
-    """Returns, for each of two shapes, the axes over which its gradient is summed."""
-    shapes = list(map(_ints, specs))
+    """Returns, for each of two shapes, the axes over which its gradient is summed.
+
+    An unknown size is taken not to be 1. The sum is reshaped to the same shape either way.
+    """
+    shapes = [list(_array(spec)) for spec in specs]
     rank = max(map(len, shapes))
     padded = [[1] * (rank - len(shape)) + shape for shape in shapes]
+    if any(spec.const is None for spec in specs):
+        raise _Unknown
     is_broadcast = shapes[0] != shapes[1]
     return [
         np.array([a for a in range(rank) if is_broadcast and own[a] == 1], object) for own in padded
     ]
+
+
+def _split_sizes(node: Node, spec: Spec, sizes: Spec, axis: Spec) -> Any:
+    array, lengths, (along,) = _array(spec), _ints(sizes), _ints(axis)
+    rest = array.shape[along] - sum(lengths) - 1
+    return np.split(array, np.cumsum([rest if n < 0 else n for n in lengths])[:-1], along)
+
+
+def _where(node: Node, mask: Spec) -> Any:
+    return np.argwhere(np.reshape(_ints(mask), _array(mask).shape)).astype(object)
 
 
 def _concat_offsets(node: Node, axis: Spec, *specs: Spec) -> Any:
@@ -271,12 +289,14 @@ _FOLDS: dict[str, Any] = {
     "Size": lambda node, a: element_count(tuple(_shape(a))),
     "Slice": _slice,
     "Split": lambda node, axis, a: np.split(_array(a), node.attr("num_split"), _ints(axis)[0]),
+    "SplitV": _split_sizes,
     "Squeeze": lambda node, a: _array(a).squeeze(tuple(node.attr("squeeze_dims", ())) or None),
     "StridedSlice": _strided_slice,
     "Sum": _reduction(_strict(operator.add), 0),
     "Tile": lambda node, a, times: np.tile(_array(a), _ints(times)),
     "Transpose": lambda node, a, order: _array(a).transpose(_ints(order)),
     "Unpack": lambda node, a: list(np.moveaxis(_array(a), node.attr("axis", 0), 0)),
+    "Where": _where,
     "ZerosLike": lambda node, a: _filled(_array(a).shape, 0),
 }
 _FOLDS.update({op_type: _each(_strict(function)) for op_type, function in _ELEMENTWISE.items()})

@@ -5,9 +5,10 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import axis_map
 from tfspark.graph.symbolic.nodes import Node
 from tfspark.graph.symbolic.values import OpResult, SymbolicRun, Value, element_count
-from tfspark.lint.analysis.axes import axis_map, reduced_axes, sliced_axes
+from tfspark.lint.analysis.axes import reduced_axes
 
 
 class RowOrder(NamedTuple):
@@ -112,7 +113,9 @@ def _shuffled(op: OpResult, before: BatchAxes, after: BatchAxes, rows: int) -> B
     elif op.type == "Roll":
         shuffle = ("rolled", op.inputs[1].scalar) if op.inputs[2].scalar == 0 else None
     elif op.type == "StridedSlice":
-        is_backwards = (op.inputs[3].spec.const or (1,))[0] == -1 and sliced_axes(op)[:1] == [0]
+        is_backwards = (op.inputs[3].spec.const or (1,))[0] == -1 and (
+            axis_map(op, 0, op.outputs[0]) or {}
+        ).get(0) == 0
         shuffle = "reversed" if is_backwards and not op.node.attr("ellipsis_mask", 0) & 1 else None
     elif op.inputs[2].scalar == 0 and 0 in after:  # the gather takes its order from its indices
         ranking = op.inputs[1].op

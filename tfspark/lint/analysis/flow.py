@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import axis_map
 from tfspark.graph.symbolic.fold import slice_index
 from tfspark.graph.symbolic.values import OpResult, Value, known, upstream
-from tfspark.lint.analysis.axes import axis_map, sliced_axes, source_axis
+from tfspark.lint.analysis.axes import source_axis
 from tfspark.lint.analysis.rule_context import RuleContext
 
 Columns = frozenset[int] | None  # indices along the last axis; None means all
@@ -64,7 +65,7 @@ def with_same_shape(value: Value) -> Iterator[OpResult]:
 def is_expanded(value: Value, ctx: RuleContext) -> bool:
     """Returns whether the user added an axis to this operand on purpose."""
     for op in with_same_shape(value):
-        if op.type == "StridedSlice" and None in sliced_axes(op):
+        if op.type == "StridedSlice" and op.node.attr("new_axis_mask", 0):
             return True
         if op.type in ("ExpandDims", "Reshape", "Transpose") and ctx.batch_axes(op.inputs[0]):
             before, after = op.inputs[0].dims, op.outputs[0].dims
@@ -178,6 +179,6 @@ def _taken(value: Value, source: Value) -> Sequence[int] | None:
     parts = [part for part in index if part is not None]
     if not parts or parts[-1] is ... or (... not in parts and len(parts) < len(source.dims)):
         return None
-    if len(source.dims) - 1 not in sliced_axes(op):
+    if not isinstance(parts[-1], slice):
         return [parts[-1] % width]
     return None if parts[-1] == slice(None, None, 1) else places[parts[-1]]

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import axis_map
 from tfspark.graph.symbolic.nodes import Node
 from tfspark.graph.symbolic.values import OpResult, SymbolicRun, Value, element_count
-from tfspark.lint.analysis.axes import axis_map
 from tfspark.lint.analysis.batch_axes import BatchAxes
 
 _FLAT = {"Ceil", "Floor", "FloorDiv", "PreventGradient", "Rint", "Round", "Sign", "StopGradient"}

@@ -13,9 +13,9 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import axis_map
 from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import axis_map
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.formatting import named
 from tfspark.lint.analysis.losses import CrossEntropy

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import axis_map
 from tfspark.graph.symbolic.values import OpResult, Value, element_count, upstream
-from tfspark.lint.analysis.axes import axis_map
 from tfspark.lint.analysis.batch_axes import MIXED, RowOrder
 from tfspark.lint.analysis.formatting import place
 from tfspark.lint.analysis.probabilities import log_likelihoods

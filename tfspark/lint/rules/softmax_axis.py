@@ -13,9 +13,10 @@ Good:
 from collections.abc import Iterator, Sequence
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import axis_map
 from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import axis_map, reduced_axes
+from tfspark.lint.analysis.axes import reduced_axes
 from tfspark.lint.analysis.formatting import place
 from tfspark.lint.analysis.keras_losses import KerasLoss
 from tfspark.lint.analysis.probabilities import (

@@ -1,17 +1,19 @@
-"""Says, op by op, along which axes records stay apart.
+"""Says, op by op, which axes of the inputs become which axes of the outputs.
 
-A rule labels the axes of an op's operands, as an einsum equation does. The op can run on a part
-of each input that has some label, and then gives the same part of each output that has it. An
-axis labelled None cannot be split, and an input without labels is needed whole.
+A rule labels the axes of an op's operands, as an einsum equation does. Unless a label is mixed,
+the op can run on a part of each input that has it, and then gives the same part of each output
+that has it. An axis labelled None has no counterpart, and an input without labels is needed whole.
+The partitioner splits ops by these rules, and the shape checker follows the batch axis by them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from tfspark.graph import op_types
-from tfspark.graph.symbolic.fold import slice_index
+from tfspark.graph.symbolic.fold import UNKNOWN, partly_known_index
 from tfspark.graph.symbolic.values import OpResult, Value, known
 
 Axes: TypeAlias = Sequence[Hashable]
@@ -24,17 +26,33 @@ class Labels(NamedTuple):
     outputs: Sequence[Axes]
     reduces: str | None = None  # how the parts of an output that lacks the label combine
     offsets: Sequence[tuple[Hashable, int | None]] = ()  # where an axis is cut or padded
+    mixed: Collection[Hashable] = ()  # along these, an element depends on others, or moves
 
 
+@lru_cache(8)
 def labels_of(op: OpResult) -> Labels | None:
     """The op's labels, or None if it has no rule or a rank or an axis is unknown."""
     rule = _RULES.get(op.type)
-    if rule is None or any(v.spec.dtype is None or not _has_rank(v) for v in op.outputs):
+    if (
+        rule is None
+        or op.error
+        or any(v.spec.dtype is None or not _has_rank(v) for v in op.outputs)
+    ):
         return None
     try:
         return rule(op)
     except _Unknown:
         return None
+
+
+def axis_map(op: OpResult, position: int, output: Value) -> dict[int, int] | None:
+    """For each axis of an output, that of the input at ``position``. None for an unknown op."""
+    if (labels := labels_of(op)) is None:
+        return None
+    own = labels.inputs[position] if position < len(labels.inputs) else ()
+    found = enumerate(labels.outputs[output.index][: len(output.dims)])
+    own = own[: len(op.inputs[position].dims)]
+    return {axis: own.index(label) for axis, label in found if label is not None and label in own}
 
 
 class _Unknown(Exception):
@@ -45,13 +63,11 @@ def _has_rank(value: Value) -> bool:
     return value.shape is not None or value.spec.dtype in ("resource", "variant")
 
 
-def _axes(value: Value, without: Iterable[int] = ()) -> list[Hashable]:
-    """Labels counted from the last axis, as broadcasting aligns them. A list's first is None."""
+def _axes(value: Value) -> list[Hashable]:
+    """Labels counted from the last axis, as broadcasting aligns them."""
     if value.shape is None and not value.spec.items:
         raise _Unknown
-    rank = len(value.dims)
-    excluded = {axis % rank for axis in without} | ({0} if value.spec.items else set())
-    return [None if axis in excluded else axis - rank for axis in range(rank)]
+    return list(range(-len(value.dims), 0))
 
 
 def _ints(value: Value) -> list[int]:
@@ -70,21 +86,24 @@ def _elementwise(op: OpResult) -> Labels:
 def _by_signature(signature: str) -> Callable[[OpResult], Labels]:
     """A rule from a letter for each input, then one for each output.
 
-    ``b`` has the records along its first axis, ``e`` is elementwise, ``l`` is elementwise but for
-    its last axis, ``f`` but for its first, ``s`` is a shape, and ``-`` is whole. ``+`` is summed.
+    ``b`` has the records along its first axis, ``e`` is elementwise, ``l`` mixes its last axis,
+    ``f`` its first, ``s`` is a shape, and ``-`` is whole. ``+`` is summed.
     """
     inputs, outputs = signature.split()
 
     def axes(letter: str, value: Value) -> Axes:
-        if letter in "elf":
-            return _axes(value, {"e": (), "l": [-1], "f": [0]}[letter])
-        return {"b": ["batch"], "s": SHAPE}.get(letter, ())
+        return _axes(value) if letter in "elf" else {"b": ["batch"], "s": SHAPE}.get(letter, ())
 
-    return lambda op: Labels(
-        list(map(axes, inputs, op.inputs)),
-        list(map(axes, outputs.ljust(len(op.outputs), outputs[-1]), op.outputs)),
-        "Sum" if "+" in outputs else None,
-    )
+    def rule(op: OpResult) -> Labels:
+        letters = zip(inputs, op.inputs, strict=False)
+        return Labels(
+            list(map(axes, inputs, op.inputs)),
+            list(map(axes, outputs.ljust(len(op.outputs), outputs[-1]), op.outputs)),
+            "Sum" if "+" in outputs else None,
+            mixed=[-1 if each == "l" else -len(v.dims) for each, v in letters if each in "lf"],
+        )
+
+    return rule
 
 
 def _reduction(op: OpResult) -> Labels:
@@ -97,9 +116,24 @@ def _reduction(op: OpResult) -> Labels:
 
 
 def _bias_add_grad(op: OpResult) -> Labels:
-    return Labels(
-        [_axes(op.inputs[0], [1 if op.node.attr("data_format") == "NCHW" else -1])], [()], "Sum"
-    )
+    axes = _axes(op.inputs[0])
+    return Labels([axes], [[axes[1 if op.node.attr("data_format") == "NCHW" else -1]]], "Sum")
+
+
+def _fused_batch_norm(op: OpResult) -> Labels:
+    outputs = [["batch"], *[()] * (len(op.outputs) - 1)]
+    return Labels([["batch"]], outputs, mixed=["batch"])
+
+
+def _matrices(op: OpResult) -> Labels:
+    """For an op on a stack of matrices, each of which it takes by itself."""
+    stack = range(len(_axes(op.outputs[0] if op.type == "MatrixDiagV3" else op.inputs[0])) - 2)
+    count = 2 if "Solve" in op.type or "SetDiag" in op.type else 1
+    if any(
+        value.dims[: len(stack)] != op.outputs[0].dims[: len(stack)] for value in op.inputs[:count]
+    ):
+        raise _Unknown
+    return Labels([stack] * count, [stack] * len(op.outputs))
 
 
 def _matmul(op: OpResult) -> Labels:
@@ -153,33 +187,33 @@ def _along(position: int) -> Callable[[OpResult], Labels]:
     """For an op that mixes elements only along the axes in its input at ``position``."""
 
     def rule(op: OpResult) -> Labels:
-        axes = _axes(op.inputs[0], _ints(op.inputs[position]))
-        return Labels([axes], [axes])
+        axes, chosen = _axes(op.inputs[0]), known(op.inputs[position].spec.const)
+        return Labels([axes], [axes], mixed=axes if chosen is None else [axes[n] for n in chosen])
 
     return rule
 
 
 def _reverse_sequence(op: OpResult) -> Labels:
-    axes = _axes(op.inputs[0], [op.node.attr("seq_dim")])
-    return Labels([axes, [axes[op.node.attr("batch_dim", 0)]]], [axes])
+    axes = _axes(op.inputs[0])
+    lengths = [axes[op.node.attr("batch_dim", 0)]]
+    return Labels([axes, lengths], [axes], mixed=[axes[op.node.attr("seq_dim")]])
 
 
 def _slice(op: OpResult) -> Labels:
     """Slice and Pad. They may cut or pad the batch axis only between whole batches."""
-    axes, numbers = _axes(op.inputs[0]), op.inputs[1].spec.const
-    if numbers is None:
-        raise _Unknown
-    offsets = zip(axes, numbers if op.type == "Slice" else numbers[::2], strict=True)
-    return Labels([axes, SHAPE, *[SHAPE] * (op.type == "Slice")], [axes], None, list(offsets))
+    axes, step = _axes(op.inputs[0]), 1 if op.type == "Slice" else 2
+    numbers = op.inputs[1].spec.const or (None,) * (len(axes) * step)
+    offsets = list(zip(axes, numbers[::step], strict=True))
+    return Labels([axes, SHAPE, *[SHAPE] * (op.type == "Slice")], [axes], None, offsets)
 
 
 def _strided_slice(op: OpResult) -> Labels:
     is_gradient = op.type == "StridedSliceGrad"
-    whole = op.outputs[0] if is_gradient else op.inputs[0]
-    index = slice_index(op.node, *(value.spec for value in op.inputs[1:4]))
+    axes = _axes(op.outputs[0] if is_gradient else op.inputs[0])
+    index = partly_known_index(op.node, *(value.spec for value in op.inputs[1:4]))
     if index is None:
         raise _Unknown
-    axes, part, offsets, axis = _axes(whole), list[Hashable](), [], 0
+    part, offsets, mixed, axis = list[Hashable](), list[tuple[Hashable, int | None]](), [], 0
     spare = len(axes) - sum(each is not None and each is not ... for each in index)
     for each in index if ... in index else (*index, ...):
         if each is None:
@@ -188,22 +222,25 @@ def _strided_slice(op: OpResult) -> Labels:
             part += axes[axis : axis + spare]
             axis += spare
         else:
-            if not isinstance(each, slice) or each.step != 1:
-                axes[axis] = None
             if isinstance(each, slice):
                 part.append(axes[axis])
-                offsets += [(axes[axis], each.start or 0), (axes[axis], each.stop or 0)]
+                offsets += [
+                    (axes[axis], None if n is UNKNOWN else n or 0) for n in (each.start, each.stop)
+                ]
+            if not isinstance(each, slice) or each.step != 1:
+                mixed.append(axes[axis])
             axis += 1
     if is_gradient:
-        return Labels([SHAPE, SHAPE, SHAPE, (), part], [axes], None, offsets)
-    return Labels([axes, SHAPE, SHAPE], [part], None, offsets)
+        return Labels([SHAPE, SHAPE, SHAPE, (), part], [axes], None, offsets, mixed)
+    return Labels([axes, SHAPE, SHAPE], [part], None, offsets, mixed)
 
 
 def _gather(op: OpResult) -> Labels:
     params, indices = op.inputs[:2]
     axes, picks = _axes(params), [("index", label) for label in _axes(indices)]
     shared = op.node.attr("batch_dims", 0)
-    if shared < 0 or (shared and op.type == "ResourceGather"):
+    shared += len(picks) * (shared < 0)
+    if not axes or (shared and op.type == "ResourceGather"):
         raise _Unknown
     axis = _ints(op.inputs[2])[0] % len(axes) if op.type == "GatherV2" else 0
     output = [*axes[:axis], *picks[shared:], *axes[axis + 1 :]]
@@ -223,9 +260,14 @@ def _one_hot(op: OpResult) -> Labels:
 
 
 def _scatter(op: OpResult) -> Labels:
-    """UnsortedSegmentSum and ScatterNd, which add up rows that have the same index."""
-    leading = _axes(op.inputs[0])[:-1] if op.type == "ScatterNd" else _axes(op.inputs[1])
-    return Labels([leading, leading], [()], "Sum")
+    """Unsorted segment ops and ScatterNd, which combine the rows that have the same index."""
+    is_nd = op.type == "ScatterNd"
+    data, ids = op.inputs[1::-1] if is_nd else op.inputs[:2]
+    axes, rank = _axes(data), len(_axes(ids)) - is_nd
+    output = [*[None] * (len(op.outputs[0].dims) - len(axes) + rank), *axes[rank:]]
+    if is_nd:
+        return Labels([axes[:rank], axes, SHAPE], [output], "Sum")
+    return Labels([axes, axes[:rank]], [output], op.type.removeprefix("UnsortedSegment"))
 
 
 def _parse(op: OpResult) -> Labels:
@@ -244,7 +286,8 @@ _RULES: dict[str, Callable[[OpResult], Labels]] = {
     **dict.fromkeys(op_types.REDUCTIONS, _reduction),
     **dict.fromkeys(op_types.MATMULS, _matmul),
     **_each(
-        "Acos Acosh AsString Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Bucketize "
+        "Acos Acosh Angle AsString Asin Asinh Atan Atanh BesselI0e BesselI1e Betainc BitwiseAnd "
+        "BitwiseOr BitwiseXor Bucketize Erfinv Igamma Igammac Invert Ndtri Polygamma Zeta "
         "Complex ComplexAbs Conj Cosh Digamma EluGrad Erfc Imag IsInf LeakyReluGrad LeftShift "
         "Lgamma Mod OnesLike Real ReciprocalGrad RegexFullMatch RegexReplace Relu6Grad ReluGrad "
         "RightShift RsqrtGrad SeluGrad SigmoidGrad Sinh SoftplusGrad SoftsignGrad SqrtGrad "
@@ -254,28 +297,37 @@ _RULES: dict[str, Callable[[OpResult], Labels]] = {
         _elementwise,
     ),
     **_each("Cumprod Cumsum CumulativeLogsumexp ReverseV2", _along(1)),
+    **_each("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", _fused_batch_norm),
+    **_each(
+        "Cholesky LogMatrixDeterminant MatrixBandPart MatrixDeterminant MatrixDiagPartV3 "
+        "MatrixDiagV3 MatrixInverse MatrixSetDiagV3 MatrixSolve MatrixTriangularSolve Qr "
+        "SelfAdjointEigV2 Svd",
+        _matrices,
+    ),
     **_each("Gather GatherV2 ResourceGather", _gather),
     **_each("GatherNd ResourceGatherNd", _gather_nd),
     **_each("DecodeCSV DecodePaddedRaw ParseExample ParseExampleV2", _parse),
     **_each("Pack Unpack", _pack),
     **_each("Pad PadV2 Slice", _slice),
-    **_each("ScatterNd UnsortedSegmentSum", _scatter),
+    **_each("ScatterNd UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentSum", _scatter),
     **_each("StridedSlice StridedSliceGrad", _strided_slice),
     "BiasAddGrad": _bias_add_grad,
     "ConcatV2": _concat,
     "Einsum": _einsum,
     "OneHot": _one_hot,
     "ReverseSequence": _reverse_sequence,
+    "Roll": _along(2),
     "Transpose": _transpose,
 }
 _SIGNATURES = {
-    "e e": "BiasAdd FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars Tile",
+    "e e": "BiasAdd FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars MirrorPad MirrorPadGrad Tile",
+    "e +": "L2Loss",
     "-e e": "LookupTableFindV2 Split",
-    "es e": "BroadcastTo SplitV",
+    "es e": "BroadcastTo SplitV TensorListFromTensor TensorListStack",
     "l l": "FFT IFFT IRFFT LogSoftmax RFFT Softmax TopKV2",
     "b b": "AdjustContrastv2 AdjustHue AdjustSaturation AvgPool AvgPool3D BatchToSpaceND Bitcast "
     "Conv2D Conv3D DepthToSpace DepthwiseConv2dNative ExtractImagePatches HSVToRGB LRN "
-    "MaxPool MaxPool3D MirrorPad MirrorPadGrad Multinomial RGBToHSV ResizeArea "
+    "MaxPool MaxPool3D MaxPoolV2 Multinomial RGBToHSV ResizeArea "
     "ResizeBicubic ResizeBilinear ResizeNearestNeighbor ResizeNearestNeighborGrad "
     "ScaleAndTranslate SpaceToBatchND SpaceToDepth StatelessMultinomial",
     "bb b": "CombinedNonMaxSuppression ImageProjectiveTransformV3 InTopKV2 LowerBound "
@@ -286,16 +338,14 @@ _SIGNATURES = {
     "s-b b": "Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput",
     "b-b +": "Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter",
     # Tensor lists and arrays, whose labels are those of their stacked elements.
-    "fs e": "TensorListFromTensor",
-    "es f": "TensorListStack",
-    "e-s e": "TensorListGetItem",
-    "e-e e": "TensorListSetItem",
-    "ee e": "OptionalFromValue OptionalGetValue TensorListPushBack",
-    "es ee": "TensorListPopBack",
-    "--ee e": "TensorArrayWriteV3",
+    "f-s e": "TensorListGetItem",
+    "f-e e": "TensorListSetItem",
+    "fe e": "TensorListPushBack",
+    "fs ee": "TensorListPopBack",
+    "ee e": "OptionalFromValue OptionalGetValue",
+    "--ef e": "TensorArrayWriteV3",
     "--fe e": "TensorArrayScatterV3",
-    "--e e": "TensorArrayReadV3",
-    "--e f": "TensorArrayGatherV3",
+    "--f e": "TensorArrayGatherV3 TensorArrayReadV3",
 }
 for _signature, _names in _SIGNATURES.items():
     _RULES |= _each(_names, _by_signature(_signature))
