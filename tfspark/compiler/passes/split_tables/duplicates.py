@@ -39,7 +39,7 @@ def squares_to_feed(graph: NodeIndex, table: Table, gradient: GradientSpec) -> l
                 return None
         elif op in GATHERS or not linear:
             forms[output] = forms[f"{name}:1"] = _Form.BY_ID
-        elif op in (*COPIES, "Switch"):
+        elif op in (*COPIES, "Switch") and graph.dtype(name).is_floating:
             forms[output] = forms[f"{name}:1"] = forms[inputs[0]]
         elif op in ("Mul", "Square") and set(given) == {_Form.GRADIENT}:
             forms[output] = _Form.LINEAR

@@ -136,7 +136,7 @@ class _Splitter:
         ]
         if training is not None:
             self._put_first(training.request, training.deliver, exchanges[0].gradients)
-        added = graph.ancestors([validation.deliver] if validation else []) | loaders
+        added = graph.ancestors(validation.nodes if validation else []) | loaders
         moved = {name for name in self._others | added if name in graph}
         rest = tf.GraphDef(node=[node for node in graph.graph_def.node if node.name in moved])
         rest.node.extend(node for node in self._loading if node.name not in moved)
