@@ -9,6 +9,8 @@ from tf_keras.src.layers.rnn import legacy_cells as cells
 from tests.harness import weight
 from tests.partitioner.random_losses import HEADS, records
 from tests.partitioner.threads import Trial, control_flow, seeded
+from tests.worker.team import Job, train_graph
+from tfspark import SGD
 
 SEQUENCES = np.random.default_rng(0).normal(size=(7, 5, 3)).astype(np.float32)
 LENGTHS = np.array([3, 1, 1, 5, 2, 2, 4], np.int32)
@@ -188,3 +190,24 @@ def test_a_call_may_hold_a_collective():
         return call(lambda z: HEADS["rmse"](z @ w - tf.reduce_mean(z @ w, 0), y))(x)
 
     assert Trial(build, records(7)).check().gathered == []
+
+
+@pytest.mark.parametrize("is_in_loop", [False, True])
+def test_a_graph_with_a_call_trains_split_and_with_the_gradient_of_one_process(is_in_loop):
+    def loss_of(x, y):
+        w = weight("w", 4, 4)
+        layer = call(lambda z: clipped_gradient(tf.where_v2(y > 0, z @ w, z), 0.01))
+        return mean(repeat(lambda _, z: [layer(z)], x)[0] if is_in_loop else layer(x), y)
+
+    job = Job.of(arrays := records(8), epochs=1)
+    found, plan = train_graph(lambda fed: loss_of(*fed.inputs), job, SGD(0.5))
+    assert not plan.step.gathers_rows
+    with tf.Graph().as_default(), tf.Session() as session:
+        step = tf.train.GradientDescentOptimizer(0.5).minimize(loss_of(*map(tf.constant, arrays)))
+        session.run(tf.global_variables_initializer())
+        session.run(step)
+        np.testing.assert_allclose(found["w"], session.run(tf.global_variables()[0]), atol=1e-6)
+
+
+def clipped_gradient(x, most):
+    return tf.custom_gradient(lambda x: (x + 0, lambda dy: tf.clip_by_value(dy, -most, most)))(x)

@@ -6,7 +6,7 @@ user's graph, this would break every session that has already run it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -14,6 +14,7 @@ from tensorflow.python.framework import meta_graph, ops
 
 from tfspark.errors import TrainingError
 from tfspark.graph import devices, op_libraries
+from tfspark.graph.op_types import CALLS
 from tfspark.graph.source_map import where
 from tfspark.graph.traversal import nested_ops
 
@@ -22,6 +23,7 @@ _GRADIENT = "_gradient_op_type"
 _CUSTOM = b"CustomGradient-"
 _ORIGINAL = "_tfspark_custom_gradient"
 _BRIDGE = "TFSparkBridgedGradient"
+_CALL_BRIDGE = "TFSparkCallGradient"
 
 
 class GraphCopy(tf.Graph):
@@ -33,12 +35,16 @@ class GraphCopy(tf.Graph):
         marked = (op for op in nested_ops(original) if op.type == "IdentityN")
         #: The original's ops, by the name under which each one's gradient is registered.
         self.custom_gradient_ops = {op.node_def.attr[_GRADIENT].s: op for op in marked}
+        #: The gradient of each ``tf.function``, by its name.
+        self.call_gradients = _call_gradients(original)
         graph_def = original.as_graph_def(add_shapes=True)
         bodies = [function.node_def for function in graph_def.library.function]
         for node in (node for nodes in (graph_def.node, *bodies) for node in nodes):
             if _GRADIENT in node.attr and node.attr[_GRADIENT].s.startswith(_CUSTOM):
                 node.attr[_ORIGINAL].s = node.attr[_GRADIENT].s
                 node.attr[_GRADIENT].s = _BRIDGE.encode()
+            elif node.op in CALLS and node.attr["f"].func.name in self.call_gradients:
+                node.attr[_GRADIENT].s = _CALL_BRIDGE.encode()
         _import_with_contexts(graph_def, original, self)
 
     def lookup(self, element: Any) -> Any:
@@ -91,6 +97,33 @@ def _import_with_contexts(graph_def: tf.GraphDef, original: tf.Graph, copy: tf.G
         meta_graph.import_scoped_meta_graph(bundle)
 
 
+def _call_gradients(graph: tf.Graph) -> dict[str, Callable[..., Any]]:
+    """Uses a private TensorFlow API: a call's gradient is a Python attribute, which no copy has.
+
+    TensorFlow would fall back on a gradient that lacks most ops, and that runs the function again,
+    with other random numbers.
+    """
+    calls = (op for op in nested_ops(graph) if op.type in CALLS and op._gradient_function)
+    return {op.get_attr("f").name: op._gradient_function for op in calls}
+
+
+def _copy_of(op: tf.Operation) -> GraphCopy:
+    graph = op.graph
+    while not isinstance(graph, GraphCopy):
+        graph = graph.outer_graph
+    return graph
+
+
+@tf.RegisterGradient(_CALL_BRIDGE)
+def _call_gradient(op: tf.Operation, *incoming: Any) -> Any:
+    """The gradient makes the op call another function, which has the same gradient."""
+    gradients = _copy_of(op).call_gradients
+    gradient = gradients[op.get_attr("f").name]
+    found = gradient(op, *incoming)
+    gradients[op.get_attr("f").name] = gradient
+    return found
+
+
 @tf.RegisterGradient(_BRIDGE)
 def _bridged_gradient(op: tf.Operation, *incoming: Any) -> Any:
     """The gradient of a ``tf.custom_gradient``, such as ``tf.nn.swish``, in the copy.
@@ -99,10 +132,7 @@ def _bridged_gradient(op: tf.Operation, *incoming: Any) -> Any:
     which adds no op, and the trace is called here on the copies of those tensors. Uses private
     TensorFlow APIs: no public one looks up a gradient function or calls a trace on other captures.
     """
-    copy = op.graph
-    while not isinstance(copy, GraphCopy):
-        copy = copy.outer_graph
-    original = copy.custom_gradient_ops[op.get_attr(_ORIGINAL)]
+    original = _copy_of(op).custom_gradient_ops[op.get_attr(_ORIGINAL)]
     given = {n: tf.convert_to_tensor(part) for n, part in enumerate(incoming) if part is not None}
 
     def gradient(*parts: tf.Tensor) -> Any:
