@@ -7,6 +7,8 @@ import tensorflow.compat.v1 as tf
 from tests.harness import weight
 from tests.partitioner.random_losses import records
 from tests.partitioner.threads import Trial
+from tests.worker.team import Job, train_graph
+from tfspark import SGD
 
 random, SEED = tf.random, [3, 4]
 
@@ -86,3 +88,25 @@ def test_a_stateful_draw_for_a_selection_stays_split_and_differs_between_workers
     trial = on_selection(random.uniform)
     assert trial.partition.collectives == []
     assert len({loss for loss, _ in trial.by_worker(6, 3)}) == 3
+
+
+def test_dropout_without_a_seed_trains_alike_on_one_worker_and_on_several():
+    @tf.function(autograph=False)
+    def dropped(z):
+        return tf.nn.dropout(z, rate=0.5)
+
+    def loss(fed):
+        z = fed.inputs[0] @ weight("w", 4, 4)
+        step = lambda n, z: (n + 1, z + random.normal(tf.shape(z)))  # noqa: E731
+        noisy = tf.while_loop(lambda n, _: n < 2, step, (0, z))[1]
+        # The second weight moves only if the two calls draw different masks.
+        views = tf.square(dropped(z) - dropped(z)) * weight("difference", 1)
+        return tf.reduce_mean(tf.square(noisy - fed.inputs[1]) * random.uniform([]) + views)
+
+    alone, together = (
+        train_graph(loss, Job.of(records(10), workers=workers), SGD(0.1))[0] for workers in (1, 3)
+    )
+    for name, value in alone.items():
+        np.testing.assert_allclose(together[name], value, atol=1e-5)
+    with tf.Graph().as_default(), tf.Session() as session:
+        assert alone["difference"] != session.run(weight("difference", 1).initial_value)

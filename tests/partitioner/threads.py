@@ -150,7 +150,7 @@ class Trial:
 
         def work(communicator):
             graph_def = tf.GraphDef.FromString(graph.graph_def.SerializeToString())
-            reseed(graph_def, 0, communicator.rank, 0, is_partitioned=True)
+            reseed(graph_def, 0, 0)
             calls, collectives = GraphCalls(graph_def, program.calls), Collectives(communicator)
             for name, call in program.calls.items():
                 calls.functions[name] = lambda layout, *arrays, call=call: collectives.run(

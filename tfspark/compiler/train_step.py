@@ -18,6 +18,7 @@ from tfspark.compiler.passes.lower import lower
 from tfspark.compiler.passes.partition import partition
 from tfspark.compiler.passes.run_in_parts import run_in_parts
 from tfspark.compiler.passes.split_tables.rewriting import split_tables
+from tfspark.compiler.passes.stateless_draws import with_stateless_draws
 from tfspark.compiler.program import Program
 from tfspark.compiler.step_spec import PartsSpec, ProgramSpec, StepSpec
 from tfspark.compiler.table_specs import SplitTables
@@ -90,6 +91,8 @@ def compile_train_step(
         node=(n for n in graph_def.node if copy.get_operation_by_name(n.name) in others)
     )
     alone = together = step.program(graph_def, filter(None, [weight]))
+    if parts is None:
+        alone = together = with_stateless_draws(alone)
     min_rows, gathers_rows = 1 if parts or parallel.takes_one_row else 2, False
     split_rest, split = rest, SplitTables()
     if not parallel.is_single:

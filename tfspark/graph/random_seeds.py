@@ -1,4 +1,8 @@
-"""Gives each worker's random ops and random generators seeds of their own."""
+"""Seeds the random ops of a launch.
+
+All workers get the same seeds, unless the graph has its rows built in. No worker can then draw its
+rows of a whole batch's numbers, so each has its own ops' seeds and generators' states.
+"""
 
 from __future__ import annotations
 
@@ -12,27 +16,23 @@ import tensorflow.compat.v1 as tf
 from tfspark.graph.graph_defs import ResourceUses
 from tfspark.graph.op_types import is_draw
 
-#: The attribute that says whether a random op draws other numbers on each worker.
-PER_WORKER = "_tfspark_per_worker"
+#: The attribute of a random op that must draw the same numbers on all workers even then.
+SHARED = "_tfspark_shared"
 
 
-def reseed(
-    graph_def: tf.GraphDef, seed: int, rank: int, step: int, is_partitioned: bool = False
-) -> None:
+def reseed(graph_def: tf.GraphDef, seed: int, step: int, rank: int = 0) -> None:
     """Derive every random op's seeds from these numbers and its present seeds.
 
     Ops that the user gave equal seeds keep equal seeds. An unseeded op is seeded by its name.
-    An op without ``PER_WORKER`` differs between workers unless the graph is partitioned.
     """
     scopes = [("", graph_def.node)]
-    scopes += [(str(n), function.node_def) for n, function in _numbered_functions(graph_def)]
+    scopes += [(str(n), function.node_def) for n, function in numbered_functions(graph_def)]
     for scope, nodes in scopes:
         for node in nodes:
             if "seed" in node.attr and "seed2" in node.attr:
                 seeds = node.attr["seed"].i, node.attr["seed2"].i
                 identity = seeds if any(seeds) else (scope, node.name)
-                is_own = node.attr[PER_WORKER].b if PER_WORKER in node.attr else not is_partitioned
-                salt = seed, rank if is_own else 0, step
+                salt = seed, 0 if SHARED in node.attr else rank, step
                 digest = hashlib.sha256(repr((salt, identity)).encode()).digest()
                 node.attr["seed"].i = int.from_bytes(digest[:7], "big") + 1
                 node.attr["seed2"].i = int.from_bytes(digest[7:14], "big")
@@ -58,7 +58,7 @@ def state_for(rank: int, state: np.ndarray) -> np.ndarray:
     return state
 
 
-def _numbered_functions(graph_def: tf.GraphDef) -> enumerate:
+def numbered_functions(graph_def: tf.GraphDef) -> enumerate:
     """Number the functions by creation: the counter in their names differs between processes."""
 
     def counter(function: Any) -> tuple[int, str]:

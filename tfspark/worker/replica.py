@@ -37,7 +37,7 @@ class Replica:
         graph_def, rank = tf.GraphDef.FromString(initial_state.graph_def), communicator.rank
         op_libraries.load(graph_def)
         self.calls = GraphCalls(graph_def, [*self.program.calls, *step_spec.split.calls])
-        reseed(graph_def, config.seed, rank, config.position.steps, self.program.parts is None)
+        reseed(graph_def, config.seed, config.position.steps, rank if self.program.parts else 0)
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(graph_def, name="")
         session_config = worker_config(config.threads)

@@ -236,8 +236,9 @@ class Averaging:
 
 
 def _trusted(op: OpResult) -> Plan:
-    """Each worker has rows of its own, which only a sum or a mean over all of them combines."""
+    """Each worker has rows of its own, which only a sum or a mean over them combines."""
     local = [Use.LOCAL] * len(op.inputs)
-    if op.type in op_types.AVERAGES and op.outputs[0].shape == ():
+    is_average = op.type in op_types.AVERAGES
+    if is_average and (op.outputs[0].shape == () or 0 in (op.inputs[1].spec.const or ())):
         return Plan(local, [Partial()], is_mean=op.type == "Mean")
     return Plan(local, [OFFSETS] * len(op.outputs))

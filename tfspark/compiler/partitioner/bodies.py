@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -27,6 +27,9 @@ class Body:
 
     def __getitem__(self, name: str) -> tf.NodeDef:
         return self._by_name[name]
+
+    def __iter__(self) -> Iterator[tf.NodeDef]:
+        return iter(self._nodes)
 
     def output(self, node: tf.NodeDef, index: int) -> str:
         """A function says ``node:output:i`` where a graph says ``node:i``."""

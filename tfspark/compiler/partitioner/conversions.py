@@ -56,6 +56,9 @@ class Conversions:
         records = tf.minimum(tf.range(self.batch_rows) // self.workers, self.rows - 1)
         return tf.gather(tensor, tf.reshape(tf.gather(by_record, records), [-1]))
 
+    def own_key(self, key: tf.Tensor) -> tf.Tensor:
+        return key + tf.cast(self.rank, key.dtype)
+
     def with_all_rows(self, tensor: tf.Tensor) -> tf.Tensor:
         """Add rows of zeros for the worker's last records, if they had no element to sum."""
         shape = tf.shape(tensor)

@@ -53,11 +53,11 @@ class Step(NamedTuple):
 class Edit:
     inputs: tuple[tuple[Step, ...], ...] = ()
     outputs: tuple[tuple[Step, ...], ...] = ()
-    draw: draws.Stream | None = None
+    draws_by_rows: bool = False
     counts: bool = False  # a mean over a selection, which needs all workers' count
 
     def __bool__(self) -> bool:
-        return any(self.inputs) or any(self.outputs) or self.draw is not None or self.counts
+        return any(self.inputs) or any(self.outputs) or self.draws_by_rows or self.counts
 
     @property
     def communicates(self) -> bool:
@@ -102,6 +102,8 @@ class Edits:
             if stream is draws.Stream.WHOLE and (split := split_of(plan.outputs[0])):
                 inputs[0] += self._for_whole_draw(op.inputs[0], placements[0], plan.uses[0])
                 outputs = [(self._cut(op.outputs[0], split),)]
+            elif stream is draws.Stream.OWN:
+                inputs[1] += (_step(Conversions.own_key, op.inputs[1]),)
         elif op.node in self._batch.padded and plan.outputs[0] == Split(0):
             outputs = [(_step(Conversions.with_all_rows, op.outputs[0]),)]
         elif op.type in SIZE_READERS:  # the shape of a replicated tensor is not the worker's own
@@ -109,7 +111,7 @@ class Edits:
                 (self._rescale(value, False),) if own is SIZE and _is_whole(source) else ()
                 for value, own, source in zip(op.outputs, plan.outputs, placements, strict=False)
             ]
-        return Edit(tuple(inputs), tuple(outputs), stream, counts) or _NO_EDIT
+        return Edit(tuple(inputs), tuple(outputs), stream is draws.Stream.ROWS, counts) or _NO_EDIT
 
     def _converting(self, value: Value, placement: Placement, use: Use | Split) -> tuple[Step, ...]:
         if use is Use.LOCAL:

@@ -24,6 +24,7 @@ from tfspark.compiler.partitioner.placements import (
 from tfspark.compiler.partitioner.planning import Demand, Planning
 from tfspark.compiler.partitioner.rewriting import rewrite
 from tfspark.compiler.partitioner.spec import AllGather, Collective
+from tfspark.compiler.partitioner.stateless import make_draws_stateless
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch
 from tfspark.compiler.partitioner.walk import origin
 from tfspark.graph import op_types
@@ -86,6 +87,7 @@ def partition(
         for n, s in constants.items()
         if s.dtype == "bool" and s.shape == () and s.const
     }
+    make_draws_stateless(graph_def)
     inline(graph_def, inputs, flags)
     if sync_batch_norm:
         synchronize_batch_norms(graph_def)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tfspark.compiler.partitioner.draws import has_own_stream
 from tfspark.compiler.partitioner.placements import (
     REPLICATED,
     SIZE,
@@ -16,6 +15,7 @@ from tfspark.compiler.partitioner.placements import (
     Split,
     Use,
 )
+from tfspark.compiler.partitioner.stateless import may_have_own_stream
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_float, is_zeros
 from tfspark.graph import op_types
 from tfspark.graph.symbolic.axis_labels import SHAPE, Labels, labels_of
@@ -112,7 +112,7 @@ class Propagation:
         if op.type == "Tile" and op.inputs[0].dims[split.axis] != 1:
             return None
         # A worker cannot tell where the elements of a selection lie in one process's draw.
-        may_differ = has_own_stream(op.type) and not self._batch.is_distinct(split.stride)
+        may_differ = may_have_own_stream(op.node) and not self._batch.is_distinct(split.stride)
         if is_random and not (self._batch.is_regular(split) or may_differ):
             return None
         return Plan([Use.LOCAL] * len(inputs), [split], draws_per_record=is_random)

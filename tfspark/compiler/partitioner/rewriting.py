@@ -10,7 +10,7 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.partitioner.bodies import Body
 from tfspark.compiler.partitioner.conversions import Conversions, Mark
-from tfspark.compiler.partitioner.draws import redrawn
+from tfspark.compiler.partitioner.draws import own_rows
 from tfspark.compiler.partitioner.edits import Edit, Site, Step
 from tfspark.graph.graph_defs import node_name
 from tfspark.graph.graph_editor import GraphEditor
@@ -87,16 +87,15 @@ class _Context:
         for number, steps in enumerate(edit.inputs):
             if steps:
                 proto.input[number] = self._name(self._convert(proto.input[number], steps))
-        if edit.draw is None:
+        if not edit.draws_by_rows:
             return
         names, controls = proto.input[: len(node.inputs)], proto.input[len(node.inputs) :]
         with self._editor.building():
             inputs = list(map(self._editor.tensor, names, self.body.input_types(proto)))
-            drawn = redrawn(proto, inputs, edit.draw, self.conversions)
-        if drawn is not None:
-            proto.op, proto.input[:] = "Identity", [self._name(drawn), *controls]
-            proto.ClearField("attr")
-            proto.attr["T"].type = drawn.dtype.as_datatype_enum
+            drawn = own_rows(proto, inputs, self.conversions.layout)
+        proto.op, proto.input[:] = "Identity", [self._name(drawn), *controls]
+        proto.ClearField("attr")
+        proto.attr["T"].type = drawn.dtype.as_datatype_enum
 
     def finish(self) -> None:
         self.body.add(self._editor, self._pivot)

@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 
 from tfspark.compiler.partitioner.batch_norm import OWN_ROWS
-from tfspark.compiler.partitioner.draws import has_own_stream
 from tfspark.compiler.partitioner.own_statistics import OwnStatistics
 from tfspark.compiler.partitioner.placements import (
     OFFSETS,
@@ -24,6 +23,7 @@ from tfspark.compiler.partitioner.positions import PositionRules
 from tfspark.compiler.partitioner.propagation import Propagation, whole
 from tfspark.compiler.partitioner.ragged import ragged_plan, row_lengths_plan
 from tfspark.compiler.partitioner.record_loops import RecordLoop, record_loop
+from tfspark.compiler.partitioner.stateless import is_key, may_have_own_stream
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, owner
 from tfspark.compiler.partitioner.walk import ENTRY, is_ragged_op
 from tfspark.graph import op_types, per_record
@@ -120,10 +120,11 @@ class Rules:
 
 
 def _as_it_is(op: OpResult, outputs: Sequence[Placement]) -> Plan:
-    """No other op sees what lies between a call's inputs and its results, wherever that is placed."""
-    return Plan([Use.LOCAL] * len(op.inputs), outputs, False, op_types.is_random(op.type))
+    """No other op sees what lies between a call's inputs and its results."""
+    draws = op_types.is_random(op.type) and not is_key(op.node)
+    return Plan([Use.LOCAL] * len(op.inputs), outputs, draws_per_record=draws)
 
 
 def _may_draw_apart(ops: Sequence[OpResult]) -> bool:
     """Whether no draw among them must give the numbers of one process."""
-    return all(has_own_stream(op.type) for op in ops if op_types.is_random(op.type))
+    return all(may_have_own_stream(op.node) for op in ops if op_types.is_random(op.type))

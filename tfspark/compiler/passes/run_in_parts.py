@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tfspark.compiler.program import Program
 from tfspark.compiler.step_spec import PartsSpec
-from tfspark.graph.random_seeds import PER_WORKER
+from tfspark.graph.random_seeds import SHARED
 
 
 def run_in_parts(program: Program, parts: PartsSpec) -> Program:
@@ -19,5 +19,5 @@ def run_in_parts(program: Program, parts: PartsSpec) -> Program:
     graph.wait(exchange.loss, [program.side_effects])
     for name in graph.descendants(exchange.feeds):
         if "seed2" in graph[name].attr:  # or the workers' weights would drift apart
-            graph[name].attr[PER_WORKER].b = False
+            graph[name].attr[SHARED].b = True
     return replace(program, parts=parts)
