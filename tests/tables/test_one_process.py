@@ -11,6 +11,7 @@ from tests.frontends.keras.twins import assert_same_variables, twins
 from tests.harness import assert_same, in_one_process, in_order, weight
 from tests.worker.team import Job, train_graph, train_keras
 from tfspark import SGD, Adagrad, Adam, TrainingError, ZooOptimizer
+from tfspark.compiler.step_spec import SendBucket
 from tfspark.data.schema import FieldSpec, Schema
 from tfspark.optim.clipping import Clipping
 
@@ -227,3 +228,57 @@ def test_a_gradient_that_only_an_owner_sees_to_be_infinite_stops_all_workers():
 
     with pytest.raises(TrainingError, match="a gradient is not finite at step 1"):
         on_workers(model, method=SGD(0.1))
+
+
+def test_with_sharded_weights_that_travel_while_the_graph_computes():
+    def make():
+        wide = [keras.layers.Dense(units, "tanh") for units in (600, 600)]
+        layers = [keras.layers.Flatten(), keras.layers.BatchNormalization(), *wide]
+        table, last = keras.layers.Embedding(ROWS, 2), keras.layers.Dense(1)
+        model = keras.Sequential([keras.Input((3,), dtype="int32"), table, *layers, last])
+        model.compile(K.SGD(0.001, 0.5), "mse")
+        return model
+
+    ours, theirs = twins(make)
+    plan = train_keras(ours, JOB._replace(workers=2))
+    assert plan.split
+    assert plan.sharded
+    assert any(isinstance(call, SendBucket) for call in plan.program.calls.values())
+    fit(theirs, (IDS, Y))
+    assert_same_variables(ours.weights, theirs.weights, 1e-5)
+
+
+class TwoUpdates(keras.Model):
+    """The first table is read again after its update, so only the second can be split."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = (keras.layers.Embedding(ROWS, 1) for _ in range(2))
+        self.other = K.Adagrad(0.3)
+
+    def call(self, ids):
+        return self.first(ids[:, 0])
+
+    def train_step(self, data):
+        ids, y, _ = keras.utils.unpack_x_y_sample_weight(data)
+        with tf.GradientTape(persistent=True) as tape:
+            rows = self.second(ids[:, 1])
+            loss = tf.reduce_mean(tf.square(self(ids) + rows - y))
+        self.optimizer.apply(tape.gradient(loss, self.first.weights), self.first.weights)
+        with tape:
+            later = tf.reduce_mean(tf.square(self(ids) - rows))
+        self.other.apply(tape.gradient(later, self.second.weights), self.second.weights)
+        return {"loss": loss}
+
+
+def test_a_train_step_with_two_optimizers():
+    def make():
+        model = TwoUpdates()
+        model(IDS), model.second(IDS)
+        model.compile(K.SGD(0.3))
+        return model
+
+    ours, theirs = twins(make)
+    assert len(train_keras(ours, JOB).split) == 1
+    fit(theirs, (IDS, Y))
+    assert_same_variables(ours.weights, theirs.weights, 1e-6)
