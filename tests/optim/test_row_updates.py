@@ -193,7 +193,7 @@ def test_the_hint_offers_lazy_if_a_table_dominates(caplog, optimizer, dense_rows
     timing = {"input": 1.0, "compute": 3.0, "all_reduce": 1.0, "update": 15.0}
     hint = SpeedHint(History(timing=timing), False, step_spec)
     with caplog.at_level(logging.INFO, "tfspark"):
-        hint.on_steps([])
-        hint.on_steps([])
+        hint.on_timings(np.zeros((1, 5)))
+        hint.on_timings(np.zeros((1, 5)))
     assert caplog.text.count("75% of the training time went into the update") == is_hinted
     assert ("every row of 'table'; tfspark's Adam(lazy=True)" in caplog.text) == is_hinted

@@ -190,6 +190,19 @@ class Steps(Report):
         return [StepReport._make([*row, logs]) for row, logs in pairs]
 
 
+class Timings(Report):
+    """Where the workers' time went since the last such message."""
+
+    step: int
+    seconds: np.ndarray  # by worker, and by ``history.PHASES``
+
+
+class Profile(Report):
+    """A serialized ``XSpace`` of TensorFlow's profiler."""
+
+    content: bytes
+
+
 class Diverged(Report):
     """The next step was not finite. ``Failed`` follows."""
 

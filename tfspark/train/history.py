@@ -11,8 +11,16 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-PHASES = ("input", "compute", "all_reduce", "update")
+PHASES = ("input", "compute", "all_reduce", "update", "waiting")
 _PANELS_ACROSS = 3
+
+
+class Timing(dict[str, float]):
+    """Worker 0's seconds by phase. ``workers`` has such a dict for each worker."""
+
+    def __init__(self, seconds: Any = ()) -> None:
+        super().__init__(dict.fromkeys(PHASES, 0.0) | dict(seconds))
+        self.workers: list[dict[str, float]] = []
 
 
 @dataclass
@@ -23,8 +31,8 @@ class History:
         epochs: A dict for each epoch that the call trained in, with ``epoch`` (from 1, over all
             calls), ``loss`` (the mean over its batches, weighted by records), ``records``,
             ``seconds`` (spent in training steps) and each metric's latest value in that epoch.
-        timing: Worker 0's seconds in ``input``, ``compute``, ``all_reduce`` (which includes
-            waiting for slower workers) and ``update``.
+        timing: Worker 0's seconds in ``input``, ``compute``, ``all_reduce``, ``update`` and
+            ``waiting`` for slower workers. ``timing.workers`` lists the same for every worker.
 
     Example:
         >>> from tfspark import History
@@ -34,7 +42,11 @@ class History:
     """
 
     epochs: list[dict[str, Any]] = field(default_factory=list)
-    timing: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
+    timing: Timing = field(default_factory=Timing)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.timing, Timing):  # as from a saved Spark ML stage
+            self.timing = Timing(self.timing)
 
     @property
     def history(self) -> dict[str, list[Any]]:

@@ -32,9 +32,11 @@ from tfspark.worker.evaluator import Validator
 from tfspark.worker.failures import NotFinite
 from tfspark.worker.histograms import weight_histograms
 from tfspark.worker.input_pipeline import InputPipeline
+from tfspark.worker.profiler import StepProfiler
 from tfspark.worker.replica import Replica
 from tfspark.worker.reporting import PARAMETERS, Reporter
 from tfspark.worker.step import Requests, StepRunner
+from tfspark.worker.timing import StepClock
 
 
 class TrainingLoop:
@@ -71,7 +73,10 @@ class TrainingLoop:
             )
             self._validation_pipeline = pipeline
             self._validator = Validator(config, replica, pipeline, communicator)
-        self._reporter = Reporter(config, replica, driver) if communicator.rank == 0 else None
+        self._clock, is_first = StepClock(communicator, driver), communicator.rank == 0
+        self._reporter = Reporter(config, replica, driver) if is_first else None
+        profiled = config.pauses.profiled if config.pauses and is_first else range(0)
+        self._profiler = StepProfiler(profiled, driver)
 
     @property
     def doing(self) -> str:
@@ -86,6 +91,7 @@ class TrainingLoop:
             stop = False
             while not stop and not self._config.end_trigger.fires(self._position):
                 stop = self._train(*next(steps))
+            self._profiler.finish()
             self._snapshot()
         except (NotFiniteStep, NotFinite) as problem:
             if isinstance(problem, NotFiniteStep) and self._step.is_between_steps:
@@ -118,7 +124,9 @@ class TrainingLoop:
         ends_epoch = before.epoch_steps + 1 == self._epochs.steps_in(before.epochs)
         pauses = self._config.pauses
         reports_logs = bool(pauses and pauses.batch_logs)
-        result = self._step.run(feeds, records, before, requests, ends_epoch or reports_logs)
+        with self._profiler.around(before.steps + 1):
+            result = self._step.run(feeds, records, before, requests, ends_epoch or reports_logs)
+        seconds = self._clock.step(before.steps + 1, result.seconds)
         loss_sum = before.epoch_loss_sum + result.loss * records
         self._position = position = replace(
             before,
@@ -132,7 +140,7 @@ class TrainingLoop:
         if self._reporter:
             loss = {} if math.isnan(loss_sum) else {"loss": loss_sum / self._epoch_records}
             logs = loss | result.logs if reports_logs else None
-            self._reporter.step(position, before.epochs, records, result.rate, result.seconds, logs)
+            self._reporter.step(position, before.epochs, records, result.rate, seconds, logs)
         self._report_histograms()
 
         training_metrics = result.logs if ends_epoch else {}
@@ -165,6 +173,7 @@ class TrainingLoop:
             found = weight_histograms(self._replica, config.step_spec.weights, self._communicator)
             if self._reporter:
                 self._reporter.histograms(position.steps, found)
+            self._clock.skip()
 
     def _evaluate(
         self,
@@ -184,6 +193,7 @@ class TrainingLoop:
             self._resume()
         metrics = self._validate() if validates else {}
         if metrics or epoch_loss is not None:
+            self._clock.skip()
             result = EvalResult(
                 position.steps, position.batch_loss, epoch_loss, tuple(metrics.items())
             )
@@ -213,6 +223,8 @@ class TrainingLoop:
         """All workers call this together, since each may hold a shard of the optimizer's state."""
         if self._position.steps == self._snapshot_step:
             return
+        self._clock.report()
+        self._clock.skip()
         if self._reporter:
             self._reporter.snapshot(self._position, save, best, pause, is_last)
         else:

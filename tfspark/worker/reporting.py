@@ -39,7 +39,6 @@ class Reporter:
         self._unsent_steps: list[tuple[float, ...]] = []
         self._unsent_logs: list[Mapping[str, float]] = []
         self._report_due = 0.0
-        self._step_ended: float | None = None  # None after work that is not training
         self._eval_results_sent = len(config.position.eval_results)
         moving = (each.whole for each in config.step_spec.split.shards if each.is_updated_whole)
         size = sum(4 * np.prod(s.shape) for s in (*config.step_spec.stored, *moving) if s.changes)
@@ -54,10 +53,6 @@ class Reporter:
         seconds: tuple[float, ...],
         logs: Mapping[str, float] | None,
     ) -> None:
-        now = time.perf_counter()
-        if self._step_ended is not None:  # all that happens between two steps counts as input
-            seconds = (now - self._step_ended - sum(seconds[1:]), *seconds[1:])
-        self._step_ended = now
         logged = sum(bit for bit, trigger in self._bits if trigger.fires(position))
         row = position.steps, epoch + 1, position.batch_loss, records, rate, logged, time.time()
         self._unsent_steps.append(row + seconds)
@@ -68,12 +63,10 @@ class Reporter:
 
     def histograms(self, step: int, by_variable: Mapping[str, np.ndarray]) -> None:
         self._driver.send(Histograms(step, by_variable))
-        self._step_ended = None
 
     def eval_result(self, eval_result: EvalResult, training_metrics: Mapping[str, float]) -> None:
         self.flush()
         self._driver.send(Evaluated(eval_result, training_metrics))
-        self._step_ended = None
 
     @property
     def wants_snapshot(self) -> bool:
@@ -95,7 +88,6 @@ class Reporter:
         self._driver.send(Snapshot(counters, new_results, values, save, best, pause, is_last))
         if pause == BEFORE_VALIDATION:
             return
-        self._step_ended = None
         self._eval_results_sent = len(position.eval_results)
         self._plan_snapshot(time.monotonic() - started)
 

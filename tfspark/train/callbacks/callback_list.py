@@ -11,9 +11,11 @@ from tfspark.distributed.messages import (
     Evaluated,
     Histograms,
     MetricSums,
+    Profile,
     Report,
     StepReport,
     Steps,
+    Timings,
 )
 from tfspark.training_progress import EvalResult
 
@@ -27,13 +29,19 @@ class Callback:
         return False
 
     def on_train_begin(self) -> None:
-        """Called once, before any Spark job."""
+        """Called once, before the first launch."""
 
     def on_launch(self, last_step: float) -> None:
         """Called before each launch of the workers. ``last_step`` is infinite if it is unknown."""
 
     def on_steps(self, reports: Sequence[StepReport]) -> None:
         """Called a few times a second, with at least one new step."""
+
+    def on_timings(self, seconds: np.ndarray) -> None:
+        """Called now and then, with each worker's seconds in each phase since the last call."""
+
+    def on_profile(self, content: bytes) -> None:
+        """Called with worker 0's profile, if a callback has asked for one."""
 
     def on_eval(self, result: EvalResult, training_metrics: Mapping[str, float]) -> None:
         """Called after each epoch and after each validation."""
@@ -62,7 +70,7 @@ class CallbackList:
 
     def __init__(self, *callbacks: Callback) -> None:
         self._callbacks = callbacks
-        self._last_step = self._last_eval = self._last_histograms = 0
+        self._last_step = self._last_eval = self._last_histograms = self._last_timings = 0
 
     def __enter__(self) -> CallbackList:
         for callback in self._callbacks:
@@ -103,6 +111,13 @@ class CallbackList:
             self._last_histograms = message.step
             for callback in self._callbacks:
                 callback.on_histograms(message.step, message.by_variable)
+        elif isinstance(message, Timings) and message.step > self._last_timings:
+            self._last_timings = message.step
+            for callback in self._callbacks:
+                callback.on_timings(message.seconds)
+        elif isinstance(message, Profile):
+            for callback in self._callbacks:
+                callback.on_profile(message.content)
         elif isinstance(message, MetricSums):
             for callback in self._callbacks:
                 callback.on_metric_sums(message)

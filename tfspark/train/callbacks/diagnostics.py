@@ -1,19 +1,22 @@
 """Callbacks that tell the user of a slow run, and of metrics that are not finite."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+
+import numpy as np
 
 from tfspark.compiler.step_spec import StepSpec
-from tfspark.distributed.messages import StepReport
 from tfspark.log import logger, warn
 from tfspark.train.callbacks.callback_list import Callback
-from tfspark.train.history import History
+from tfspark.train.history import PHASES, History
 from tfspark.training_progress import EvalResult
 
 _MIN_HINT_SECONDS = 10.0
 _HINTS = {
-    "all_reduce": "the all-reduce, or waiting for slower workers; try a larger batch_size, fewer "
-    'workers, or gradient_compression="bfloat16"',
+    "all_reduce": "the all-reduce; try a larger batch_size, fewer workers, or "
+    'gradient_compression="bfloat16"',
+    "waiting": "waiting for slower workers; history.timing.workers shows which they are. Look for "
+    "a slow host, or for workers that share cores",
     "input": "preparing batches; try smaller input types, a lighter transform, or more memory to "
     "cache the records in",
 }
@@ -26,11 +29,16 @@ class SpeedHint(Callback):
         self._timing, self.was_given = history.timing, was_given
         self._hints = _HINTS | _table_hint(step_spec)
 
-    def on_steps(self, reports: Sequence[StepReport]) -> None:
-        if self.was_given or (total := sum(self._timing.values())) < _MIN_HINT_SECONDS:
+    def on_timings(self, seconds: np.ndarray) -> None:
+        if self.was_given or sum(self._timing.values()) < _MIN_HINT_SECONDS:
             return
+        workers = self._timing.workers or [self._timing]
+        spent = {phase: sum(each[phase] for each in workers) for phase in PHASES}
+        # A worker that prepares a batch keeps all the others waiting.
+        caused = min(spent["waiting"], (len(workers) - 1) * spent["input"])
+        spent["input"], spent["waiting"] = spent["input"] + caused, spent["waiting"] - caused
         for phase, hint in self._hints.items():
-            if (share := self._timing[phase] / total) > 0.5:
+            if (share := spent[phase] / sum(spent.values())) > 0.5:
                 self.was_given = True
                 logger.info(f"{share:.0%} of the training time went into {hint}")
 

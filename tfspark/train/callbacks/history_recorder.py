@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from tfspark.distributed.messages import StepReport
 from tfspark.train.callbacks.callback_list import Callback
 from tfspark.train.history import PHASES, History
@@ -26,8 +28,13 @@ class HistoryRecorder(Callback):
             if "loss" in entry:
                 entry["loss"] += (report.loss - entry["loss"]) * report.records / entry["records"]
             entry["seconds"] += report.seconds
-        for phase in PHASES:
-            self._history.timing[phase] += sum(getattr(report, phase) for report in reports)
+
+    def on_timings(self, seconds: np.ndarray) -> None:
+        timing = self._history.timing
+        timing.workers += [dict.fromkeys(PHASES, 0.0) for _ in seconds[len(timing.workers) :]]
+        for totals, own in zip([timing, *timing.workers], [seconds[0], *seconds], strict=False):
+            for phase, spent in zip(PHASES, own.tolist(), strict=True):
+                totals[phase] += spent
 
     def on_eval(self, result: EvalResult, training_metrics: Mapping[str, float]) -> None:
         self._history.epochs[-1].update({**training_metrics, **dict(result.validation)})

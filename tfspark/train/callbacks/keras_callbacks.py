@@ -3,7 +3,9 @@
 import contextlib
 import importlib
 import math
+import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tfspark.distributed.messages import StepReport
@@ -11,6 +13,7 @@ from tfspark.errors import TrainingError
 from tfspark.frontends.captures import is_variable
 from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.log import logger
+from tfspark.storage import locate
 from tfspark.train.callbacks.callback_list import Callback
 from tfspark.train.history import History
 from tfspark.train.interrupts import Interrupts
@@ -74,6 +77,9 @@ class KerasCallbacks(Callback):
             before_validation=bool(owner or self._user_of(["on_test_begin"])),
             batch_logs=any(self._hooks(callback, _BATCH_HOOKS) for callback in self._given),
         )
+        # Private attributes, since the callback keeps ``profile_batch`` in no other form.
+        boards = (each for each in self._given if isinstance(each, self._keras.TensorBoard))
+        self._profiling = [board for board in boards if board._should_trace]
         self._batch, self._logs = 0, dict[str, Any]()
         self._is_in_epoch = self._is_in_batch = self._is_in_test = False
         self._step: StepReport | None = None  # one whose batch hook is still due
@@ -99,6 +105,11 @@ class KerasCallbacks(Callback):
         skipped = max(0, self._adapter.restored_epoch(steps) - self._epoch)
         self._epoch += skipped
         self._batch, self._entry = 0 if skipped else position.epoch_steps, position.epochs + skipped
+        if self._profiling:
+            before = position.steps + (skipped and skipped * steps - position.epoch_steps)
+            first = min(max(1, board._start_batch) for board in self._profiling)
+            last = max(board._stop_batch for board in self._profiling)
+            self.pauses = replace(self.pauses, profiled=range(before + first, before + last + 1))
         return skipped
 
     def on_resume(self) -> None:
@@ -123,6 +134,12 @@ class KerasCallbacks(Callback):
 
     def on_eval(self, result: EvalResult, training_metrics: Mapping[str, float]) -> None:
         self._evaluated = result, training_metrics
+
+    def on_profile(self, content: bytes) -> None:
+        for board in self._profiling:
+            run = locate(board.log_dir) / "plugins" / "profile" / time.strftime("%Y_%m_%d_%H_%M_%S")
+            run.make_folder()
+            (run / "worker_0.xplane.pb").write_bytes(content)
 
     def on_diverged(self) -> None:
         self._end_batch({**self._logs, "loss": math.nan})
@@ -172,7 +189,15 @@ class KerasCallbacks(Callback):
     def _begin_batch(self) -> None:
         if not self._is_in_batch:
             self._is_in_batch = True
-            self._list.on_train_batch_begin(self._batch)
+            try:
+                self._let_boards_trace(False)  # they would profile the driver
+                self._list.on_train_batch_begin(self._batch)
+            finally:
+                self._let_boards_trace(True)
+
+    def _let_boards_trace(self, may_trace: bool) -> None:
+        for board in self._profiling:
+            board._should_trace = may_trace
 
     def _end_batch(self, logs: Mapping[str, float]) -> None:
         self._begin_batch()
