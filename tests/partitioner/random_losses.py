@@ -36,6 +36,30 @@ def doubled(x, y, w):
     return first - second * 0.5
 
 
+def is_largest(y):
+    return tf.equal(y, tf.reduce_max(y, 1, keepdims=True))
+
+
+def on_selected(x, y, function):
+    places = tf.where_v2(y > 0.1)
+    values = function(tf.gather_nd(x, places))
+    return x * 0.5 + tf.scatter_nd(places, values, tf.shape(x, out_type=tf.int64))
+
+
+def own_places(y):
+    return tf.stack([tf.range(tf.shape(y)[0]), tf.argmax(y, 1, output_type=tf.int32)], 1)
+
+
+def shared_ids(y, w):
+    ids, places = tf.unique(tf.argmax(y, 1))
+    return tf.gather(tf.tanh(tf.gather(w, ids)), places)
+
+
+def by_group(x, y, w):
+    ids, places = tf.unique(tf.argmax(y, 1))
+    return y + tf.gather(tf.unsorted_segment_sum(x, places, tf.size(ids)), places) / count(x)
+
+
 @tf.custom_gradient
 def clipped_gradient(x):
     return tf.identity(x), lambda dy: tf.clip_by_norm(dy, 0.05)
@@ -61,6 +85,11 @@ KEEP_APART = {
     "convolution": convolved,
     "two batches": doubled,
     "call": lambda x, y, w: tf.function(lambda a, b: tf.nn.softplus(a @ b), autograph=False)(x, w),
+    "map": lambda x, y, w: tf.map_fn(lambda row: row * tf.reduce_sum(w[0] * row), tf.tanh(x)),
+    "selected": lambda x, y, w: on_selected(x, y, lambda z: tf.tanh(z * w[0, 0])),
+    "indexed": lambda x, y, w: x * tf.gather_nd(x, own_places(y))[:, None] * 0.3,
+    "weight branch": lambda x, y, w: tf.cond(w[0, 0] > 0, lambda: tf.tanh(x @ w), lambda: x - y),
+    "shared ids": lambda x, y, w: x * shared_ids(y, w),
 }
 MIX = {
     "centre": lambda x, y, w: x - tf.reduce_mean(y, 0),
@@ -76,6 +105,7 @@ MIX = {
     "reverse": lambda x, y, w: x[::-1] * 0.7 + y,
     "roll": lambda x, y, w: tf.roll(x, 1, 0) - y,
     "sort": lambda x, y, w: tf.gather(x, tf.argsort(y[:, 0] + tf.range(count(x)) * 1e-3)),
+    "noise": lambda x, y, w: x + tf.random.stateless_normal(tf.shape(x), [1, 2]) * y[0] * 0.2,
     "position": lambda x, y, w: x * (tf.range(count(x))[:, None] / count(x)) + y,
     "first": lambda x, y, w: x + y[:1],
     "scramble": lambda x, y, w: tf.transpose(tf.reshape(x, [4, -1])),
@@ -83,7 +113,12 @@ MIX = {
     "distances": lambda x, y, w: tf.reduce_mean(tf.square(x[:, None] - y[None]), 1),
     "branch": lambda x, y, w: tf.cond(tf.reduce_sum(y) > 0, lambda: x * 2, lambda: tf.tanh(x @ w)),
     "size branch": lambda x, y, w: tf.cond(tf.shape(x)[0] > 6, lambda: x * 2, lambda: y - x),
-    "map": lambda x, y, w: tf.map_fn(lambda row: row * tf.reduce_sum(w[0] * row), tf.tanh(x)),
+    "selected mean": lambda x, y, w: (
+        x + tf.reduce_mean(tf.boolean_mask(x, is_largest(y) | (y > 0)))
+    ),
+    "selected sum": lambda x, y, w: on_selected(x, y, lambda z: tf.cumsum(z) / count(x)),
+    "groups": by_group,
+    "neighbour": lambda x, y, w: x + tf.gather(y, tf.maximum(tf.range(tf.shape(x)[0]) - 1, 0)),
     "selection": lambda x, y, w: x + tf.reduce_sum(tf.boolean_mask(x, y[:, 0] > 0), 0) / count(x),
     "custom gradient": lambda x, y, w: clipped_gradient(x) + y,
 }

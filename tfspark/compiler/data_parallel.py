@@ -15,7 +15,7 @@ from tfspark.compiler.partitioner.partition import CollectiveInfo, Partition
 from tfspark.errors import TrainingError
 from tfspark.graph.op_types import is_write
 from tfspark.graph.source_map import STEP_SCOPE, line_of_node, where
-from tfspark.graph.traversal import descendants, is_additive
+from tfspark.graph.traversal import descendants, increment_of
 from tfspark.log import partitioner_logger, warn
 
 #: The codes of this module's findings, which ``ignore=`` takes beside the shape checker's.
@@ -93,7 +93,8 @@ class DataParallel:
         on_state = {op for op in model.side_effects if op.inputs and op.inputs[0].op.name in state}
         counting = [op for op in model.side_effects if op in on_state and is_write(op.type)]
         effects = [op for op in model.side_effects if op not in on_state]
-        sums, means = [op.inputs[1] for op in counting], [*model.objectives, *model.means.values()]
+        sums = [each for each in map(increment_of, counting) if each is not None]
+        means = [*model.objectives, *model.means.values()]
         roots = [model.loss, *means, *sums, *effects]
         found = Reductions(model, roots, self.batching, is_training=True)
         weight = found.mean(model.loss)
@@ -101,7 +102,7 @@ class DataParallel:
             found.objective(tensor)
         for tensor in sums:
             found.sum(tensor)
-        others = [*(op for op in counting if not is_additive(op)), *_updates_on_batch(model)]
+        others = [*(op for op in counting if increment_of(op) is None), *_updates_on_batch(model)]
         found.obstacle = found.obstacle or next(iter(others), None)
         return found, weight
 

@@ -104,14 +104,14 @@ def _function_writes(op: tf.Operation, handle: tf.Tensor) -> bool:
     return any(item is handle and index not in read_only for index, item in enumerate(op.inputs))
 
 
-def is_additive(write: tf.Operation) -> bool:
-    """Whether the op adds something to a resource variable, in either spelling."""
+def increment_of(write: tf.Operation) -> tf.Tensor | None:
+    """What the op adds to a resource variable, in either spelling, or None for any other op."""
     if write.type != "AssignVariableOp":
-        return write.type == "AssignAddVariableOp"
+        return write.inputs[1] if write.type == "AssignAddVariableOp" else None
     handle, value = write.inputs
     while value.op.type in ("Identity", "Cast"):
         value = value.op.inputs[0]
-    reads = [
-        t for t in value.op.inputs if t.op.type == "ReadVariableOp" and t.op.inputs[0] is handle
+    added = [
+        t for t in value.op.inputs if t.op.type != "ReadVariableOp" or t.op.inputs[0] is not handle
     ]
-    return value.op.type in op_types.ADDITIONS and len(reads) == 1
+    return added[0] if value.op.type in op_types.ADDITIONS and len(added) == 1 else None

@@ -1,5 +1,6 @@
 """Partitions a graph that was written for one machine along the batch axis.
 
-``planning`` decides where each tensor lives, by the rules in ``axis_labels``. ``rewriting`` then
-inserts the collectives. An op without a rule gets its inputs gathered, which is always right.
+``symbolic`` runs the graph on shapes. ``rules`` chooses a plan for each op, and ``planning`` goes
+over the graph until the plans fit together. ``edits`` turns each plan into conversions, which
+``rewriting`` inserts. An op without a rule gets its inputs gathered, which is always right.
 """

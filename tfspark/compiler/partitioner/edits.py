@@ -22,7 +22,8 @@ from tfspark.compiler.partitioner.placements import (
 )
 from tfspark.compiler.partitioner.propagation import SIZE_READERS
 from tfspark.compiler.partitioner.spec import AllGather, AllReduce
-from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_float
+from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_float, owner
+from tfspark.graph.op_types import CALLS
 from tfspark.graph.symbolic.nodes import Node
 from tfspark.graph.symbolic.values import OpResult, Value, element_count, known
 
@@ -151,6 +152,8 @@ class Edits:
         if not (isinstance(placement, Split) and self._batch.is_regular(placement)):
             return draws.Stream.OWN
         is_rows = self._along(op.outputs[0], placement) == AllGather(0, None)
+        # A call that was not inlined is compiled by XLA, which counts its numbers otherwise.
+        is_rows &= owner(op).type not in CALLS
         numbers = (element_count(op.outputs[0].shape) or 0) // self._batch.rows
         return draws.stream_for(op.type, numbers * is_rows, self._workers)
 

@@ -108,7 +108,8 @@ def partition(
         demands |= {op: partial(_as_terms, op.inputs[0], otherwise) for op in map(op_of, names)}
     for pair in results.rows:
         ops = list(map(op_of, pair))
-        demands |= dict.fromkeys(ops, partial(_as_rows, batch, *(op.inputs[0] for op in ops)))
+        demand = partial(_as_rows, batch, ops[0].inputs[0], ops[1].inputs[0])
+        demands |= dict.fromkeys(ops, demand)
     own_statistics = set() if sync_batch_norm else statistics(batch.run.ops)
     gradients = (*results.gradients, *(values for values, _ in results.rows))
     planning = Planning(batch, demands, map(op_of, gradients), own_statistics, workers)

@@ -94,12 +94,12 @@ class PositionRules:
         if kind in ("GatherV2", "GatherNd") and isinstance(at := inputs[1], Positions):
             return self._gather(op, inputs, at)
         if kind.startswith("UnsortedSegment") or kind == "ScatterNd":
-            data, ids = (1, 0) if kind == "ScatterNd" else (0, 1)
-            if isinstance(inputs[data], SumsById) and inputs[ids] == split_of(inputs[data]):
+            data = int(kind == "ScatterNd")
+            if isinstance(inputs[data], SumsById) and inputs[1 - data] == split_of(inputs[data]):
                 is_table = inputs[2] is REPLICATED and not self._batch.batch_axes(output)
                 is_sum = is_table and kind in ("ScatterNd", "UnsortedSegmentSum")
                 return Plan([Use.LOCAL] * 3, [Partial()]) if is_sum else None
-            if isinstance(at := inputs[ids], Positions) and (at.column is None or not ids):
+            if isinstance(at := inputs[1 - data], Positions) and (at.column is None or data):
                 return self._scatter(op, inputs, at, data)
         if kind in SEGMENT_IDS and isinstance(at := inputs[-1], Positions) and at.column is None:
             if self._rows(output) != at.target:
@@ -112,7 +112,7 @@ class PositionRules:
                 return self._with_data(op, inputs, {1: at.split}, [at.target])
         if kind.startswith("SparseSegment") and "Grad" in kind:
             return self._segment_gradient(op, inputs)
-        if isinstance(at := inputs[0] if inputs else None, Positions) and at.column == 0:
+        if inputs and isinstance(at := inputs[0], Positions) and at.column == 0:
             return self._of_sparse_tensor(op, inputs, at)
         return None
 

@@ -28,7 +28,7 @@ def rewrite(
     layout.attr["dtype"].type = tf.int32.as_datatype_enum
     layout.attr["shape"].shape.dim.add(size=4)
     top = Body(graph_def)
-    contexts = {(): _Context(top, f"{layout.name}:0", 0)}
+    contexts: dict[tuple[Any, ...], _Context] = {(): _Context(top, f"{layout.name}:0", 0)}
 
     def context(path: tuple[Any, ...]) -> _Context:
         if path not in contexts:

@@ -14,7 +14,7 @@ from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.frontends.keras.tracing import KerasGraphBuilder
 from tfspark.graph.source_map import where
 from tfspark.graph.tracing import Trace
-from tfspark.graph.traversal import descendants, is_additive
+from tfspark.graph.traversal import descendants, increment_of
 
 _READ = "ReadVariableOp"
 
@@ -171,7 +171,7 @@ def scalars(results: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
 
 
 def _require_additive(metric: object, op: tf.Operation) -> None:
-    if op.type == _READ or is_additive(op):
+    if op.type == _READ or increment_of(op) is not None:
         return
     raise TrainingError(
         f"the metric {getattr(metric, 'name', metric)!r} has a non-additive state update, so "
