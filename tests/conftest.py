@@ -34,6 +34,15 @@ def pytest_collection_finish():
     gc.freeze()  # no collection need look at the imported modules
 
 
+@pytest.fixture
+def without_spark(request, monkeypatch):
+    """Arrays are trained on and scored through threads, unless the test also asks for ``sc``."""
+    if "sc" not in request.fixturenames:
+        from tests.without_spark import install
+
+        install(monkeypatch)
+
+
 @pytest.fixture(scope="session")
 def sc():
     """One real Spark for the whole run, with three task slots. It serves Spark Connect too."""

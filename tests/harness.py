@@ -65,6 +65,17 @@ def dataset_of(sc, arrays, batch_size, partitions=2, validation=None, shuffle=Fa
     )
 
 
+def in_memory(arrays, batch_size, validation=None, shuffle=False, **options):
+    """As ``dataset_of``, for a test that needs no Spark."""
+    return TFDataset.from_ndarrays(
+        list(arrays),
+        batch_size,
+        val_tensors=validation and list(validation),
+        shuffle=shuffle,
+        **options,
+    )
+
+
 def optimizer_of(model, dataset, method=None, **options):
     """A TFOptimizer on a graph of its own."""
     with tf.Graph().as_default():

@@ -19,7 +19,7 @@ from tfspark import (
 )
 
 pytestmark = [
-    pytest.mark.usefixtures("sc"),
+    pytest.mark.usefixtures("without_spark"),
     pytest.mark.filterwarnings("error::tfspark.TFSparkWarning"),
 ]
 DATA, HELD = classification(34), classification(21, seed=1)

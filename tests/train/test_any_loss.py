@@ -11,6 +11,7 @@ from tests.harness import (
     RATE,
     assert_same,
     dataset_of,
+    in_memory,
     in_one_process,
     in_order,
     on_spark,
@@ -31,6 +32,8 @@ from tfspark import (
     ZooOptimizer,
 )
 
+pytestmark = pytest.mark.usefixtures("without_spark")
+
 rmse = composed(["dense"], "rmse")
 
 
@@ -39,15 +42,15 @@ def slow_steps(loss):
 
 
 @pytest.mark.parametrize(("seed", "workers"), [(18, 3), (25, 2), (35, 3), (37, 2)])
-def test_a_random_loss_with_uneven_and_empty_shares(sc, seed, workers):
+def test_a_random_loss_with_uneven_and_empty_shares(seed, workers):
     arrays = records(17, seed)  # the last batch has one record
-    found = on_spark(random_loss(seed), dataset_of(sc, arrays, 8), workers, method=SGD(0.02))
+    found = on_spark(random_loss(seed), in_memory(arrays, 8), workers, method=SGD(0.02))
     assert_same(found, in_one_process(random_loss(seed), arrays, in_order(17, 8), slow_steps), 1e-4)
 
 
-def test_a_sum_over_records_by_a_train_op_on_two_threads(sc, graph):
+def test_a_sum_over_records_by_a_train_op_on_two_threads(graph):
     arrays, model = records(14), composed(["dense"], "sum")
-    loss = model(*dataset_of(sc, arrays, 9).tensors)
+    loss = model(*in_memory(arrays, 9).tensors)
     step = ZooOptimizer(tf.train.GradientDescentOptimizer(0.02)).minimize(loss)
     optimizer = TFOptimizer.from_train_op(step, loss, num_workers=2, threads_per_worker=2)
     optimizer.optimize()
@@ -56,7 +59,7 @@ def test_a_sum_over_records_by_a_train_op_on_two_threads(sc, graph):
     )
 
 
-def test_gradients_that_the_user_clips_are_those_of_the_whole_batch(sc, graph):
+def test_gradients_that_the_user_clips_are_those_of_the_whole_batch(graph):
     def clipped(loss):
         variables = tf.trainable_variables()
         return tf.clip_by_global_norm(tf.gradients(loss, variables), 0.3)[0], variables
@@ -66,7 +69,7 @@ def test_gradients_that_the_user_clips_are_those_of_the_whole_batch(sc, graph):
         return tf.train.GradientDescentOptimizer(RATE).apply_gradients(pairs)
 
     arrays, model = records(12), composed(["dense"], "mean")
-    loss = model(*dataset_of(sc, arrays, 6).tensors)
+    loss = model(*in_memory(arrays, 6).tensors)
     grads, variables = clipped(loss)
     optimizer = TFOptimizer(loss, SGD(RATE), grads=grads, variables=variables, num_workers=3)
     optimizer.optimize()
@@ -102,14 +105,14 @@ def test_two_towers_with_a_large_table_and_padded_strings(sc, graph):
 
 
 @pytest.mark.parametrize("fused", [True, False])
-def test_batch_norm_uses_the_whole_batch(sc, fused):
+def test_batch_norm_uses_the_whole_batch(fused):
     def model(x, y):
         image = tf.reshape(x @ weight("w", 4, 8), [-1, 2, 1, 4])
         normalized = slim.batch_norm(image, 0.5, scale=True, fused=fused)
         return tf.reduce_mean(tf.square(tf.reduce_mean(tf.tanh(normalized), [1, 2]) - y))
 
     arrays = records(13)
-    dataset, expected = dataset_of(sc, arrays, 8), in_one_process(model, arrays, in_order(13, 8))
+    dataset, expected = in_memory(arrays, 8), in_one_process(model, arrays, in_order(13, 8))
     assert_same(on_spark(model, dataset, 3), expected)
     if fused:
         apart = on_spark(model, dataset, 3, sync_batch_norm=False)
@@ -137,25 +140,25 @@ def test_validation_is_that_of_one_process_batch_by_batch(sc, graph):
     assert found["l"] == pytest.approx(by_batch, rel=1e-5)
 
 
-def test_each_collective_is_logged_on_request(sc, caplog):
+def test_each_collective_is_logged_on_request(caplog):
     with caplog.at_level(logging.DEBUG, "tfspark.partitioner"):
         optimizer_of(
-            composed(["dense"], "in-batch softmax"), dataset_of(sc, records(8), 8), num_workers=2
+            composed(["dense"], "in-batch softmax"), in_memory(records(8), 8), num_workers=2
         )
     gathers = [message for message in caplog.messages if message.startswith("all-gather")]
     assert len(gathers) == 2
     assert any("shape [8, 4]" in message and "random_losses.py" in message for message in gathers)
 
 
-def test_a_step_that_every_worker_repeats_gets_a_warning(sc):
+def test_a_step_that_every_worker_repeats_gets_a_warning():
     def looped(x, y):
         w = weight("w", 4, 4)
         body = lambda n, z: (n + 1, (z - tf.reduce_mean(z, 0)) @ w)  # noqa: E731
         return tf.reduce_mean(tf.while_loop(lambda n, _: n < 3, body, (0, x))[1] * y)
 
     with pytest.warns(TFSparkWarning, match=r"(?s)repeated-step.*all-gather of"):
-        optimizer_of(looped, dataset_of(sc, records(8), 8), num_workers=2)
-    optimizer_of(looped, dataset_of(sc, records(8), 8), num_workers=2, ignore=["repeated-step"])
+        optimizer_of(looped, in_memory(records(8), 8), num_workers=2)
+    optimizer_of(looped, in_memory(records(8), 8), num_workers=2, ignore=["repeated-step"])
 
 
 def summed(x, y):
@@ -174,8 +177,8 @@ def normalized(x, y):
         (normalized, {"sync_batch_norm": False}),
     ],
 )
-def test_one_workers_rows_built_in_are_refused_unless_the_loss_is_a_mean(sc, model, opt_out):
-    dataset = dataset_of(sc, records(12), 12, hard_code_batch_size=True)
+def test_one_workers_rows_built_in_are_refused_unless_the_loss_is_a_mean(model, opt_out):
+    dataset = in_memory(records(12), 12, hard_code_batch_size=True)
     with pytest.raises(
         TrainingError, match=r"all 12 records .* 4 rows built in.*tf.shape"
     ) as error:
@@ -185,8 +188,8 @@ def test_one_workers_rows_built_in_are_refused_unless_the_loss_is_a_mean(sc, mod
     optimizer_of(model, dataset, num_workers=3, **opt_out)
 
 
-def test_one_workers_rows_built_in_are_refused_for_a_metric_that_mixes_records(sc, graph):
-    dataset = dataset_of(sc, records(12), 12, validation=records(12), hard_code_batch_size=True)
+def test_one_workers_rows_built_in_are_refused_for_a_metric_that_mixes_records(graph):
+    dataset = in_memory(records(12), 12, validation=records(12), hard_code_batch_size=True)
     x, y = dataset.tensors
     loss = tf.reduce_mean(tf.square(x @ weight("w", 4, 4) - y))
     with pytest.raises(TrainingError, match="a validation metric needs all 12 records"):
@@ -209,25 +212,25 @@ def in_pairs(x, y):
 
 @pytest.mark.filterwarnings("ignore:warning.fixed-batch-size")
 @pytest.mark.parametrize("model", [centred, weighted_by_place, in_pairs])
-def test_the_whole_batchs_size_built_in(sc, model):
+def test_the_whole_batchs_size_built_in(model):
     arrays = records(16)
     with pytest.warns(TFSparkWarning, match="repeated-step.*one worker trains it"):
-        found = on_spark(model, dataset_of(sc, arrays, 8), 2)
+        found = on_spark(model, in_memory(arrays, 8), 2)
     assert_same(found, in_one_process(model, arrays, in_order(16, 8)))
 
 
 @pytest.mark.filterwarnings("ignore::tfspark.TFSparkWarning")
-def test_a_short_last_batch_that_one_process_cannot_run_is_refused_before_training(sc):
-    optimizer = optimizer_of(centred, dataset_of(sc, records(19), 8))
+def test_a_short_last_batch_that_one_process_cannot_run_is_refused_before_training():
+    optimizer = optimizer_of(centred, in_memory(records(19), 8))
     with pytest.raises(DataError, match="the last training batch, whose 3 records are fewer"):
         optimizer.optimize()
 
 
-def test_a_top_k_over_the_batch_needs_more_rows_than_a_worker_has(sc):
+def test_a_top_k_over_the_batch_needs_more_rows_than_a_worker_has():
     def hardest(x, y):
         errors = tf.reduce_sum(tf.square(x @ weight("w", 4, 4) - y), 1)
         return tf.reduce_mean(tf.math.top_k(errors, 5).values)
 
     arrays = records(15)
-    found = on_spark(hardest, dataset_of(sc, arrays, 9), 3, method=SGD(0.02))
+    found = on_spark(hardest, in_memory(arrays, 9), 3, method=SGD(0.02))
     assert_same(found, in_one_process(hardest, arrays, in_order(15, 9), slow_steps))

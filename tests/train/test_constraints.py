@@ -11,10 +11,12 @@ from tests.frontends.keras.twins import assert_same_variables, locally, on_spark
 from tests.harness import assert_same, classification, cross_entropy, in_order, logits_of
 from tfspark import SGD, Adam
 
+pytestmark = pytest.mark.usefixtures("without_spark")
+
 ARRAYS = classification(40)
 
 
-def test_a_constraint_takes_the_training_value_of_a_placeholder(sc):
+def test_a_constraint_takes_the_training_value_of_a_placeholder():
     def model(x, y, bound=0.3):
         return cross_entropy(y, logits_of(x, constraint=lambda w: tf.clip_by_norm(w, bound)))
 
@@ -25,7 +27,7 @@ def test_a_constraint_takes_the_training_value_of_a_placeholder(sc):
         fed[bound] = 0.3, 9.0
         return model(x, y, bound)
 
-    dataset = harness.dataset_of(sc, ARRAYS, 16)
+    dataset = harness.in_memory(ARRAYS, 16)
     found = harness.on_spark(with_placeholder, dataset, 2, tensor_with_value=fed)
     assert_same(found, harness.in_one_process(model, ARRAYS, in_order(40, 16)))
 
@@ -61,7 +63,7 @@ def constrained_model(package, optimizer):
     ],
     ids=["keras", "tf_keras"],
 )
-def test_keras_constraints_match_fit(sc, package, method, make_theirs):
+def test_keras_constraints_match_fit(package, method, make_theirs):
     ids = np.random.default_rng(0).permutation(80).reshape(40, 2).astype(np.int32)
     ours, theirs = twins(lambda: constrained_model(package, make_theirs()), package)
     on_spark(ours, (ids, ARRAYS[1]), optimizer=method)
@@ -69,7 +71,7 @@ def test_keras_constraints_match_fit(sc, package, method, make_theirs):
     assert_same_variables(ours.weights, theirs.weights)
 
 
-def test_constraints_of_tf_keras_in_graph_mode(sc, graph):
+def test_constraints_of_tf_keras_in_graph_mode(graph):
     def make():
         dense = tf_keras.layers.Dense(3, "softmax", kernel_constraint="non_neg", input_shape=(4,))
         model = tf_keras.Sequential([dense])

@@ -28,7 +28,7 @@ from tfspark import (
     TrainingError,
 )
 
-pytestmark = pytest.mark.usefixtures("sc")
+pytestmark = pytest.mark.usefixtures("without_spark")
 DATA, HELD = classification(40), classification(21, seed=1)
 
 

@@ -18,7 +18,7 @@ from tests.harness import assert_short, classification, to_rdd
 from tfspark import SGD, KerasModel, TFDataset, TFOptimizer, TFPredictor
 
 pytestmark = [
-    pytest.mark.usefixtures("sc"),
+    pytest.mark.usefixtures("without_spark"),
     pytest.mark.filterwarnings("error::tfspark.TFSparkWarning"),
 ]
 DATA = classification(49)

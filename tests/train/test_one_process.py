@@ -12,6 +12,7 @@ from tests.harness import (
     classifier,
     cross_entropy,
     dataset_of,
+    in_memory,
     in_one_process,
     in_order,
     logits_of,
@@ -30,6 +31,8 @@ from tfspark import (
     TFSparkWarning,
 )
 from tfspark.data.sampler import BatchSampler
+
+pytestmark = pytest.mark.usefixtures("without_spark")
 
 every_count = pytest.mark.parametrize("workers", [1, 2, 3])
 
@@ -61,9 +64,9 @@ def test_seeded_shuffling_with_adam(sc, workers):
 
 
 @every_count
-def test_a_worker_with_one_row_and_a_bare_squeeze(sc, workers):
+def test_a_worker_with_one_row_and_a_bare_squeeze(workers):
     features, labels = classification(13)
-    dataset = dataset_of(sc, (features, labels[:, None]), 4)
+    dataset = in_memory((features, labels[:, None]), 4)
     with pytest.warns(TFSparkWarning):
         found = on_spark(lambda x, y: classifier(x, tf.squeeze(y)), dataset, workers)
     assert_same(found, in_one_process(classifier, (features, labels), in_order(13, 4)))
@@ -91,46 +94,46 @@ def two_masks_and_a_mean(x, y, mask):
 
 @every_count
 @pytest.mark.parametrize("model", [masked, two_masks_and_a_mean])
-def test_masked_losses(sc, workers, model):
+def test_masked_losses(workers, model):
     arrays = masked_arrays()
-    found = on_spark(model, dataset_of(sc, arrays, 8), workers)
+    found = on_spark(model, in_memory(arrays, 8), workers)
     assert_same(found, in_one_process(model, arrays, in_order(30, 8)))
 
 
-def test_a_mean_over_selected_records(sc):
+def test_a_mean_over_selected_records():
     def model(x, y, mask):
         return classifier(tf.boolean_mask(x, mask > 0), tf.boolean_mask(y, mask > 0))
 
     arrays = masked_arrays()
     arrays[2][:20:2] = 0
-    found = on_spark(model, dataset_of(sc, arrays, 20), 2)
+    found = on_spark(model, in_memory(arrays, 20), 2)
     assert_same(found, in_one_process(model, arrays, in_order(30, 20)))
 
 
-def test_a_worker_whose_own_mean_would_be_nan(sc):
+def test_a_worker_whose_own_mean_would_be_nan():
     def model(x, y, mask):
         each = tf.nn.sparse_softmax_cross_entropy_with_logits(labels=y, logits=logits_of(x))
         return tf.reduce_sum(each * mask) * tf.reciprocal(tf.reduce_sum(mask))
 
     arrays = masked_arrays()
     arrays[2][:20:2] = 0
-    found = on_spark(model, dataset_of(sc, arrays, 20), 2)
+    found = on_spark(model, in_memory(arrays, 20), 2)
     assert_same(found, in_one_process(model, arrays, in_order(30, 20)))
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_a_hard_coded_batch_size(sc, workers):
+def test_a_hard_coded_batch_size(workers):
     arrays = masked_arrays()
-    dataset = dataset_of(sc, arrays, 13, hard_code_batch_size=True)
+    dataset = in_memory(arrays, 13, hard_code_batch_size=True)
     found = on_spark(lambda x, y, mask: masked(tf.reshape(x, [4, 4]), y, mask), dataset, workers)
     assert_same(found, in_one_process(masked, arrays, in_order(30, 13)))
 
 
-def test_a_graph_with_tfparks_batch_size_built_in(sc):
+def test_a_graph_with_tfparks_batch_size_built_in():
     arrays = classification(17)
     with pytest.warns(TFSparkWarning):
         found = on_spark(
-            lambda x, y: classifier(tf.reshape(x, [4, 4]), y), dataset_of(sc, arrays, 12), None
+            lambda x, y: classifier(tf.reshape(x, [4, 4]), y), in_memory(arrays, 12), None
         )
     assert_same(found, in_one_process(classifier, arrays, in_order(17, 12)))
 
@@ -144,14 +147,14 @@ def test_a_graph_with_tfparks_batch_size_built_in(sc):
         (30_000, True, Adam(0.01), tf.train.AdamOptimizer(0.01)),
     ],
 )
-def test_sparse_gradients(sc, rows, use_resource, method, reference):
+def test_sparse_gradients(rows, use_resource, method, reference):
     def model(ids, y):
         table = weight("table", rows, 4, use_resource=use_resource)
         return classifier(tf.reduce_mean(tf.nn.embedding_lookup(table, ids), 1), y)
 
     ids = np.random.default_rng(0).integers(10, size=(25, 3)) * (rows // 10)
     arrays = ids, classification(25)[1]
-    found = on_spark(model, dataset_of(sc, arrays, 8), 3, method=method)
+    found = on_spark(model, in_memory(arrays, 8), 3, method=method)
     assert_same(found, in_one_process(model, arrays, in_order(25, 8), reference.minimize))
 
 
@@ -166,7 +169,7 @@ def test_sparse_gradients(sc, rows, use_resource, method, reference):
         ),
     ],
 )
-def test_clipping_acts_on_the_whole_batch(sc, options, clip):
+def test_clipping_acts_on_the_whole_batch(options, clip):
     def model(x, y):
         return classifier(x + tf.gather(weight("table", 20_000, 4), y), y)
 
@@ -178,12 +181,12 @@ def test_clipping_acts_on_the_whole_batch(sc, options, clip):
         )
 
     arrays = classification(20)
-    found = on_spark(model, dataset_of(sc, arrays, 8), 2, **options)
+    found = on_spark(model, in_memory(arrays, 8), 2, **options)
     assert_same(found, in_one_process(model, arrays, in_order(20, 8), minimize))
 
 
-def test_clipping_can_be_set_later(sc):
-    dataset = dataset_of(sc, classification(20), 8)
+def test_clipping_can_be_set_later():
+    dataset = in_memory(classification(20), 8)
     optimizer = optimizer_of(classifier, dataset, num_workers=1)
     optimizer.set_constant_gradient_clipping(-0.02, 0.05)
     optimizer.set_gradient_clipping_by_l2_norm(0.1)
@@ -192,7 +195,7 @@ def test_clipping_can_be_set_later(sc):
     assert_same(values(optimizer.sess), expected, 0)
 
 
-def test_methods_by_prefix_and_a_frozen_variable(sc):
+def test_methods_by_prefix_and_a_frozen_variable():
     def model(x, y):
         return classifier(x @ weight("frozen", 4, 4, trainable=False), y)
 
@@ -208,16 +211,14 @@ def test_methods_by_prefix_and_a_frozen_variable(sc):
             return [adam.apply_gradients(by_adam), sgd.apply_gradients(by_sgd)]
 
     arrays = classification(20)
-    found = on_spark(
-        model, dataset_of(sc, arrays, 8), 2, method={"": SGD(RATE), "body/w": Adam(0.01)}
-    )
+    found = on_spark(model, in_memory(arrays, 8), 2, method={"": SGD(RATE), "body/w": Adam(0.01)})
     expected = in_one_process(model, arrays, in_order(20, 8), minimize)
     assert_same(found, expected)
     assert np.array_equal(found["frozen"], expected["frozen"])
 
 
 @pytest.mark.parametrize("use_resource", [True, False])
-def test_state_is_averaged_and_the_global_step_advances(sc, use_resource):
+def test_state_is_averaged_and_the_global_step_advances(use_resource):
     def model(x, y):
         options = {"trainable": False, "use_resource": use_resource}
         mean, peak = weight("mean", 4, **options), tf.Variable(np.inf, name="peak", **options)
@@ -235,12 +236,12 @@ def test_state_is_averaged_and_the_global_step_advances(sc, use_resource):
         return tf.train.GradientDescentOptimizer(RATE).minimize(loss, tf.train.get_global_step())
 
     arrays = classification(21)
-    found = on_spark(model, dataset_of(sc, arrays, 10), 3)
+    found = on_spark(model, in_memory(arrays, 10), 3)
     assert_same(found, in_one_process(model, arrays, in_order(21, 10), minimize))
     assert found["global_step"] == found["calls"] == 6
 
 
-def test_lookup_tables_reach_the_workers_without_their_files(sc, tmp_path):
+def test_lookup_tables_reach_the_workers_without_their_files(tmp_path):
     vocabulary = tmp_path / "words.txt"
     vocabulary.write_text("ant\nbee\ncafé\n", encoding="utf-8")
 
@@ -257,7 +258,7 @@ def test_lookup_tables_reach_the_workers_without_their_files(sc, tmp_path):
 
     arrays = np.array(["ant", "café", "dog", "bee"] * 4, object), classification(16)[1]
     expected = in_one_process(model, arrays, in_order(16, 6))
-    optimizer = optimizer_of(model, dataset_of(sc, arrays, 6), num_workers=2)
+    optimizer = optimizer_of(model, in_memory(arrays, 6), num_workers=2)
     vocabulary.unlink()
     optimizer.optimize(MaxEpoch(2))
     assert_same(values(optimizer.sess), expected)
@@ -279,9 +280,9 @@ def test_padded_sequences(sc):
     )
 
 
-def test_calls_resume_where_the_last_stopped(sc):
+def test_calls_resume_where_the_last_stopped():
     arrays = classification(30)
-    optimizer = optimizer_of(classifier, dataset_of(sc, arrays, 8), Adam(0.01), num_workers=2)
+    optimizer = optimizer_of(classifier, in_memory(arrays, 8), Adam(0.01), num_workers=2)
     histories = [
         optimizer.optimize(end) for end in (None, MaxIteration(6), MaxEpoch(1), MaxEpoch(3))
     ]
@@ -297,12 +298,12 @@ def test_calls_resume_where_the_last_stopped(sc):
     assert_same(values(optimizer.sess), expected)
 
 
-def test_the_same_seed_gives_the_same_bits_even_with_dropout(sc):
+def test_the_same_seed_gives_the_same_bits_even_with_dropout():
     def model(x, y):
         return cross_entropy(y, logits_of(tf.nn.dropout(x, rate=0.5)))
 
     first, again, other = (
-        on_spark(model, dataset_of(sc, classification(40), 9, shuffle=True, seed=seed), 3)
+        on_spark(model, in_memory(classification(40), 9, shuffle=True, seed=seed), 3)
         for seed in (1, 1, 2)
     )
     assert_same(again, first, 0)
@@ -310,13 +311,13 @@ def test_the_same_seed_gives_the_same_bits_even_with_dropout(sc):
 
 
 @pytest.mark.parametrize("is_per_record", [True, False])
-def test_draws_differ_between_calls_and_between_workers_only_if_per_record(sc, is_per_record):
+def test_draws_differ_between_calls_and_between_workers_only_if_per_record(is_per_record):
     def model(slot):
         """Under SGD(2), each step subtracts a worker's draw from the element of its own record."""
         draw = tf.random.uniform(tf.shape(slot) if is_per_record else [], seed=1)
         return tf.reduce_mean(tf.gather(tf.Variable([0.0, 0.0], name="w"), slot) * draw)
 
-    optimizer = optimizer_of(model, dataset_of(sc, [np.arange(2)], 2), SGD(2), num_workers=2)
+    optimizer = optimizer_of(model, in_memory([np.arange(2)], 2), SGD(2), num_workers=2)
     optimizer.optimize(MaxEpoch(1))
     first = values(optimizer.sess)["w"]
     optimizer.optimize(MaxEpoch(2))
@@ -324,7 +325,7 @@ def test_draws_differ_between_calls_and_between_workers_only_if_per_record(sc, i
     assert len(set(np.round(draws, 4))) == (4 if is_per_record else 2)
 
 
-def test_a_gradient_of_several_chunks(sc):
+def test_a_gradient_of_several_chunks():
     def model(x, y):
         return classifier(
             tf.tanh(x @ weight("wide", 4, 300_000)) @ weight("back", 300_000, 4) / 500, y
@@ -332,5 +333,5 @@ def test_a_gradient_of_several_chunks(sc):
 
     arrays = classification(8)
     assert_same(
-        on_spark(model, dataset_of(sc, arrays, 4), 2), in_one_process(model, arrays, in_order(8, 4))
+        on_spark(model, in_memory(arrays, 4), 2), in_one_process(model, arrays, in_order(8, 4))
     )

@@ -13,7 +13,7 @@ from tests.harness import assert_same, dataset_of, optimizer_of, values, weight
 from tests.train.adapted_runs import BATCH, click_model, day, optimizer_for, tensors, train
 from tfspark import SGD, MaxEpoch, TFDataset, TFOptimizer, TrainingError
 
-pytestmark = pytest.mark.usefixtures("sc")
+pytestmark = pytest.mark.usefixtures("without_spark")
 FEATURES, LABELS = day(1)
 
 

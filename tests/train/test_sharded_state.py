@@ -4,12 +4,15 @@ import os
 import signal
 
 import keras
+import pytest
 
 from tests.frontends.keras.twins import BATCH, assert_same_variables, locally, twins
 from tests.harness import classification
 from tests.spark.faults import with_events
 from tfspark import MaxEpoch, TFDataset, TFOptimizer
 from tfspark.compiler import train_step
+
+pytestmark = pytest.mark.usefixtures("without_spark")
 
 ARRAYS = classification(60)
 
@@ -31,7 +34,7 @@ def forgetting(model):
     return [keras.callbacks.LambdaCallback(on_epoch_end=halve)]
 
 
-def test_through_callbacks_a_killed_worker_and_a_checkpoint(sc, tmp_path, monkeypatch, caplog):
+def test_through_callbacks_a_killed_worker_and_a_checkpoint(tmp_path, monkeypatch, caplog):
     find, sharded = train_step.find_elementwise_updates, []
 
     def record(*arguments):

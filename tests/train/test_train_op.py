@@ -10,12 +10,14 @@ from tests.harness import (
     classification,
     classifier,
     cross_entropy,
-    dataset_of,
+    in_memory,
     in_order,
     values,
     weight,
 )
 from tfspark import MaxEpoch, TFOptimizer, ZooOptimizer
+
+pytestmark = pytest.mark.usefixtures("without_spark")
 
 DATA = classification(41)
 IDS = np.abs(DATA[0] * 3).astype(np.int32), DATA[1]
@@ -70,7 +72,7 @@ def rate_feed(graph):
 @pytest.mark.parametrize(
     "model", [scheduled_adam, sparse_momentum, after_updates, by_slim, two_optimizers]
 )
-def test_weights_and_optimizer_state_are_those_of_one_process(sc, model):
+def test_weights_and_optimizer_state_are_those_of_one_process(model):
     arrays = IDS if model is sparse_momentum else DATA
     with tf.Graph().as_default() as graph, tf.Session() as session:
         inputs = [tf.placeholder(array.dtype, [None, *array.shape[1:]]) for array in arrays]
@@ -82,7 +84,7 @@ def test_weights_and_optimizer_state_are_those_of_one_process(sc, model):
         expected = values(session)
 
     with tf.Graph().as_default() as graph:
-        loss, train_op = model(ZooOptimizer, *dataset_of(sc, arrays, 8).tensors)
+        loss, train_op = model(ZooOptimizer, *in_memory(arrays, 8).tensors)
         constants = {tensor: (value, value) for tensor, value in rate_feed(graph).items()}
         optimizer = TFOptimizer.from_train_op(
             train_op, loss, tensor_with_value=constants, num_workers=2, progress=False
@@ -92,18 +94,18 @@ def test_weights_and_optimizer_state_are_those_of_one_process(sc, model):
     assert_same(values(optimizer.sess), expected)
 
 
-def test_a_train_op_needs_a_zoo_optimizer(sc, graph):
-    loss = classifier(*dataset_of(sc, DATA, 8).tensors)
+def test_a_train_op_needs_a_zoo_optimizer(graph):
+    loss = classifier(*in_memory(DATA, 8).tensors)
     with pytest.raises(ValueError, match="does not come from a ZooOptimizer"):
         TFOptimizer.from_train_op(tf.train.AdamOptimizer().minimize(loss), loss)
     with pytest.raises(TypeError, match=r"wraps a tf\.compat\.v1\.train\.Optimizer"):
         ZooOptimizer("adam")
 
 
-def test_gradient_noise_is_the_same_on_every_worker(sc):
+def test_gradient_noise_is_the_same_on_every_worker():
     def trained(workers):
         with tf.Graph().as_default():
-            loss = classifier(*dataset_of(sc, DATA, 8, seed=1).tensors)
+            loss = classifier(*in_memory(DATA, 8, seed=1).tensors)
             own = ZooOptimizer(tf.train.GradientDescentOptimizer(0.1))
             noisy = [(g + tf.random.normal(v.shape), v) for g, v in own.compute_gradients(loss)]
             step = own.apply_gradients(noisy)

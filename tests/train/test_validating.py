@@ -8,6 +8,7 @@ from tests.harness import (
     classification,
     classifier,
     dataset_of,
+    in_memory,
     logits_of,
     on_spark,
     optimizer_of,
@@ -32,6 +33,8 @@ from tfspark import (
     TrainingError,
     TriggerOr,
 )
+
+pytestmark = pytest.mark.usefixtures("without_spark")
 
 
 def with_mask(records, seed):
@@ -91,9 +94,9 @@ def test_metrics_equal_one_pass_over_all_records(sc, graph, workers, hard_coded)
     assert_same({name: found[name] for name in list(found)[4:]}, expected)
 
 
-def test_scores_under_a_bare_squeeze_with_a_worker_that_has_one_row_or_none(sc, graph):
+def test_scores_under_a_bare_squeeze_with_a_worker_that_has_one_row_or_none(graph):
     features, _, flags = held_out = with_mask(10, 1)
-    x, _, flag = dataset_of(sc, with_mask(20, 0), 9, validation=held_out).tensors
+    x, _, flag = in_memory(with_mask(20, 0), 9, validation=held_out).tensors
     chance = tf.squeeze(tf.sigmoid(logits_of(x)[:, :1]))
     loss = tf.reduce_mean(tf.square(chance - flag))
     optimizer = TFOptimizer(
@@ -137,8 +140,8 @@ def test_plateau_follows_validation(sc):
     assert set(losses[turn:]) == {losses[turn]} != {losses[turn - 1]}
 
 
-def test_the_checkpoint_trigger_times_validation(sc, graph):
-    x, y = dataset_of(sc, classification(400), 16, validation=classification(400)).tensors
+def test_the_checkpoint_trigger_times_validation(graph):
+    x, y = in_memory(classification(400), 16, validation=classification(400)).tensors
     logits = logits_of(x)
     loss = tf.losses.sparse_softmax_cross_entropy(y, logits)
     optimizer = TFOptimizer(loss, SGD(0.5), None, [logits], [y], Top1Accuracy())
@@ -147,8 +150,8 @@ def test_the_checkpoint_trigger_times_validation(sc, graph):
     assert epoch["records"] % 64 == 0
 
 
-def test_val_split_holds_records_out(sc):
-    dataset = dataset_of(sc, classification(400), 16)
+def test_val_split_holds_records_out():
+    dataset = in_memory(classification(400), 16)
     (epoch,) = (
         optimizer_of(classifier, dataset, val_method=Loss(), val_split=0.25).optimize().epochs
     )
@@ -156,18 +159,18 @@ def test_val_split_holds_records_out(sc):
     assert 0 < epoch["Loss"] < epoch["loss"]
 
 
-def test_labels_that_a_method_cannot_use(sc, graph):
-    x, y = dataset_of(sc, classification(20), 16, validation=classification(20)).tensors
+def test_labels_that_a_method_cannot_use(graph):
+    x, y = in_memory(classification(20), 16, validation=classification(20)).tensors
     optimizer = TFOptimizer(classifier(x, y), SGD(), None, x, y, MAE())
     with pytest.raises(TrainingError, match=r"MAE got outputs \[N, 4\] and labels \[N\]"):
         optimizer.optimize()
 
 
-def test_a_nan_validation_value_gets_one_warning_at_the_callers_line(sc):
+def test_a_nan_validation_value_gets_one_warning_at_the_callers_line():
     features, labels = classification(40)
     spoilt = features.copy()
     spoilt[7, 2] = np.nan
-    dataset = dataset_of(sc, (features, labels), 16, validation=(spoilt, labels))
+    dataset = in_memory((features, labels), 16, validation=(spoilt, labels))
     optimizer = optimizer_of(classifier, dataset, val_method=Loss())
     with pytest.warns(TFSparkWarning, match="after step 3: 'Loss' is nan. EarlyStopping") as caught:
         history = optimizer.optimize(TriggerOr(MaxEpoch(50), EarlyStopping("val_loss", 3)))

@@ -14,7 +14,7 @@ from tests.train import adapted_runs
 from tests.train.adapted_runs import BATCH, optimizer_for, tensors
 from tfspark import Adam, KerasModel, MaxEpoch, TFOptimizer, TrainingError, ZooOptimizer
 
-pytestmark = pytest.mark.usefixtures("sc")
+pytestmark = pytest.mark.usefixtures("without_spark")
 MONDAY = {"ad": ["a", "b", "c", "gone"], "tag": [10, 20, 30], "title": ["x", "y"]}
 TUESDAY = {"ad": ["new", "c", "a", "é", "b"], "tag": [30, 40, 10, 20], "title": ["z", "y", "x"]}
 EVER = {name: list(dict.fromkeys(MONDAY[name] + TUESDAY[name])) for name in MONDAY}

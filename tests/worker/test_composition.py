@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from keras import layers, ops
 
-from tests.frontends.keras.twins import assert_same_variables, twins
+from tests.frontends.keras.twins import IS_KERAS_3_8, assert_same_variables, twins
 from tests.harness import in_order
 from tests.partitioner.threads import ThreadCommunicator
 from tests.worker.team import Job, train_keras
@@ -27,6 +27,18 @@ IDS = RANDOM.integers(1, 9, (RECORDS, 5)).astype(np.int32)
 IDS *= np.arange(5) < RANDOM.integers(1, 6, (RECORDS, 1))
 SPARSE = np.zeros((RECORDS, SIZE), np.float32)
 SPARSE[:, 7::5000] = RANDOM.normal(size=(RECORDS, 7)) * (RANDOM.random((RECORDS, 7)) < 0.6)
+BAGS = [row[row > 0] for row in IDS]
+
+
+class BagMean(layers.Layer):
+    def build(self, shape):
+        self.table = self.add_weight(shape=(9, 8), initializer="he_normal", autocast=False)
+
+    def call(self, ids):
+        return tf.reduce_mean(tf.gather(tf.convert_to_tensor(self.table), ids), axis=1)
+
+    def compute_output_shape(self, shape):
+        return shape[0], 8
 
 
 def contrastive(y, z):
@@ -54,6 +66,7 @@ INPUTS = {
             *(layers.Embedding(9, 4, mask_zero=True), layers.GRU(8)),
         ],
     ),
+    "ragged": (BAGS, lambda: [keras.Input((None,), dtype="int32", ragged=True), BagMean()]),
     "sparse": (SPARSE, lambda: [keras.Input((SIZE,), sparse=True), layers.Dense(8, "tanh")]),
 }
 
@@ -121,15 +134,18 @@ def build(step, loss, inputs, clips_itself=False):
 
 
 def job_of(x, y=Y, **options):
-    specs = FieldSpec("x", x.shape[1:], x.dtype.name), FieldSpec("y", (4,), "float32")
+    specs = (
+        FieldSpec("x", (None,) if x is BAGS else x[0].shape, x[0].dtype.name),
+        FieldSpec("y", (4,), "float32"),
+    )
     return Job(Schema(specs), list(zip(x, y, strict=True)), BATCH, **options)
 
 
 def in_one_process(model, x, steps=None):
     step = tf.function(model.train_step, reduce_retracing=True)
     for rows in in_order(RECORDS, BATCH)[:steps]:
-        own = tf.sparse.from_dense(x[rows]) if x is SPARSE else x[rows]
-        step((own, Y[rows]))
+        own = tf.RaggedTensor.from_tensor(IDS[rows], padding=0) if x is BAGS else x[rows]
+        step((tf.sparse.from_dense(own) if x is SPARSE else own, Y[rows]))
 
 
 def pairwise_cases():
@@ -168,6 +184,8 @@ def small_weights_count_as_large(monkeypatch):
 def test_the_weights_are_those_of_one_process(
     monkeypatch, step, loss, inputs, workers, clips, link
 ):
+    if inputs == "ragged" and IS_KERAS_3_8:
+        pytest.skip("this Keras has no ragged inputs")
     monkeypatch.setattr(ThreadCommunicator, "is_one_host", link == "one host" or workers == 1)
     x, kinds = INPUTS[inputs][0], iter([False, clips])
     ours, theirs = twins(lambda: build(step, loss, inputs, next(kinds)))

@@ -19,7 +19,7 @@ from tests.frontends.keras.twins import (
 from tests.harness import classification
 from tfspark import SGD, TFDataset, TFOptimizer, Top5Accuracy
 
-pytestmark = pytest.mark.usefixtures("sc")
+pytestmark = pytest.mark.usefixtures("without_spark")
 # 49 records leave a last batch of one row, so one worker has none.
 DATA, HELD = classification(49), classification(21, seed=1)
 RANDOM = np.random.default_rng(0)

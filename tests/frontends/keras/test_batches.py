@@ -18,7 +18,7 @@ from tests.harness import assert_short
 from tfspark import KerasModel, TFDataset, TFOptimizer, TFPredictor, TFSparkWarning
 
 pytestmark = [
-    pytest.mark.usefixtures("sc"),
+    pytest.mark.usefixtures("without_spark"),
     pytest.mark.filterwarnings("error::tfspark.TFSparkWarning"),
 ]
 A, B, Y, Z = np.random.default_rng(0).random((4, 21, 2), "float32")

@@ -12,7 +12,7 @@ from tests.harness import assert_short, classification
 from tfspark import MaxEpoch, TFDataset, TFOptimizer, TFPredictor, TFSparkWarning, TrainingError
 from tfspark.train.optimizer import run_of
 
-pytestmark = pytest.mark.usefixtures("sc")
+pytestmark = pytest.mark.usefixtures("without_spark")
 X, Y = classification(32)
 X = X * 5 + 20
 WORDS = np.array(list("abca" * 8), object)

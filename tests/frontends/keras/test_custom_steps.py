@@ -41,7 +41,7 @@ from tfspark import (
 )
 
 pytestmark = [
-    pytest.mark.usefixtures("sc"),
+    pytest.mark.usefixtures("without_spark"),
     pytest.mark.filterwarnings("error::tfspark.TFSparkWarning"),
 ]
 LABELLED = records("labelled", 34)  # the last batch has two records, so one worker has none

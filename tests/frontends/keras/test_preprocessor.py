@@ -18,7 +18,7 @@ from tfspark import (
     TrainingError,
 )
 
-pytestmark = pytest.mark.usefixtures("sc")
+pytestmark = pytest.mark.usefixtures("without_spark")
 WORDS = ["good", "bad", "film", "plot", "dull"]
 RANDOM = np.random.default_rng(0)
 TEXTS = np.array([" ".join(RANDOM.choice(WORDS, 3)) for _ in range(40)], object)

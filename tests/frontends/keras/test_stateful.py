@@ -20,7 +20,7 @@ from tfspark import (
     TrainingError,
 )
 
-pytestmark = pytest.mark.usefixtures("sc")
+pytestmark = pytest.mark.usefixtures("without_spark")
 RANDOM = np.random.default_rng(0)
 X, Y = DATA = tuple(RANDOM.normal(size=(48, *shape)).astype("f4") for shape in [(3, 1), (1,)])
 

@@ -10,6 +10,8 @@ from tests.frontends.keras.twins import BATCH, IS_KERAS_3_8, assert_same_variabl
 from tfspark import MaxEpoch, TFDataset, TFOptimizer
 from tfspark.train.optimizer import run_of
 
+pytestmark = pytest.mark.usefixtures("without_spark")
+
 RANDOM = np.random.default_rng(0)
 TEXTS = np.array([" ".join(RANDOM.choice(list("abcd"), 1 + n % 5)) for n in range(35)], object)
 LABELS = RANDOM.normal(size=(35, 2)).astype("float32")
@@ -25,7 +27,7 @@ LABELS = RANDOM.normal(size=(35, 2)).astype("float32")
         (tf_keras, {"output_mode": "multi_hot"}, "sum_over_batch_size", False),
     ],
 )
-def test_text_vectorization_trains_as_in_fit(sc, package, options, reduction, is_gathered):
+def test_text_vectorization_trains_as_in_fit(package, options, reduction, is_gathered):
     def make():
         layers, vectorizer = package.layers, package.layers.TextVectorization(**options)
         vectorizer.adapt(TEXTS)

@@ -28,7 +28,7 @@ from tfspark import (
     TrainSummary,
 )
 
-pytestmark = pytest.mark.usefixtures("sc")
+pytestmark = pytest.mark.usefixtures("without_spark")
 DATA = classification(49)
 
 
