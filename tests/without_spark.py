@@ -11,8 +11,9 @@ from functools import cache
 from types import SimpleNamespace
 
 from pyspark import TaskContext, cloudpickle
+from pyspark.sql import SparkSession
 
-from tfspark.spark import backends
+from tfspark.spark import backends, context
 from tfspark.spark.backend import Backend, Cache
 
 SLOTS = 3
@@ -156,11 +157,13 @@ def install(monkeypatch):
     def of(owner, real=backends.of):
         return _BACKEND if isinstance(owner, LazyPartitions | ListCache) else real(owner)
 
-    def session():
+    def session(*_):
         raise TypeError("a test with a Spark session needs the fixture sc")
 
     monkeypatch.setattr(backends, "of", of)
     monkeypatch.setattr(backends, "current", lambda: _BACKEND)
     monkeypatch.setattr(backends, "running", lambda: _BACKEND)
     monkeypatch.setattr(backends, "session", session)
+    monkeypatch.setattr(SparkSession.Builder, "getOrCreate", session)
+    monkeypatch.setattr(context, "init_nncontext", session)
     monkeypatch.setattr(TaskContext, "get", lambda: getattr(_task, "context", None))

@@ -91,7 +91,7 @@ def test_scoring_and_evaluation_take_raw_records(sc, fitted):
     assert predictor.evaluate((TEXTS, STARS)) == pytest.approx(scores, abs=1e-5)
 
 
-def test_the_spark_ml_stage(fitted):
+def test_the_spark_ml_stage(sc, fitted):
     (model, _), rows = twins(Reviews), list(zip(TEXTS, STARS.tolist(), strict=True))
     frame = SparkSession.builder.getOrCreate().createDataFrame(rows, ["features", "label"])
     stage = KerasEstimator(model, epochs=2, batchSize=BATCH, shuffle=False, progress=False)

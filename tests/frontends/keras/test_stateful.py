@@ -76,7 +76,7 @@ def test_scoring_and_evaluation_are_refused(make):
         assert_short(error)
 
 
-def test_the_spark_ml_stage_is_refused_before_it_trains(monkeypatch):
+def test_the_spark_ml_stage_is_refused_before_it_trains(sc, monkeypatch):
     monkeypatch.setattr(TFOptimizer, "optimize", lambda *_: pytest.fail("it trained"))
     rows = list(zip(X.tolist(), Y[:, 0].tolist(), strict=True))
     frame = SparkSession.builder.getOrCreate().createDataFrame(rows, ["features", "label"])
