@@ -89,7 +89,7 @@ def test_anything_else_is_not(name):
 @pytest.mark.parametrize("name", [*KEEP_APART, *MIX])
 def test_a_mean_is_averaged_only_over_ops_that_keep_records_apart(name):
     # Batch norm is per worker, and what a custom gradient does is not in the loss's graph.
-    is_averaged = name in (*KEEP_APART, "fused batch norm", "custom gradient")
+    is_averaged = name in {*KEEP_APART, "fused batch norm", "custom gradient"} - {"map"}
     assert (analysed(composed([name], "mean")).obstacle is None) == is_averaged
 
 

@@ -161,6 +161,9 @@ def by_position(x, w):
 
 
 MIX = {
+    "branch for a short batch": lambda x, y, w: tf.cond(
+        tf.shape(x)[0] < 8, lambda: mean(tf.cumsum(x @ w), y), lambda: mean(x @ w, y)
+    ),
     "map that sees the batch": lambda x, y, w: mean(centred(x @ w), y),
     "position in a loop": lambda x, y, w: mean(by_position(x, w), y),
     "centred in a loop": lambda x, y, w: mean(

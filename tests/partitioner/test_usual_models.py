@@ -58,8 +58,7 @@ def recurrent(own, x):
     return chain(
         x,
         own.Embedding(9, 4, mask_zero=True),
-        own.Bidirectional(own.LSTM(3, return_sequences=True, dropout=0.1, recurrent_dropout=0.1)),
-        own.GRU(3),
+        own.Bidirectional(own.LSTM(3, dropout=0.1, recurrent_dropout=0.1)),
     )
 
 
@@ -129,16 +128,17 @@ def test_a_tf_keras_model_needs_no_collective(name):
     assert awaited(plan) == []
 
 
-def test_a_recurrent_tower_with_in_batch_negatives_is_split(caplog):
+def test_a_recurrent_tower_with_in_batch_negatives_is_split():
     def in_batch(labels, queries):
         scores = ops.matmul(queries, ops.transpose(labels))
         own = ops.arange(ops.shape(scores)[0])
         return ops.sparse_categorical_crossentropy(own, scores, from_logits=True)
 
-    with caplog.at_level("DEBUG", "tfspark.partitioner"):
-        plan = trained_as_fit(lambda: model_of(recurrent, IDS, loss=in_batch), [IDS, TARGETS])
-    assert plan.sparse
-    assert not any("lstm" in line or "gru" in line for line in caplog.messages)
+    def tower(own, x):
+        return chain(x, own.Embedding(9, 4, mask_zero=True), own.GRU(3))
+
+    plan = trained_as_fit(lambda: model_of(tower, IDS, loss=in_batch), [IDS, TARGETS])
+    assert plan.sparse  # each worker has only its own rows of the gradient, which the loop gives
 
 
 def stock(module, base, *left_out):

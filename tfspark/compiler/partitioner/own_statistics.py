@@ -32,8 +32,10 @@ class OwnStatistics:
 
     def __init__(self, batch: SymbolicBatch, dense: Propagation, ops: set[OpResult]) -> None:
         """``ops`` compute the statistics."""
-        self._batch, self._dense, self._ops = batch, dense, ops
-        self._shapes = {op.inputs[0].shape for op in ops}
+        self._batch, self._dense = batch, dense
+        # A worker may have no element of a selection, so its statistics stay the whole batch's.
+        self._ops = {op for op in ops if not batch.has_selection(op.inputs[0])}
+        self._shapes = {op.inputs[0].shape for op in self._ops}
         self._gradients: set[Value] = set()  # the partial sums that a statistic is a factor of
         self._spread: set[Value] = set()
 
@@ -41,7 +43,7 @@ class OwnStatistics:
         if not (self._ops and op.inputs and op.outputs):
             return None
         if op.type.startswith("FusedBatchNorm") and op.node.attr("is_training", True):
-            return self._fused(op, inputs)
+            return None if self._batch.has_selection(op.inputs[0]) else self._fused(op, inputs)
         first, output = origin(op.inputs[0]), op.outputs[0]
         if op in self._ops:
             plan = self._dense.split(op, inputs)

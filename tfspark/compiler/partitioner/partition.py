@@ -20,6 +20,7 @@ from tfspark.compiler.partitioner.placements import (
     Split,
     SumsById,
     Use,
+    split_of,
 )
 from tfspark.compiler.partitioner.planning import Demand, Planning
 from tfspark.compiler.partitioner.rewriting import rewrite
@@ -95,7 +96,7 @@ def partition(
     roots = (*results.whole, *results.summed, *results.gradients, *pairs, *results.ops)
     graph_def.node.add(name=_ROOT, op="NoOp", input=[f"^{node_name(name)}" for name in roots])
     graph = read_graph_def(graph_def, _ROOT, "")
-    batch = SymbolicBatch(graph, inputs, constants, batch_size, may_pad=True)
+    batch = SymbolicBatch(graph, inputs, constants, batch_size, is_edited=True)
     nodes = {node.name: node for node in graph.nodes}
 
     def op_of(name: str) -> OpResult:
@@ -157,7 +158,7 @@ def _min_rows(planning: Planning) -> int:
     bare = (
         op for op in planning.plans if op.type == "Squeeze" and not op.node.attr("squeeze_dims")
     )
-    return 1 + any(isinstance(planning.placement(op.inputs[0]), Split) for op in bare)
+    return 1 + any(split_of(planning.placement(op.inputs[0])) for op in bare)
 
 
 def _repeated_share(planning: Planning) -> float:

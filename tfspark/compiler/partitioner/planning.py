@@ -92,6 +92,7 @@ class Planning:
         self.edits: dict[Site, Edit] = {}
         self._made: dict[Value, Placement] = {}
         self._doubted: set[Node] = set()
+        self._from_size: set[Value] = set()  # constants only for the symbolic run's batch size
         self._fills = Fills(self.batch)
         rules, units = Rules(self.batch, self._statistics), dict[Hashable, set[Node]]()
         for op in self.batch.run.ops:
@@ -102,6 +103,7 @@ class Planning:
                 plan = self._entry(op, plan, inputs)
             plan = self._fills.follow(op, plan, inputs)
             self._made.update(zip(op.outputs, plan.outputs, strict=False))
+            self._follow_size(op, plan, inputs)
             if op not in self._results:
                 self._adopt(op, plan)
             for part in (op.node, *op.scope) if owner(op) in self._regions else ():
@@ -109,8 +111,17 @@ class Planning:
         for op, demand in self._results.items():
             self._adopt(op, Plan([demand(self.placement)], [REPLICATED]))
         for node, conditions in self.batch.run.conditions.items():
-            if any(self.placement(value) is not REPLICATED for value in conditions):
+            # The run has not seen the branch that another batch size would take.
+            is_unseen = not self._from_size.isdisjoint(conditions)
+            if is_unseen or any(self.placement(value) is not REPLICATED for value in conditions):
                 self._doubted.update(units.get(node, ()))
+
+    def _follow_size(self, op: OpResult, plan: Plan, inputs: Sequence[Placement]) -> None:
+        takes_size = (SIZE, Use.WHOLE) in zip(inputs, plan.uses, strict=True)
+        for value in (each for each in op.outputs if each.spec.const):
+            sources = [source] if (source := passed_on(value)) else op.inputs
+            if takes_size or not self._from_size.isdisjoint(sources):
+                self._from_size.add(value)
 
     def _entry(self, op: OpResult, plan: Plan, inputs: Sequence[Placement]) -> Plan:
         """A loop's turns must all run alike, so its inputs are converted before it."""
@@ -138,6 +149,7 @@ class Planning:
             elif placement is not REPLICATED and self._replicate(op, value):
                 is_possible = False
         if not is_possible:
+            self._doubted.add(self._unit(op))
             return
         edit = self._edits.of(op, replace(plan, uses=uses), made)
         if owner(op) in self._regions:

@@ -39,18 +39,19 @@ class SymbolicBatch:
         inputs: Mapping[str, Spec],
         constants: Mapping[str, Spec],
         built_in_rows: int = 2,
-        may_pad: bool = False,
+        is_edited: bool = False,
     ) -> None:
         """``inputs`` are the nodes that records feed, and ``constants`` those with fixed values.
 
-        ``may_pad`` says that the caller will add the missing rows to the nodes in ``padded``.
+        ``is_edited`` says that the caller will edit the graph. It then gets ``ENTRY`` ops, and
+        must add the missing rows to the nodes in ``padded``.
         """
         self.graph, self._interpreter = graph, Interpreter(graph)
         self.feeds = feeds = Feeds(
             {node: inputs[node.name] for node in graph.nodes if node.name in inputs},
             {node: constants[node.name] for node in graph.nodes if node.name in constants},
         )
-        run = cache(self._run)
+        self._is_edited, run = is_edited, cache(self._run)
         self.rows = feeds.fixed_rows or next(distinct_primes(run(2)))
         self.is_built_in = bool(feeds.fixed_rows or run(self.rows).certain)
         if self.is_built_in:
@@ -64,7 +65,7 @@ class SymbolicBatch:
             self.run, open_size = run(self.rows, OPEN_SIZE), OPEN_SIZE
         self.padded: set[Node] = set()
         primes = distinct_primes(self.run)
-        self._selections = Selections(self.rows, primes, self.padded if may_pad else None)
+        self._selections = Selections(self.rows, primes, self.padded if is_edited else None)
         if any(op.type in SELECTING for op in self.run.ops):
             self.run = self._with_selections(open_size)
 
@@ -85,8 +86,8 @@ class SymbolicBatch:
     def _run(
         self, rows: int, open_size: int | None = None, selections: Selections | None = None
     ) -> SymbolicRun:
-        walk = BatchWalk(self._interpreter, self.feeds.at(rows, open_size), open_size, selections)
-        return walk.run(rows)
+        feeds = self.feeds.at(rows, open_size)
+        return BatchWalk(self._interpreter, feeds, open_size, selections, self._is_edited).run(rows)
 
     def degree(self, number: Any) -> int:
         """The power of the batch size to which an integer is proportional."""

@@ -44,9 +44,8 @@ class Selections:
 
     rows: int
     unused: Iterator[int]
-    padded: (
-        set[Node] | None
-    )  # sums over a sparse tensor's rows, which may lack the last, empty ones
+    # The sums over a sparse tensor's rows that lack any empty rows at the end, if they may.
+    padded: set[Node] | None
     primes: dict[Hashable, int] = field(default_factory=dict)
     keys: dict[Hashable, int] = field(default_factory=dict)  # numbers the masks and their parts
     distinct: set[int] = field(default_factory=set)  # the primes of those that ``tf.unique`` made
@@ -72,15 +71,17 @@ class BatchWalk(Walk):
         feeds: Mapping[Node, Spec],
         open_size: int | None,
         selections: Selections | None,
+        adds_entries: bool,
     ) -> None:
         super().__init__(interpreter, feeds)
         self._open_size, self._selections = open_size, selections
+        self._entered = SWITCH | op_types.FUNCTION_CALLS if adds_entries else set()
         self._pushed: dict[Node, Value] = {}  # what each stack may hold
         self._keys = selections.keys if selections else {}
         self._known_keys: dict[tuple[Value, int], Hashable] = {}
 
     def apply(self, node: Node, inputs: list[Value], after: list[OpResult], frame: Frame) -> None:
-        if node.type in SWITCH or node.type in op_types.FUNCTION_CALLS:
+        if node.type in self._entered:
             inputs = self.add(node, ENTRY, inputs, [value.spec for value in inputs], frame).outputs
         if node.type == "StackPopV2" and (held := self._pushed.get(origin(inputs[0]).op.node)):
             self.set(node, [self.forward(node, held, frame, after)], frame)
@@ -149,15 +150,12 @@ class BatchWalk(Walk):
         """Equal for two tensors that are computed alike, as when a mask is written out twice."""
         value = origin(value)
         op = value.op
-        if not depth or not (op.inputs or op.type == "Const") or _is_stateful(op.type):
+        is_plain = op.type == op.node.type != "Merge" and not _is_stateful(op.type)
+        if not (depth and is_plain and (op.inputs or "value" in op.node.attrs)):
             return op.node, op.scope, value.index
         if (value, depth) not in self._known_keys:
             key = op.node.signature, value.index, *(self._key(v, depth - 1) for v in op.inputs)
-            is_plain = op.type == op.node.type != "Merge"
-            number = self._keys.setdefault(
-                key if is_plain else (op.node, op.scope, value.index), len(self._keys)
-            )
-            self._known_keys[value, depth] = number
+            self._known_keys[value, depth] = self._keys.setdefault(key, len(self._keys))
         return self._known_keys[value, depth]
 
 
