@@ -32,6 +32,8 @@ from tfspark import (
 from tfspark.train.optimizer import run_of
 from tfspark.worker.table_shards import TableShards
 
+pytestmark = pytest.mark.usefixtures("without_spark")
+
 RANDOM = np.random.default_rng(1)
 ARRAYS, VALIDATION = (
     ((RANDOM.zipf(1.2, (count, 3)) % ROWS).astype(np.int32), RANDOM.random((count, 1), np.float32))
@@ -74,7 +76,7 @@ def die_within_the_next_snapshot():
     TableShards._read = die
 
 
-def test_through_validation_callbacks_a_killed_worker_and_a_checkpoint(sc, tmp_path, caplog):
+def test_through_validation_callbacks_a_killed_worker_and_a_checkpoint(tmp_path, caplog):
     dataset = TFDataset.from_ndarrays(ARRAYS, BATCH, val_tensors=VALIDATION, shuffle=False)
     (first, theirs), kept, expected = twins(make), [], []
     optimizer = TFOptimizer.from_keras(first, dataset, num_workers=3, model_dir=tmp_path / "model")
@@ -116,7 +118,7 @@ def test_a_run_that_grows_from_two_workers_to_three(sc, tmp_path, caplog):
     assert list(histogram.bucket) == np.histogram(found["table"].astype(float), 30)[0].tolist()
 
 
-def test_the_best_weights_are_not_those_that_later_snapshots_change(sc):
+def test_the_best_weights_are_not_those_that_later_snapshots_change():
     opposite = ARRAYS[0], -ARRAYS[1]
     dataset = TFDataset.from_ndarrays(ARRAYS, BATCH, val_tensors=opposite, shuffle=False)
     ours, theirs = twins(make)

@@ -12,7 +12,9 @@ pytestmark = [pytest.mark.cluster, pytest.mark.starts_spark, pytest.mark.timeout
 def test_a_worker_holds_its_quarter_and_the_driver_one_copy(tmp_path):
     run_script(
         """
-        import gc, keras
+        import keras
+        del os.environ["TF_ENABLE_ONEDNN_OPTS"]  # the workers keep their default
+        kept = []  # so that no earlier model is freed during a measurement
         init_nncontext({"spark.master": "local[4]"})
 
         def memory(field):
@@ -20,11 +22,11 @@ def test_a_worker_holds_its_quarter_and_the_driver_one_copy(tmp_path):
 
         def peaks(rows, optimizer):
             (folder := HERE / f"{rows}-{optimizer}").mkdir()
-            gc.collect()
             before = memory("VmRSS")
             layers = [keras.layers.Embedding(rows, 32), keras.layers.Dense(1)]
             model = keras.Sequential([keras.Input((), dtype="int64"), *layers])
             model.compile(optimizer, "mse")
+            kept.append(model)
             Path("/proc/self/clear_refs").write_text("5")  # forget the peak of Keras's initializer
             ids = np.random.default_rng(0).integers(0, rows, 100_000)
             dataset = TFDataset.from_ndarrays((ids, np.ones(len(ids))), 20_000)
@@ -43,6 +45,7 @@ def test_a_worker_holds_its_quarter_and_the_driver_one_copy(tmp_path):
         """,
         tmp_path,
         timeout=850,
+        TF_ENABLE_ONEDNN_OPTS="0",  # whose allocator keeps what Keras's initializer has freed
     )
 
 
