@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,7 +11,7 @@ from pyspark.ml.linalg import Vectors
 from tests.data.feeding import epochs_of, joined
 from tests.data.test_maps import X, Y, linear
 from tests.harness import assert_short
-from tfspark import MaxEpoch, MaxIteration, TFDataset, TFOptimizer
+from tfspark import KerasModel, MaxEpoch, MaxIteration, TFDataset, TFOptimizer
 from tfspark.data.schema import Split
 
 
@@ -44,6 +45,29 @@ def test_sources_may_differ_in_lengths_and_widths(sc, spark):
     ((((ids, vectors), texts),),) = epochs_of(mixed)
     found = Counter(zip(map(tuple, ids.tolist()), vectors.sum(1).tolist(), texts, strict=True))
     assert found == {((1, 2, -1), 1, b"a"): 3, ((3, 4, 5), 2000, b"b"): 3}
+
+
+def test_each_dataset_keeps_its_own_maps(sc, tmp_path):
+    noise = keras.layers.GaussianNoise(0.01)
+    lines = TFDataset.from_ndarrays((np.array(["7,8,9"]), np.float32([[24]])), 6, seed=0)
+    lines = lines.map(lambda line, y: (tf.stack(tf.io.decode_csv(line, [0.0] * 3)), y))
+    plain = TFDataset.from_ndarrays((X, Y), 6, val_tensors=(X, Y))
+    noisy = lines.map(lambda x, y: (noise(x, training=True), y), training_only=True)
+    mixed = TFDataset.sample_from_datasets([noisy, plain], [1, 3], records=16)
+    x, y = (joined(epochs_of(mixed)[0], part) for part in (0, 1))
+    np.testing.assert_allclose(x.sum(1, keepdims=True), y, atol=0.1)
+    assert (len(set(x[y[:, 0] == 24, 0])), set(x[y[:, 0] != 24, 0])) == (4, set(X[:, 0]))
+    assert (
+        KerasModel(linear()).evaluate(TFDataset.sample_from_datasets([noisy, lines], [1, 1]))[
+            "loss"
+        ]
+        == 0
+    )
+
+    mixed = TFDataset.sample_from_datasets([noisy, lines], [1, 1])
+    TFOptimizer.from_keras(linear(), mixed).export_saved_model(tmp_path / "model")
+    served = tf.saved_model.load(str(tmp_path / "model")).signatures["serving_default"]
+    assert served(input_0=tf.constant(["1,2,3"]))["output_0"] == 6
 
 
 def test_a_run_resumes_exactly_and_each_copy_is_augmented_anew(sc, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tests.data.feeding import epochs_of
-from tfspark import SGD, KerasModel, TFDataset, TFOptimizer, TrainingError
+from tfspark import SGD, KerasEstimator, KerasModel, TFDataset, TFOptimizer, TrainingError
 
 ITEMS = [np.full((1 + n % 3, 2), n / 8, "float32") for n in range(8)]
 LABELS = [items[:, 0] + 1 for items in ITEMS]
@@ -39,6 +39,17 @@ def test_stated_values_pad_to_the_longest_or_to_a_fixed_input(sc, length):
     assert KerasModel(ours).evaluate(padded)["loss"] == pytest.approx(
         theirs.evaluate(x, y, verbose=0), rel=1e-4
     )
+
+
+def test_an_estimator_takes_pad_values(spark):
+    rows = [(x.tolist(), y.tolist()) for x, y in zip(ITEMS, LABELS, strict=True)]
+    frame = spark.createDataFrame(rows, "features array<array<float>>, label array<float>")
+    stage = KerasEstimator(ranker(), padValues={"label": -1}, numWorkers=1, progress=False)
+    theirs = ranker()
+    options = {"padding": "post", "dtype": "float32", "value": -1}
+    theirs.train_on_batch(*(keras.utils.pad_sequences(each, **options) for each in (ITEMS, LABELS)))
+    found = stage.fit(frame).transform(frame).collect()[1].prediction
+    np.testing.assert_allclose(found, theirs(ITEMS[1][None])[0], atol=1e-5)
 
 
 def test_padding_that_would_count_is_refused(sc):

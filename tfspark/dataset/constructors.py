@@ -363,8 +363,8 @@ class Constructors:
         records are those of all the datasets, each once.
 
         Args:
-            datasets: Datasets with the same inputs and maps. The first gives its batch size, its
-                seed and its other settings.
+            datasets: Datasets whose records are alike, after any maps. The first gives its batch
+                size, its seed and its other settings.
             weights: Each dataset's share of an epoch. They need not add up to 1.
             records: How many records an epoch draws; by default, as many as the datasets have.
 

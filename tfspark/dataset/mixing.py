@@ -9,14 +9,16 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from tfspark.arguments import check_float, check_int
 from tfspark.data.random_transforms import MustNotBeRandom
 from tfspark.data.schema import STRING, FieldSpec, Schema, Split
 from tfspark.graph.maps.program import Maps
+from tfspark.graph.maps.stages import Branch, Switch
 from tfspark.spark.cached_split import CachedSplit
 from tfspark.spark.distributed_dataset import DistributedDataset
-from tfspark.spark.joined_split import JoinedSplit
+from tfspark.spark.joined_split import JoinedSplit, side_by_side
 
 
 def sampled(
@@ -34,32 +36,64 @@ def sampled(
             raise ValueError("a dataset is itself a mixture; list its datasets among the others")
         if each.config.bucket_by is not None:
             raise ValueError("sampled records cannot be bucketed; leave out bucket_by")
-    schema, splits = _common([each.schema for each in datasets]), {}
-    for name in Split:
-        if parts := [each.splits[name] for each in datasets if name in each.splits]:
-            splits[name] = _joined(parts, schema)
-    config = copy(datasets[0].config)
+    schema, config = _common([each.schema for each in datasets]), copy(datasets[0].config)
+    training = [each.splits[Split.TRAINING] for each in datasets]
+    functions = ([each.config.transforms.get(name) for each in datasets] for name in Split)
+    stored, found = _mixed(training, list(functions), schema)
+    config.transforms = {name: own for name, own in zip(Split, found, strict=True) if own}
+    splits = {Split.TRAINING: JoinedSplit(training, stored, found[0])}
+    if held := [each.splits[Split.VALIDATION] for each in datasets if len(each.splits) > 1]:
+        stored, found = _mixed(held, [[each.function for each in held]], schema)
+        splits[Split.VALIDATION] = JoinedSplit(held, stored, found[0])
     config.shuffle = any(each.config.shuffle for each in datasets)
-    config.transforms = {name: _with(own, schema) for name, own in config.transforms.items()}
     count = None if records is None else check_int("records", records, least=1)
     config.amend_epochs(Split.TRAINING, weights=shares, records=count, drops_remainder=False)
     return DistributedDataset(schema, splits, config)
 
 
-def _joined(parts: Sequence[CachedSplit], schema: Schema) -> CachedSplit:
-    function, stored = parts[0].function, parts[0].stored
-    if not all(_are_same(function, each.function) for each in parts):
+def _mixed(
+    parts: Sequence[CachedSplit], functions: Sequence[Sequence[Any]], schema: Schema
+) -> tuple[Schema, list[Any]]:
+    """Returns how the parts are stored together, and a function for each list of their own."""
+    first = functions[0][0]
+    if all(_are_same(own[0], each) for own in functions for each in own):
+        stored = schema if first is None else parts[0].stored
+        if isinstance(first, Maps) and first.transform is None:
+            stored = _common([each.stored for each in parts])
+        elif first is not None and any(each.stored != stored for each in parts):
+            raise ValueError("the transform reads other columns in each dataset; select the same")
+        return stored, [_with(own[0], schema) for own in functions]
+    if any(each.transform if isinstance(each, Maps) else each for own in functions for each in own):
         raise ValueError(
-            "the datasets have different maps or transforms; sample from them first, and map the "
-            "result, or give them all one transform"
+            "the datasets differ in their transforms, or in the maps after those; give them all "
+            "one transform, or use only maps"
         )
-    if function is None:
-        stored = schema
-    elif isinstance(function, Maps) and function.transform is None:
-        stored = _common([each.stored for each in parts])
-    elif any(each.stored != stored for each in parts):
-        raise ValueError("the transform reads other columns in each dataset; select the same ones")
-    return JoinedSplit(parts, stored, _with(function, schema))
+    stored = side_by_side([each.stored for each in parts])
+    return stored, [_switched(parts, own, stored, schema) for own in functions]
+
+
+def _switched(
+    parts: Sequence[CachedSplit], functions: Sequence[Maps | None], stored: Schema, schema: Schema
+) -> Maps:
+    """Maps that give each record those of its own dataset.
+
+    Other records, in scoring and the export, get the maps that the datasets have in common.
+    """
+    chains = [own or Maps((), p.stored, p.stored) for p, own in zip(parts, functions, strict=True)]
+    first, *others = (each.after_pipeline() for each in chains)
+    shared = first if all(_are_same(first, each) for each in others) else None
+    narrowed = [spec.name for spec in schema.specs if spec.is_narrowed]
+    result = schema.with_doubles(narrowed) if shared is None else shared.given
+    branches, start = [], 1
+    for part, chain in zip(parts, chains, strict=True):
+        specs = part.stored.specs
+        order = tf.nest.flatten(part.stored.nest(range(len(specs))))
+        stages = chain.stages[: len(chain.stages) - len(shared.stages if shared else ())]
+        branches.append(Branch([(start + n, specs[n].shape) for n in order], stages))
+        start += len(specs)
+    dtypes = [spec.dtype for spec in tf.nest.flatten(result.tree)]
+    switch = Maps((Switch(branches, dtypes),), stored, result)
+    return replace(switch, pipeline=switch).with_stages(shared.stages if shared else (), schema)
 
 
 def _with(function: Any, schema: Schema) -> Any:

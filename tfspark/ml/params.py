@@ -90,6 +90,7 @@ class TrainingParams(ScoringParams, HasLabelCol, HasWeightCol, HasValidationIndi
     numWorkers = _param("numWorkers", "by default one for each task slot", TypeConverters.toInt)
     shuffle = _param("shuffle", "whether to shuffle the rows", TypeConverters.toBoolean)
     seed = _param("seed", "fixes the order of the rows", TypeConverters.toInt)
+    padValues = _param("padValues", "by column, what pads its shorter arrays, in place of 0", dict)
     syncBatchNorm = _param(
         "syncBatchNorm",
         "whether batch norm uses the whole batch's statistics, not each worker's",

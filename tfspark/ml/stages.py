@@ -140,6 +140,7 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
             validation_df=validation,
             shuffle=self.getOrDefault("shuffle"),
             seed=self.getOrDefault("seed") % 2**63,
+            pad_values=self._optional("padValues"),
             types=string_types(frame, self._feature_columns()),
         )
         workers = self._optional("numWorkers")

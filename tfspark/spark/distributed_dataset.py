@@ -50,9 +50,11 @@ class DistributedDataset:
         if not wide:
             return self
         if wide not in self._with_doubles:
-            schema, splits = self.schema.with_doubles(wide), self.splits
-            if not self.config.transforms:
-                splits = {name: split.read_as(schema) for name, split in splits.items()}
+            schema = self.schema.with_doubles(wide)
+            splits = {
+                name: split.read_as(schema) if split.function is None else split
+                for name, split in self.splits.items()
+            }
             self._with_doubles[wide] = DistributedDataset(schema, splits, self.config)
         return self._with_doubles[wide]
 

@@ -17,6 +17,18 @@ from tfspark.data.schema import STRING, FieldSpec, Schema
 from tfspark.spark.backend import Partitions
 from tfspark.spark.cached_split import CachedSplit, Source, identity_reader
 
+_PART = FieldSpec("<dataset>", (), "int32")
+
+
+def side_by_side(schemas: Sequence[Schema]) -> Schema:
+    """The schema of a record's part number, and of every part's inputs. The others' are empty."""
+    specs = [
+        replace(spec, name=f"{number}/{spec.name}", shape=(None,) * len(spec.shape))
+        for number, schema in enumerate(schemas)
+        for spec in schema.specs
+    ]
+    return Schema([_PART, *specs])
+
 
 class JoinedSplit(CachedSplit):
     """It stores nothing itself. A segment's key begins with the number of its part."""
@@ -83,22 +95,40 @@ class JoinedSplit(CachedSplit):
             each.release()
 
     def _joined(self, items: Callable[[CachedSplit], Partitions]) -> Partitions:
+        schemas = [each.stored for each in self._parts]
         return self.source.backend.union(
             [
-                items(each).mapPartitions(partial(_as_part, number, each.stored, self.stored))
+                items(each).mapPartitions(partial(_as_part, number, schemas, self.stored))
                 for number, each in enumerate(self._parts)
             ]
         )
 
 
-def _as_part(number: int, own: Schema, common: Schema, items: Iterable[Item]) -> Iterator[Item]:
+def _as_part(
+    number: int, schemas: Sequence[Schema], common: Schema, items: Iterable[Item]
+) -> Iterator[Item]:
+    is_beside = common.specs[0] == _PART
+    start = 1 + sum(len(each.specs) for each in schemas[:number]) if is_beside else 0
     for item in items:
         if isinstance(item, Block):
-            block = item.narrowed(own.specs)
-            arrays = map(_widened, common.specs, block.columns, block.batch.columns)
-            yield Block.of(common.specs, list(arrays))
+            block = item.narrowed(schemas[number].specs)
+            own = map(_widened, common.specs[start:], block.columns, block.batch.columns)
+            arrays = dict(enumerate(own, start))
+            if is_beside:
+                arrays[0] = to_arrow(_PART, block.rows, np.full(block.rows, number, np.int32))
+            specs = enumerate(common.specs)
+            yield Block.of(
+                common.specs,
+                [arrays[n] if n in arrays else _empty(s, block.rows) for n, s in specs],
+            )
         else:
             yield replace(item, key=(number, *item.key))
+
+
+def _empty(spec: FieldSpec, rows: int) -> pa.Array:
+    count = 0 if spec.shape else rows
+    elements = [b""] * count if spec.dtype == STRING else np.zeros(count, spec.storage)
+    return to_arrow(spec, rows, elements, np.zeros((rows, len(spec.shape)), np.int64))
 
 
 def _widened(spec: FieldSpec, column: Column, array: pa.Array) -> pa.Array:

@@ -16,7 +16,16 @@ from tfspark.graph import op_libraries
 from tfspark.graph.clone import require_small_enough
 from tfspark.graph.maps.resources import Capture, Kind
 from tfspark.graph.maps.runner import MapRunner, Program
-from tfspark.graph.maps.stages import Map, Record, Stage, apply, cast_floats, is_random, maps_in
+from tfspark.graph.maps.stages import (
+    Map,
+    Record,
+    Stage,
+    Zip,
+    apply,
+    cast_floats,
+    is_random,
+    maps_in,
+)
 from tfspark.graph.traversal import ancestors
 from tfspark.tracebacks import SourceLine
 
@@ -72,7 +81,8 @@ class Maps(TracedMaps):
         return tuple(sorted({each for number in outputs for each in self.lineage[number]})) or (0,)
 
     def signature(self) -> Any:
-        return [each.signature() for each in self.stages]
+        """Equal for two traces of the same functions."""
+        return [each.signature() if isinstance(each, Map | Zip) else each for each in self.stages]
 
     @property
     def is_random(self) -> bool:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 from tensorflow.python.data.ops.structured_function import StructuredFunctionWrapper
@@ -153,7 +154,7 @@ class Map:
 class Zip:
     """The branches of ``Dataset.zip``: each one's number of parts, and its stages."""
 
-    branches: Sequence[tuple[int, Sequence[Stage]]]
+    branches: Sequence[tuple[int, Sequence[Map | Zip]]]
 
     def maps(self) -> Iterator[Map]:
         return (each for _, stages in self.branches for each in maps_in(stages))
@@ -173,7 +174,38 @@ class Zip:
         ]
 
 
-Stage: TypeAlias = Map | Zip
+class Branch(NamedTuple):
+    """One dataset's stages in a ``Switch``, and where its parts are, with their shapes."""
+
+    parts: Sequence[tuple[int, Sequence[int | None]]]
+    stages: Sequence[Stage]
+
+
+@dataclass(frozen=True, eq=False)
+class Switch:
+    """Runs the branch whose number is a record's first part. All return these ``dtypes``."""
+
+    branches: Sequence[Branch]
+    dtypes: Sequence[str]
+
+    def maps(self) -> Iterator[Map]:
+        return (each for branch in self.branches for each in maps_in(branch.stages))
+
+    def apply(self, parts: Sequence[Any], record: Record) -> list[Any]:
+        def run(branch: Branch) -> list[Any]:
+            own = [tf.ensure_shape(parts[number], shape) for number, shape in branch.parts]
+            return list(map(tf.cast, apply(branch.stages, own, record), self.dtypes))
+
+        for own in self.maps():  # a later stage may use a generator too, so it is made out here
+            for capture in own.captures:
+                record.captured(capture, record.keys[int(own.is_cached)])
+        return tf.nest.flatten(tf.switch_case(parts[0], [partial(run, b) for b in self.branches]))
+
+
+class Stage(Protocol):
+    def maps(self) -> Iterator[Map]: ...
+
+    def apply(self, parts: Sequence[Any], record: Record) -> list[Any]: ...
 
 
 def apply(stages: Sequence[Stage], parts: Sequence[Any], record: Record) -> list[Any]:

@@ -194,8 +194,8 @@ class _Pipeline:
             )
         if not np.array_equal(first, second):
             starts = np.arange(0, len(first), max(self.batch_sizes, default=len(first)))
-            sums = [np.sort(np.add.reduceat(each, starts)) for each in (first, second)]
-            self.shuffles.add("batches" if len(starts) > 1 and np.array_equal(*sums) else "records")
+            one, other = (np.sort(np.add.reduceat(each, starts)) for each in (first, second))
+            self.shuffles.add("batches" if len(starts) > 1 and (one == other).all() else "records")
 
 
 def _digest(record: Sequence[Any]) -> int:

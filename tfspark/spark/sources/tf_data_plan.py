@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfspark.graph.maps import batch_maps
-from tfspark.graph.maps.stages import Map, Record, Stage, Zip, apply, is_random
+from tfspark.graph.maps.stages import Map, Record, Zip, apply, is_random
 from tfspark.log import warn
 from tfspark.spark.sources import tf_data_stages as stages
 from tfspark.spark.sources.tf_data_stages import inputs_of, kind_of, number
@@ -32,7 +32,7 @@ class Shuffle(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     source: Any  # None in a branch of a zip that only repeats a constant
-    stages: tuple[Stage, ...] = ()
+    stages: tuple[Map | Zip, ...] = ()
     holds_batches: bool = False  # the source's elements are batches, of sizes yet to be seen
     batch_size: int | None = None
     drops_remainder: bool = False
@@ -219,7 +219,7 @@ class Planner:
             for p in sourced
         ):
             return None
-        moved: tuple[Stage, ...]
+        moved: tuple[Zip, ...]
         if not any(plan.stages for plan in plans):  # so that the source is nested as the zip is
             sources, moved = (
                 tf.nest.pack_sequence_as(stage._datasets, [p.source for p in plans]),
