@@ -15,6 +15,8 @@ from tfspark import (
 )
 from tfspark.data.schema import Split
 
+pytestmark = pytest.mark.usefixtures("without_spark")
+
 
 @pytest.fixture
 def pictures(tmp_path):
@@ -30,7 +32,7 @@ def decode(path, label):
     return tf.cast(tf.reshape(picture, [3]), tf.float32) / 255, label
 
 
-def test_bad_records_are_named_and_left_out_only_if_allowed(sc, pictures):
+def test_bad_records_are_named_and_left_out_only_if_allowed(pictures):
     def dataset(rows=slice(None), **options):
         arrays = pictures[rows], Y[rows]
         made = TFDataset.from_ndarrays(arrays, 4, val_tensors=arrays, seed=1, **options).map(decode)

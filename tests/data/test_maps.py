@@ -20,6 +20,8 @@ from tfspark import (
 )
 from tfspark.dataset import with_doubles
 
+pytestmark = pytest.mark.usefixtures("without_spark")
+
 X = np.random.default_rng(0).normal(size=(12, 3)).astype("float32")
 Y = X.sum(1, keepdims=True)
 
@@ -50,7 +52,7 @@ def in_a_call(x):
     return tf.cond(x[0] < 100, lambda: tf.random.normal([50]), lambda: tf.zeros([50]))
 
 
-def test_every_kind_of_draw_follows_the_seed_the_epoch_and_the_record(sc):
+def test_every_kind_of_draw_follows_the_seed_the_epoch_and_the_record():
     generator, dropout = tf.random.Generator.from_seed(1), keras.layers.GaussianNoise(1.0)
 
     def draws(x):
@@ -79,7 +81,7 @@ def test_every_kind_of_draw_follows_the_seed_the_epoch_and_the_record(sc):
     np.testing.assert_array_equal(joined(epochs_of(dataset(1), [1], workers=3)[0]), second)
 
 
-def test_equal_seeds_draw_alike_but_a_global_seed_does_not(sc):
+def test_equal_seeds_draw_alike_but_a_global_seed_does_not():
     layers = [keras.layers.GaussianNoise(1.0, seed=5) for _ in range(2)]
 
     def add(*noises):
@@ -107,7 +109,7 @@ def test_equal_seeds_draw_alike_but_a_global_seed_does_not(sc):
     np.testing.assert_array_equal(found[[2, 4]], found[[3, 5]])
 
 
-def test_doubles_reach_a_map_whole_unless_it_takes_only_float32(sc):
+def test_doubles_reach_a_map_whole_unless_it_takes_only_float32():
     times = TFDataset.from_ndarrays(1.7e9 + np.arange(3.0), shuffle=False)
     hours = times.map(lambda t: t + 1).map(lambda t: t - 1.7e9).map(lambda t: t * tf.ones([]))
     np.testing.assert_array_equal(joined(epochs_of(hours)[0]), np.float32([1, 2, 3]), strict=True)
@@ -135,13 +137,13 @@ counter, flip = tf.Variable(0.0), keras.layers.RandomFlip()
         (lambda x, y: tf.io.parse_tensor("", tf.float32), False, "tf.ensure_shape"),
     ],
 )
-def test_maps_that_are_refused(sc, function, training_only, message):
+def test_maps_that_are_refused(function, training_only, message):
     with pytest.raises(ValueError, match=message) as error:
         TFDataset.from_ndarrays((X, Y)).map(function, training_only=training_only)
     assert_short(error)
 
 
-def test_one_worker_two_workers_and_a_resumed_run_agree(sc, tmp_path):
+def test_one_worker_two_workers_and_a_resumed_run_agree(tmp_path):
     def optimizer(workers, rate=0.1, **options):
         dataset = TFDataset.from_ndarrays((X, Y), 5, val_tensors=(X, Y), seed=4)
         dataset = dataset.map(lambda x, y: (x + tf.random.normal([3]), y), training_only=True)
@@ -195,7 +197,7 @@ def test_scoring_and_the_export_take_raw_records(sc, spark, tmp_path):
     assert KerasModel(model).evaluate(dataset)["loss"] == pytest.approx(loss, rel=1e-5)
 
 
-def test_a_graph_is_exported_with_its_maps_but_not_its_transform(sc, tmp_path):
+def test_a_graph_is_exported_with_its_maps_but_not_its_transform(tmp_path):
     dataset = TFDataset.from_ndarrays((X, Y), transform=lambda pair: (pair[0] + 1, pair[1]))
     dataset = dataset.map(lambda x, y: (x[:2] * 2, y))
     np.testing.assert_allclose(
@@ -211,7 +213,7 @@ def test_a_graph_is_exported_with_its_maps_but_not_its_transform(sc, tmp_path):
     np.testing.assert_allclose(served(input_0=X)["score"], X[:, :2] @ [[2], [6]], atol=1e-5)
 
 
-def test_a_variable_that_a_map_reads_must_not_change_in_training(sc):
+def test_a_variable_that_a_map_reads_must_not_change_in_training():
     model, dataset, scale = linear(), TFDataset.from_ndarrays((X, Y)), tf.Variable(1.0)
     with pytest.raises(TrainingError, match=r"a map reads .* which training changes"):
         KerasModel(model).fit(dataset.map(lambda x, y: (x, model(x[None])[0])))

@@ -14,12 +14,14 @@ from tests.harness import assert_short
 from tfspark import KerasModel, MaxEpoch, MaxIteration, TFDataset, TFOptimizer
 from tfspark.data.schema import Split
 
+pytestmark = pytest.mark.usefixtures("without_spark")
+
 
 def numbers(start, count, **options):
     return TFDataset.from_ndarrays(np.arange(start, start + count), 8, seed=2, **options)
 
 
-def test_epochs_have_the_shares_and_draw_each_record_equally_often(sc):
+def test_epochs_have_the_shares_and_draw_each_record_equally_often():
     parts = [numbers(0, 3, val_tensors=np.arange(2)), numbers(100, 50, val_tensors=np.arange(5, 8))]
     mixed = TFDataset.sample_from_datasets([*parts, numbers(200, 4)], [3, 2, 0], records=45)
     epochs = epochs_of(mixed, range(5), workers=3)
@@ -47,7 +49,7 @@ def test_sources_may_differ_in_lengths_and_widths(sc, spark):
     assert found == {((1, 2, -1), 1, b"a"): 3, ((3, 4, 5), 2000, b"b"): 3}
 
 
-def test_each_dataset_keeps_its_own_maps(sc, tmp_path):
+def test_each_dataset_keeps_its_own_maps(tmp_path):
     noise = keras.layers.GaussianNoise(0.01)
     lines = TFDataset.from_ndarrays((np.array(["7,8,9"]), np.float32([[24]])), 6, seed=0)
     lines = lines.map(lambda line, y: (tf.stack(tf.io.decode_csv(line, [0.0] * 3)), y))
@@ -70,7 +72,7 @@ def test_each_dataset_keeps_its_own_maps(sc, tmp_path):
     assert served(input_0=tf.constant(["1,2,3"]))["output_0"] == 6
 
 
-def test_a_run_resumes_exactly_and_each_copy_is_augmented_anew(sc, tmp_path):
+def test_a_run_resumes_exactly_and_each_copy_is_augmented_anew(tmp_path):
     def mixed():
         parts = [TFDataset.from_ndarrays((X[n], Y[n]), 5, seed=1) for n in (slice(2), slice(2, 12))]
         parts = [each.map(lambda x, y: (x * 2, y)) for each in parts]
@@ -102,7 +104,7 @@ def test_a_run_resumes_exactly_and_each_copy_is_augmented_anew(sc, tmp_path):
         (lambda: TFDataset.from_ndarrays((X, Y)), [1, 1], "nest and order them alike"),
     ],
 )
-def test_what_cannot_be_mixed(sc, other, weights, message):
+def test_what_cannot_be_mixed(other, weights, message):
     with pytest.raises(ValueError, match=message) as error:
         TFDataset.sample_from_datasets([numbers(0, 2), other()], weights)
     assert_short(error)

@@ -8,6 +8,8 @@ import tensorflow as tf
 from tests.data.feeding import epochs_of
 from tfspark import SGD, KerasEstimator, KerasModel, TFDataset, TFOptimizer, TrainingError
 
+pytestmark = pytest.mark.usefixtures("without_spark")
+
 ITEMS = [np.full((1 + n % 3, 2), n / 8, "float32") for n in range(8)]
 LABELS = [items[:, 0] + 1 for items in ITEMS]
 ARRAYS = {"items": np.fromiter(ITEMS, object)}, {"score": np.fromiter(LABELS, object)}
@@ -28,7 +30,7 @@ def dataset(**options):
 
 
 @pytest.mark.parametrize("length", [None, 5])
-def test_stated_values_pad_to_the_longest_or_to_a_fixed_input(sc, length):
+def test_stated_values_pad_to_the_longest_or_to_a_fixed_input(length):
     ours, theirs = ranker(length), ranker(length)
     options = {"maxlen": length, "padding": "post", "dtype": "float32"}
     x, y = (keras.utils.pad_sequences(each, value=-1, **options) for each in (ITEMS, LABELS))
@@ -52,7 +54,7 @@ def test_an_estimator_takes_pad_values(spark):
     np.testing.assert_allclose(found, theirs(ITEMS[1][None])[0], atol=1e-5)
 
 
-def test_padding_that_would_count_is_refused(sc):
+def test_padding_that_would_count_is_refused():
     with pytest.raises(TrainingError, match=r"would count as labels; .*pad_values=\{'input_1': v"):
         KerasModel(ranker()).fit(dataset(), num_workers=2, verbose=0)
     with pytest.raises(TrainingError, match="'items' is longer than the model's"):
@@ -65,7 +67,7 @@ def test_padding_that_would_count_is_refused(sc):
         TFOptimizer(loss, SGD(), dataset=dataset(), inputs=({"items": inputs[0]}, inputs[1]))
 
 
-def test_a_map_keeps_the_value_and_a_new_input_can_be_given_one(sc):
+def test_a_map_keeps_the_value_and_a_new_input_can_be_given_one():
     mapped = dataset(pad_values={"input_1": -1}).map(lambda x, y: ({"n": tf.as_string(y)}, y * 0))
     mapped.pad_values = {"n": "none"}
     (((features, labels),),) = epochs_of(mapped)
@@ -81,6 +83,6 @@ def test_a_map_keeps_the_value_and_a_new_input_can_be_given_one(sc):
         (-1, "must be a dict by input name"),
     ],
 )
-def test_bad_pad_values(sc, given, message):
+def test_bad_pad_values(given, message):
     with pytest.raises((TypeError, ValueError), match=message):
         dataset(pad_values=given)

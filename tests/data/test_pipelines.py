@@ -13,6 +13,8 @@ from tfspark import TFDataset, TFSparkWarning
 from tfspark.data.schema import Split
 from tfspark.dataset import distributed
 
+pytestmark = pytest.mark.usefixtures("without_spark")
+
 Dataset = tf.data.Dataset
 AUGMENTED = [
     *("picture_folders_with_keras_layers", "picture_arrays_with_tf_image"),
@@ -42,7 +44,7 @@ def stored(dataset):
 
 
 @pytest.mark.parametrize("name", PIPELINES)
-def test_a_pipeline_gives_the_batches_of_tf_data(sc, root, name):
+def test_a_pipeline_gives_the_batches_of_tf_data(root, name):
     pipeline = PIPELINES[name](root, random=False)
     dataset = TFDataset.from_tf_data_dataset(pipeline)
     assert (dataset.batch_size, dataset.shuffle) == (BATCH, False)
@@ -50,7 +52,7 @@ def test_a_pipeline_gives_the_batches_of_tf_data(sc, root, name):
 
 
 @pytest.mark.parametrize("name", AUGMENTED)
-def test_random_maps_draw_anew_in_each_epoch_and_alike_on_any_workers(sc, root, name):
+def test_random_maps_draw_anew_in_each_epoch_and_alike_on_any_workers(root, name):
     dataset = TFDataset.from_tf_data_dataset(PIPELINES[name](root, random=True), seed=3)
     first, second = epochs_of(dataset, [0, 1], workers=1)
     assert set(map(bytes, joined(first))) != set(map(bytes, joined(second)))
@@ -103,7 +105,7 @@ AS_WRITTEN = {
 
 
 @pytest.mark.parametrize("name", AS_WRITTEN)
-def test_other_stages_keep_their_meaning(sc, name):
+def test_other_stages_keep_their_meaning(name):
     pipeline = AS_WRITTEN[name]()
     (found,) = epochs_of(TFDataset.from_tf_data_dataset(pipeline))
     assert_same_batches(found, pipeline.as_numpy_iterator())
@@ -119,7 +121,7 @@ def test_a_shuffle_moves_to_the_sampler_so_the_source_has_one_order(sc):
     assert sorted(runs[0].rdd.collect()) == list(range(1, 10))
 
 
-def test_a_shuffle_of_batches_keeps_their_records_together(sc):
+def test_a_shuffle_of_batches_keeps_their_records_together():
     dataset = TFDataset.from_tf_data_dataset(NUMBERS.batch(3).shuffle(4), seed=0)
     epochs = [[batch.tolist() for (batch,) in each] for each in epochs_of(dataset, range(3))]
     assert all(sorted(each) == [[0, 1, 2], [3, 4, 5], [6, 7, 8], [9]] for each in epochs)
@@ -130,7 +132,7 @@ def test_a_shuffle_of_batches_keeps_their_records_together(sc):
     )
 
 
-def test_a_generator_that_runs_once_loses_no_record(sc):
+def test_a_generator_that_runs_once_loses_no_record():
     def pipeline(function):
         once = iter(np.arange(99.0))
         source = Dataset.from_generator(lambda: once, output_signature=tf.TensorSpec([]))
@@ -141,14 +143,14 @@ def test_a_generator_that_runs_once_loses_no_record(sc):
         TFDataset.from_tf_data_dataset(pipeline(noisy))
 
 
-def test_draws_before_a_cache_are_kept_as_in_tf_data(sc):
+def test_draws_before_a_cache_are_kept_as_in_tf_data():
     pipeline = NUMBERS.map(noisy).cache().map(lambda x: (x, noisy(x))).batch(10)
     (first,), (second,) = epochs_of(TFDataset.from_tf_data_dataset(pipeline), [0, 1])
     np.testing.assert_array_equal(first[0], second[0])
     assert (first[1] != second[1]).all()
 
 
-def test_a_map_with_the_batch_size_built_in_is_right_but_slow(sc):
+def test_a_map_with_the_batch_size_built_in_is_right_but_slow():
     pipeline = NUMBERS.batch(5, drop_remainder=True).map(lambda x: noisy(tf.reshape(x, [5, 1])))
     with pytest.warns(TFSparkWarning, match="batch size built in"):
         dataset = TFDataset.from_tf_data_dataset(pipeline)
@@ -191,18 +193,18 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("message", REFUSED)
-def test_what_would_be_frozen_is_refused(sc, message):
+def test_what_would_be_frozen_is_refused(message):
     with pytest.raises(ValueError, match=message) as error:
         TFDataset.from_tf_data_dataset(REFUSED[message]())
     assert_short(error)
 
 
-def test_mixup_of_two_shuffles_is_refused(sc, root):
+def test_mixup_of_two_shuffles_is_refused(root):
     with pytest.raises(ValueError, match="mix records in the model or its train_step"):
         TFDataset.from_tf_data_dataset(PIPELINES["mixup"](root, random=True))
 
 
-def test_a_generator_of_batches_keeps_their_size_and_its_shuffling(sc):
+def test_a_generator_of_batches_keeps_their_size_and_its_shuffling():
     turns = itertools.count()
 
     def batches():

@@ -8,6 +8,8 @@ from pyspark.sql import SparkSession
 
 from tfspark import KerasModel
 
+pytestmark = pytest.mark.usefixtures("without_spark")
+
 X = np.random.default_rng(0).normal(size=(18, 3)).astype("float32")
 Y = X[:, :1] ** 2
 PAIRS = tf.data.Dataset.from_tensor_slices((X, Y))
@@ -53,7 +55,7 @@ ARGUMENTS = {
 
 @pytest.mark.filterwarnings("ignore:Your input ran out of data")
 @pytest.mark.parametrize("name", ARGUMENTS)
-def test_the_history_and_the_weights_are_those_of_keras(sc, name):
+def test_the_history_and_the_weights_are_those_of_keras(name):
     ours, theirs = linear(), linear()
     wrapped, arguments = KerasModel(ours), {**ARGUMENTS[name], "shuffle": False, "verbose": 0}
     for epochs in (4, 1) if name == "arrays" else (4,):  # a second call begins at the first record
@@ -79,7 +81,7 @@ def test_a_spark_dataframe_with_weights(sc):
         KerasModel(ours).fit(frame)
 
 
-def test_a_pipeline_is_scored_and_a_random_pydataset_is_refused(sc):
+def test_a_pipeline_is_scored_and_a_random_pydataset_is_refused():
     model, pipeline = linear(), PAIRS.map(lambda x, y: (2 * x, y)).batch(4)
     found = KerasModel(model).predict(pipeline, distributed=True)
     np.testing.assert_allclose(found, model(2 * X), atol=1e-5)

@@ -145,8 +145,10 @@ class Planner:
                 f"a map after batch() {cause}; put a map of one record before batch(), and mix "
                 "records in the model or its train_step"
             )
-            return self._source(stage, are_batches, reason)
-        return replace(plan, stages=(*plan.stages, function), pad_values=pad_values, was_read=True)
+        else:
+            moved = (*plan.stages, function)
+            return replace(plan, stages=moved, pad_values=pad_values, was_read=True)
+        return self._source(stage, are_batches, reason)
 
     def _for_records(self, function: Map, plan: Plan, batch: Any) -> tuple[Map, Any]:
         if not tf.executing_eagerly():
