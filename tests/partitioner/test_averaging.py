@@ -43,6 +43,7 @@ MEANS = {
     "mask": (lambda each, mask, w: total(each * mask) / total(mask), WEIGHTED),
     "mask and mean": (lambda each, mask, w: weighted(each, mask) + tf.reduce_mean(each), 1),
     "two masks": (lambda each, mask, w: weighted(each, mask) + weighted(each, 1 - mask), 2),
+    "one draw": (lambda each, mask, w: tf.reduce_mean(each) * tf.random.uniform([]), 0),
     "dropout": (lambda each, mask, w: tf.reduce_mean(tf.nn.dropout(each, rate=0.5)), 0),
 }
 OTHERS = {
@@ -58,7 +59,6 @@ OTHERS = {
     "root": lambda each, mask, w: tf.sqrt(tf.reduce_mean(each)),
     "product": lambda each, mask, w: tf.reduce_mean(each) * tf.reduce_mean(mask),
     "maximum": lambda each, mask, w: tf.reduce_max(each),
-    "one draw": lambda each, mask, w: tf.reduce_mean(each) * tf.random.uniform([]),
     "two selections": lambda each, mask, w: (
         tf.reduce_mean(tf.boolean_mask(each, mask > 0)) + tf.reduce_mean(each)
     ),

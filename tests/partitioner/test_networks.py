@@ -1,5 +1,6 @@
 """Whole networks under a loss that mixes records: right, and still split."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
@@ -133,3 +134,39 @@ def test_own_statistics_under_a_loss_that_mixes_records():
 
     trial = Trial(lambda x, y: head(layer(x), y), records(7), sync_batch_norm=False)
     assert_close(trial.totals(7, 3)[:4], Trial(in_groups, records(7)).in_one_process(7))
+
+
+def gram(x):
+    return tf.matmul(x, x, transpose_a=True) + tf.eye(2)
+
+
+LAYERS = {
+    "lanczos": lambda x: tf.compat.v2.image.resize(x, [5, 5], "lanczos3"),
+    "quantized": lambda x: tf.fake_quant_with_min_max_vars(x, weight("low", 1)[0] - 1, 1.0),
+    "spectrum": lambda x: tf.abs(tf.signal.rfft2d(x[..., 0])),
+    "short spectra": lambda x: tf.abs(tf.signal.stft(x[:, 0, :, 0], 4, 2)),
+    "matrices": lambda x: (
+        tf.linalg.diag_part(tf.linalg.cholesky(gram(x))) + tf.linalg.inv(gram(x))[..., 0]
+    ),
+    "rolled columns": lambda x: tf.gather(tf.roll(x, 1, 1), [0, 3, 3], axis=1),
+    "fixed mask": lambda x: tf.boolean_mask(x, np.arange(8) % 3 == 0, axis=1),
+    "decay": lambda x: tf.nn.l2_loss(x),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_less_usual_layer_needs_no_collective(name):
+    trial = Trial(lambda x: tf.reduce_mean(LAYERS[name](x * weight("w", 2))), [IMAGES])
+    assert trial.check().partition.collectives == []
+
+
+def test_keras_synchronized_moments_stay_those_of_the_whole_batch():
+    def build(x, y):
+        z = x @ weight("w", 4, 4)
+        moments = keras.ops.moments(z, [0], synchronized=True)
+        for value in moments:
+            moving = tf.Variable(tf.zeros(4), trainable=False)
+            tf.add_to_collection(tf.GraphKeys.UPDATE_OPS, moving.assign_add(value))
+        return mean_squares(tf.nn.batch_normalization(z, *moments, None, None, 1e-3), y)
+
+    Trial(build, records(7), sync_batch_norm=False).check()

@@ -188,6 +188,16 @@ def numbers(z):
 OWN_ELEMENTS = {
     "last step": lambda z, n: tf.gather_nd(z, tf.stack([numbers(z), n % 4], 1)),
     "batch_dims": lambda z, n: tf.gather(z, n % 4, batch_dims=1),
+    "scatter": lambda z, n: tf.tensor_scatter_nd_update(
+        z, tf.stack([numbers(z), n % 4], 1), z[:, 0] * 2
+    )[:, 1],
+    "crop": lambda z, n: tf.image.crop_and_resize(
+        tf.reshape(z, [-1, 2, 2, 1]),
+        tf.to_float(n[:, None]) * [0, 0, 0.1, 0.2],
+        tf.range(tf.shape(z)[0]),
+        [1, 1],
+    )[:, 0, 0, 0],
+    "vectorized map": lambda z, n: tf.vectorized_map(lambda row: tf.norm(row), z),
     "top k": lambda z, n: tf.nn.top_k(z, 2)[0][:, 1],
 }
 

@@ -68,7 +68,7 @@ class Reductions:
         self._nodes = {node.name: node for node in graph.nodes}
         constants = constant_specs(model.train_feeds if is_training else model.eval_feeds)
         self._batch = SymbolicBatch(graph, batching.input_specs(model), constants, batching.rows)
-        self._averaging = Averaging(self._batch, shares_draws=is_training)
+        self._averaging = Averaging(self._batch)
         self.is_built_in, self._is_training = self._batch.is_built_in, is_training
         self.has_batch_norm = self._averaging.has_batch_norm
         self._counts: dict[str, tf.Tensor] = {}
@@ -80,7 +80,7 @@ class Reductions:
 
     @cached_property
     def _trusting(self) -> Averaging:
-        return Averaging(self._batch, shares_draws=False, trusts=True)
+        return Averaging(self._batch, trusts=True)
 
     def mean(self, tensor: tf.Tensor) -> Weight | None:
         """Note a tensor that is averaged. Return its weight, unless that is the number of rows."""

@@ -121,7 +121,7 @@ class _Proof(Averaging):
 
     def __init__(self, batch: SymbolicBatch, paddings: set[OpResult]) -> None:
         self.paddings, self.batch_norms = paddings, set[OpResult]()
-        super().__init__(batch, shares_draws=False)
+        super().__init__(batch)
 
     def obstacle(self, value: Value) -> OpResult | None:
         term = self.mean(value)

@@ -26,16 +26,6 @@ def node_name(source: str) -> str:
     return source.lstrip("^").partition(":")[0]
 
 
-def needed_nodes(graph_def: tf.GraphDef, roots: Iterable[str]) -> list[tf.NodeDef]:
-    """The nodes that the named tensors or ops depend on, in the graph's order."""
-    nodes, waiting, found = {node.name: node for node in graph_def.node}, list(roots), set()
-    while waiting:
-        if (name := node_name(waiting.pop())) not in found:
-            found.add(name)
-            waiting += nodes[name].input
-    return [node for node in graph_def.node if node.name in found]
-
-
 def reachable_nodes(graph_def: tf.GraphDef) -> Iterator[tf.NodeDef]:
     """The graph's nodes, and those of every function that they call."""
     functions = {function.signature.name: function for function in graph_def.library.function}

@@ -1,7 +1,8 @@
 """Proves that averaging the workers' results by their rows gives the result of one process.
 
-That holds for a mean over records, and then the graph needs no partitioning. It also holds for a
-masked mean, once each worker divides by its share of the whole batch's count.
+Validation, scoring and a graph with its rows built in run unpartitioned, so they need this proof.
+It holds for a mean over records. It also holds for a masked mean, once each worker divides by its
+share of the whole batch's count.
 """
 
 from __future__ import annotations
@@ -54,13 +55,10 @@ class Term:
 
 
 class Averaging:
-    """With ``shares_draws``, a random draw that is not per record must be the same everywhere.
+    """``trusts`` takes every op to keep records apart, to show what a loss is a mean over."""
 
-    ``trusts`` takes every op to keep records apart. It shows what a loss would then be a mean over.
-    """
-
-    def __init__(self, batch: SymbolicBatch, shares_draws: bool, trusts: bool = False) -> None:
-        self._batch, self._shares_draws = batch, shares_draws and not batch.is_built_in
+    def __init__(self, batch: SymbolicBatch, trusts: bool = False) -> None:
+        self._batch = batch
         #: The ops that compute batch norm's statistics, which are each worker's own here.
         self.statistics = statistics(batch.run.ops)
         rules = Rules(batch, self.statistics)
@@ -73,9 +71,8 @@ class Averaging:
         #: One term for each op that changes a variable.
         self.writes: list[Term] = []
         doubted: set[Node | None] = {self._regions.get(node, node) for node in hidden}
-        unmerged: set[Value] = (
-            set()
-        )  # variables that hold the worker's own mean until the step ends
+        # The variables that hold the worker's own mean until the step ends.
+        unmerged: set[Value] = set()
         for op in batch.run.ops:
             inputs = [self._placements.get(value, REPLICATED) for value in op.inputs]
             plan = rules.plan(op, inputs)
@@ -146,8 +143,6 @@ class Averaging:
             return Term()
         if op.type in ("RngReadAndSkip", "RngSkip"):
             return Term()  # each worker advances a generator of its own
-        if self._shares_draws and op_types.is_random(op.type) and not plan.draws_per_record:
-            return Term(obstacle=op)
         term = self._combined(op, operands, inputs)
         is_reduction = plan.outputs and isinstance(plan.outputs[0], Partial)
         if term.obstacle or not is_reduction or any(isinstance(own, Partial) for own in inputs):

@@ -101,6 +101,16 @@ class PositionRules:
                 return Plan([Use.LOCAL] * 3, [Partial()]) if is_sum else None
             if isinstance(at := inputs[1 - data], Positions) and (at.column is None or data):
                 return self._scatter(op, inputs, at, data)
+        if kind.startswith("TensorScatter") and isinstance(at := inputs[1], Positions):
+            target = replace(at.target, axis=at.column or 0)
+            is_one_index = at.column is not None or op.inputs[1].dims[-1:] == (1,)
+            plan = self._with_data(op, inputs, {0: target, 2: at.split}, [target])
+            return plan if is_one_index else None
+        if kind.startswith("CropAndResize") and isinstance(at := inputs[2], Positions):
+            is_gradient = kind == "CropAndResizeGradImage"
+            if kind == "CropAndResize" or (is_gradient and inputs[3] is SIZE):
+                source, result = (at.split, at.target) if is_gradient else (at.target, at.split)
+                return self._with_data(op, inputs, {0: source, 1: at.split}, [result])
         if kind in SEGMENT_IDS and isinstance(at := inputs[-1], Positions) and at.column is None:
             if self._rows(output) != at.target:
                 return None
@@ -231,6 +241,8 @@ class PositionRules:
             result = Positions(split, at.target)
         elif (kind == "Pack" and not others) or (kind == "Mul" and _is_ones(others[0])):
             result = Positions(split, at.target)  # as in tf.meshgrid
+        elif kind == "SelectV2" and "/pfor/" in op.node.name and is_zeros(op.inputs[2]):
+            result = Positions(split, at.target)  # tf.vectorized_map takes row 0 of a single row
         elif kind == "GreaterEqual" and not number and is_zeros(others[0]):
             result = split
         elif kind == "Pack" and op.node.attr("axis", 0) in (-1, len(op.inputs[0].dims)):

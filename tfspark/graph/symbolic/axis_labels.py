@@ -99,7 +99,7 @@ def _by_signature(signature: str) -> Callable[[OpResult], Labels]:
         return Labels(
             list(map(axes, inputs, op.inputs)),
             list(map(axes, outputs.ljust(len(op.outputs), outputs[-1]), op.outputs)),
-            "Sum" if "+" in outputs else None,
+            "Sum" if "+" in outputs[: len(op.outputs)] else None,
             mixed=[-1 if each == "l" else -len(v.dims) for each, v in letters if each in "lf"],
         )
 
@@ -301,7 +301,7 @@ _RULES: dict[str, Callable[[OpResult], Labels]] = {
     **_each(
         "Cholesky LogMatrixDeterminant MatrixBandPart MatrixDeterminant MatrixDiagPartV3 "
         "MatrixDiagV3 MatrixInverse MatrixSetDiagV3 MatrixSolve MatrixTriangularSolve Qr "
-        "SelfAdjointEigV2 Svd",
+        "SelfAdjointEigV2 Svd FFT2D IFFT2D IRFFT2D RFFT2D",
         _matrices,
     ),
     **_each("Gather GatherV2 ResourceGather", _gather),
@@ -322,6 +322,7 @@ _RULES: dict[str, Callable[[OpResult], Labels]] = {
 _SIGNATURES = {
     "e e": "BiasAdd FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars MirrorPad MirrorPadGrad Tile",
     "e +": "L2Loss",
+    "ee e++": "FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVarsGradient",
     "-e e": "LookupTableFindV2 Split",
     "es e": "BroadcastTo SplitV TensorListFromTensor TensorListStack",
     "l l": "FFT IFFT IRFFT LogSoftmax RFFT Softmax TopKV2",
@@ -331,9 +332,9 @@ _SIGNATURES = {
     "ResizeBicubic ResizeBilinear ResizeNearestNeighbor ResizeNearestNeighborGrad "
     "ScaleAndTranslate SpaceToBatchND SpaceToDepth StatelessMultinomial",
     "bb b": "CombinedNonMaxSuppression ImageProjectiveTransformV3 InTopKV2 LowerBound "
-    "ResizeBicubicGrad ResizeBilinearGrad "
+    "ResizeBicubicGrad ResizeBilinearGrad ScaleAndTranslateGrad "
     "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits UpperBound",
-    "bbb b": "LRNGrad MaxPool3DGrad MaxPoolGrad MaxPoolGradGrad",
+    "bbb b": "LRNGrad MaxPool3DGrad MaxPoolGrad MaxPoolGradGrad MaxPoolGradV2",
     "sb b": "AvgPool3DGrad AvgPoolGrad",
     "s-b b": "Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput",
     "b-b +": "Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter",
