@@ -161,8 +161,8 @@ class StepSpec:
     inputs: Mapping[int, str]  # placeholders, by ``Part.number``
     trained: tuple[tuple[str, ...], ...]  # the names of the variables of each optim method
     coefficients: str  # one step's numbers for each of those variables in turn, as one vector
-    rate: str  # of the graph's own optimizer; NaN if it is not known
-    logs: str  # a vector of the metrics of the epoch so far
+    # A vector: the rate of the graph's own optimizer or NaN, then the metrics of the epoch so far.
+    figures: str
     log_names: tuple[str, ...]
     reset: str  # of those metrics, before each epoch
     weights: tuple[str, ...]  # the variables that are trained

@@ -60,8 +60,8 @@ class WholeStep:
             name: replace(handle.stored(name in changing), is_seed=name in seeds)
             for name, handle in handles.items()
         } | self.update.slots
-        self.logs, self.reset = self._logs()
-        self.rate = _vector([math.nan if model.rate is None else copy.lookup(model.rate)])
+        logs, self.reset = self._logs()
+        self.figures = _vector([math.nan if model.rate is None else copy.lookup(model.rate), *logs])
         self._exchanges = self._exchanges_of(model.optimizer_calls or [OptimizerCall({})])
         sparse = (each.variable for exchange in self._exchanges for each in exchange.sparse)
         self.tables = [handles[n] for n in dict.fromkeys(sparse if self.trained else model.weights)]
@@ -79,7 +79,7 @@ class WholeStep:
         for tensor, name in fed.items():
             source.add(name, "Placeholder", dtype=tensor.dtype.base_dtype, shape=_shape(tensor))
         renamed = {tensor.name: f"{name}:0" for tensor, name in fed.items()}
-        figures = [self.rate.name, self.logs.name]
+        figures = [self.figures.name]
         feeds = (name for each in self._exchanges for name in each.feeds)
         roots = [self._done.name, self._side_effects.name, *figures, *feeds, *extra_roots]
 
@@ -151,8 +151,8 @@ class WholeStep:
             self._effects.append(counter.assign(counter.read() + 1))
         return [counter.name]
 
-    def _logs(self) -> tuple[tf.Tensor, tf.Operation]:
-        """The vector of the logs, and the op that resets their state."""
+    def _logs(self) -> tuple[list[tf.Tensor], tf.Operation]:
+        """The logs, and the op that resets their state."""
         model, lookup = self._model, self._copy.lookup
         logs, reset = list(map(lookup, model.logs.values())), list(map(lookup, model.reset))
         if model.means:
@@ -162,7 +162,7 @@ class WholeStep:
             self._effects.append(add)
             logs += results
             reset.append(sums.assign(tf.zeros(sums.shape, tf.float64)))
-        return _vector(logs), tf.group(*reset)
+        return logs, tf.group(*reset)
 
     def _exchanges_of(self, calls: Sequence[OptimizerCall]) -> list[GradientExchange]:
         def number(tensor: tf.Tensor | None) -> str | None:
@@ -203,7 +203,7 @@ def _shape(tensor: tf.Tensor) -> tf.AttrValue:
 def _vector(figures: Sequence[tf.Tensor | float]) -> tf.Tensor:
     means = [tf.cast(each, tf.float64) for each in figures]
     means = [each if each.shape.rank == 0 else tf.reduce_mean(each) for each in means]
-    return tf.identity(tf.stack(means) if means else tf.zeros([0], tf.float64))
+    return tf.identity(tf.stack(means))
 
 
 def _gradients(

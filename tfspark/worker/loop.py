@@ -123,9 +123,8 @@ class TrainingLoop:
         requests = Requests(self._driver.wants_stop, wants_snapshot)
         ends_epoch = before.epoch_steps + 1 == self._epochs.steps_in(before.epochs)
         pauses = self._config.pauses
-        reports_logs = bool(pauses and pauses.batch_logs)
         with self._profiler.around(before.steps + 1):
-            result = self._step.run(feeds, records, before, requests, ends_epoch or reports_logs)
+            result = self._step.run(feeds, records, before, requests)
         seconds = self._clock.step(before.steps + 1, result.seconds)
         loss_sum = before.epoch_loss_sum + result.loss * records
         self._position = position = replace(
@@ -139,7 +138,7 @@ class TrainingLoop:
         self._epoch_records = records + (self._epoch_records if before.epoch_steps else 0)
         if self._reporter:
             loss = {} if math.isnan(loss_sum) else {"loss": loss_sum / self._epoch_records}
-            logs = loss | result.logs if reports_logs else None
+            logs = loss | result.logs if pauses and pauses.batch_logs else None
             self._reporter.step(position, before.epochs, records, result.rate, seconds, logs)
         self._report_histograms()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +33,7 @@ class Requests(NamedTuple):
 class StepResult(NamedTuple):
     loss: float
     rate: float  # of the first optim method or the graph's own optimizer; NaN if it is not known
-    logs: dict[str, float]  # the metrics of the epoch so far, if they were asked for
+    logs: dict[str, float]  # the metrics of the epoch so far
     requests: Requests  # of any worker
     seconds: tuple[float, float, float, float]  # input, compute, all-reduce, update
 
@@ -69,8 +69,7 @@ class StepRunner:
             replica.calls.functions |= {n: partial(self._timed, f) for n, f in lookups.items()}
         overlaps = any(isinstance(call, SendBucket) for call in program.calls.values())
         self._trial = OverlapTrial(communicator) if overlaps else None
-        # TensorFlow takes a second to prepare a large run, so each is made when it is first needed.
-        self._stage = cache(self._make_stage)
+        self._stages = list(map(self._make_stage, range(len(program.stages))))
         self._reset = replica.callable([], [], [spec.reset])
         reads = {each.name: each.read for each in spec.stored}
         self._read_early = replica.stage_callable(
@@ -93,7 +92,6 @@ class StepRunner:
         batch_rows: int,
         position: TrainingProgress,
         requests: Requests,
-        wants_logs: bool,
     ) -> StepResult:
         """Train on a batch of ``batch_rows`` records; ``local_batch`` is this worker's part."""
         started = time.perf_counter()
@@ -102,10 +100,9 @@ class StepRunner:
         rates = self._prepare(feeds[0], batch_rows, position)
         before = self._read_early()
         in_background = self._trial is not None and self._trial.in_background
-        wants_logs |= self._logs_loss
         loss, self._exchanging = math.nan, 0.0
         for number, stage in enumerate(program.stages):
-            run = self._stage(number, wants_logs and stage is program.stages[-1])
+            run = self._stages[number]
             if (total := self._sums.get(number)) is None:
                 fetched = run()
                 if stage.exchange is not None:
@@ -127,17 +124,16 @@ class StepRunner:
                 raise
             self._replica.tables.note_updates(total.routed, values)
             loss, requests = loss if number else own, Requests(*flags)
-        logs = {}
-        if wants_logs:
-            logs = dict(zip(self._spec.log_names, fetched.pop().tolist(), strict=True))
-        if self._logs_loss and not math.isfinite(loss := logs.get("loss", loss)) and "loss" in logs:
+        rate, *figures = fetched[-1].tolist()
+        logs = dict(zip(self._spec.log_names, figures, strict=True))
+        if self._logs_loss and "loss" in logs and not math.isfinite(loss := logs["loss"]):
             self.is_between_steps = False
             raise NotFiniteStep(f"the loss is {loss}")
         update = time.perf_counter() - computed - self._exchanging
         seconds = fed - started, computed - fed, self._exchanging, update
         if self._trial is not None:
             self._trial.after_update()
-        return StepResult(loss, float((rates or fetched[-1])[0]), logs, requests, seconds)
+        return StepResult(loss, rates[0] if rates else rate, logs, requests, seconds)
 
     def _prepare(self, feed: Feed, batch_rows: int, position: TrainingProgress) -> list[float]:
         """Set what the stages are fed. Return the optim methods' learning rates."""
@@ -159,15 +155,15 @@ class StepRunner:
         values[self._spec.coefficients] = np.array(numbers, np.float64)
         return rates
 
-    def _make_stage(self, number: int, with_logs: bool) -> Callable[[], list[np.ndarray]]:
-        """The last stage fetches the rate after its exchange's tensors, and then the logs."""
+    def _make_stage(self, number: int) -> Callable[[], list[np.ndarray]]:
+        """The last stage fetches the figures after its exchange's tensors."""
         program, stage = self._program, self._program.stages[number]
         feeds, fetches = list(stage.feeds), list(stage.exchange.fetches if stage.exchange else ())
         if number == 0 and (parts := program.parts):
             feeds += parts.divisors
             fetches += filter(None, [parts.weight])
         if stage is program.stages[-1]:
-            fetches += [self._spec.rate] * (not self._methods) + [self._spec.logs] * with_logs
+            fetches += [self._spec.figures]
         run = self._replica.stage_callable(feeds, fetches, stage.targets)
         return lambda: run(*map(self._values.__getitem__, feeds))
 

@@ -129,25 +129,36 @@ class KerasConverter:
         """The training step. Without ``own_optimizer``, an optim method applies the gradients."""
         builder, class_weight = self.graph_builder, check_class_weight(class_weight)
         self._check_model("fit")
+        if own_optimizer:
+            self._create_variables()
         step = TrainStepTrace(builder, self._batches, class_weight, own_optimizer)
         parts = step.inline(self._trace(step.run, "fit"), self.inputs)
         return self.spec(evaluation=evaluation, seeds=builder.seeds, **parts)
 
     def signature(self, validates: bool) -> Signature:
         """The signature of the model as it is now. This adds no op to the graph."""
+        methods = ("fit", "evaluate")[: 1 + validates]
+        return Signature(self.adapter, [self._trace(self._forward, each) for each in methods])
+
+    def _forward(self, form: Form, *inputs: tf.Tensor) -> None:
+        """The model's step, without the gradients and the update if it is Keras's own."""
         adapter = self.adapter
+        if preprocessing.overrides_step(adapter, form.method):
+            steps.step_function(adapter, form.method)(self._batches.data(form, inputs))
+        else:
+            batch = steps.labelled(adapter, self._batches, form, inputs)
+            steps.run_stock_step(adapter, form.method, batch, differentiates=False)
+        if adapter.optimizer is not None:
+            adapter.rate()
 
-        def run(form: Form, *inputs: tf.Tensor) -> None:
-            if preprocessing.overrides_step(adapter, form.method):
-                steps.step_function(adapter, form.method)(self._batches.data(form, inputs))
-            else:
-                batch = steps.labelled(adapter, self._batches, form, inputs)
-                steps.run_stock_step(adapter, form.method, batch, differentiates=False)
-            if adapter.optimizer is not None:
-                adapter.rate()
-
-        traces = [self._trace(run, method) for method in ("fit", "evaluate")[: 1 + validates]]
-        return Signature(adapter, traces)
+    def _create_variables(self) -> None:
+        """As ``fit`` does first. TensorFlow repeats a trace that creates a variable."""
+        adapter = self.adapter
+        is_built = getattr(adapter.optimizer, "built", True)  # only Keras 3 says
+        if not is_built and not preprocessing.overrides_step(adapter, "fit"):
+            self._trace(self._forward, "fit")
+            if weights := adapter.model.trainable_weights:
+                adapter.optimizer.build(weights)
 
     def _feed_dense_if_needed(self) -> None:
         """Many layers refuse a sparse tensor, although Keras gives such a model dense arrays."""
