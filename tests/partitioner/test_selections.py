@@ -7,9 +7,11 @@ import tensorflow.compat.v1 as tf
 from tests.harness import weight
 from tests.partitioner.random_losses import records
 from tests.partitioner.threads import Trial
+from tfspark.compiler.loss_reduction import Batching, Reductions
+from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.partitioner.spec import AllReduce
-from tfspark.data.schema import FieldSpec
-from tfspark.graph.placeholders import sparse_batch, unpadded
+from tfspark.data.schema import FieldSpec, Schema
+from tfspark.graph.placeholders import Placeholders, sparse_batch, unpadded
 
 SIZE, RANDOM = 11, np.random.default_rng(0)
 LENGTHS = np.array([3, 0, 1, 5, 0, 2, 4])  # on three workers, the second has no element
@@ -225,3 +227,23 @@ def test_each_worker_keeps_its_rows_of_a_table_that_inputs_share():
     trial = Trial(build, [PLACES, VALUES, Y]).check(*CASES)
     assert trial.rows
     assert (trial.partition.collectives, trial.partition.whole) == ([], set())
+
+
+def is_proved(layer, spec, rows):
+    """Whether the proof of means, which leaves the graph as it is, finds the records apart."""
+    with tf.Graph().as_default():
+        fed = Placeholders([spec, FieldSpec("y", (4,), "float32")], rows)
+        x = fed.ragged(0) if spec.varies else fed.sparse(0)
+        loss = error(layer(x, weight("w", SIZE, 4)), fed.inputs[1])
+    model = ModelSpec(inputs=fed.numbered, loss=loss, open_store=None)
+    found = Reductions(model, [loss], Batching(Schema([spec]), 8, 4), is_training=False)
+    return found.mean(loss) is None and found.obstacle is None
+
+
+@pytest.mark.parametrize("rows", [None, 4])
+def test_the_proof_of_means_has_the_same_rules(rows):
+    sparse, ragged = FieldSpec("x", (SIZE,), "float32"), FieldSpec("x", (None,), "int64")
+    proved = {name for name, f in (SPARSE | SPARSE_MIXES).items() if is_proved(f, sparse, rows)}
+    assert proved == {name for name in SPARSE if not name.startswith("empty rows")}
+    proved = {name for name, f in (RAGGED | RAGGED_MIXES).items() if is_proved(f, ragged, rows)}
+    assert proved == set(RAGGED)

@@ -28,7 +28,7 @@ from tfspark.compiler.partitioner.propagation import Propagation, factors, summa
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_zeros
 from tfspark.graph import op_types
 from tfspark.graph.symbolic.sparse import SEGMENT_IDS, column_taken
-from tfspark.graph.symbolic.values import OpResult, Value, known
+from tfspark.graph.symbolic.values import OpResult, Value
 
 # These ops move or repeat the elements of their first input.
 _MOVES = op_types.RESHAPES | {"BroadcastTo", "Cast", "EnsureShape", "Tile", "Transpose"}
@@ -78,14 +78,19 @@ class PositionRules:
                 step = op.inputs[2].scalar
                 if inputs[2] is REPLICATED and op.inputs[1].scalar == op.outputs[0].dims[0] * step:
                     return Plan(local, [Positions(rows, Split(0, rows.stride * step))])
-            case "SparseFillEmptyRows", [Positions(column=0) as at, *others], Split():
-                if others == [at.split, SIZE, REPLICATED] and self._is_shape(op.inputs[2], at):
+            case "SparseFillEmptyRows", [
+                Positions(column=0) as at,
+                values,
+                shape,
+                default,
+            ], Split():
+                is_local = values == at.split and default is REPLICATED
+                if is_local and self._is_shape(op.inputs[2], at, shape):
                     back = Positions(at.split, rows)
                     return Plan(local, [replace(at, split=rows), rows, at.target, back])
             case "SparseReshape", [Positions(column=0) as at, *shapes], _:
-                old, new = (known(value.spec.const) for value in op.inputs[1:])
-                if shapes == [SIZE, SIZE] and self._is_shape(op.inputs[1], at) and new and old:
-                    return Plan(local, [at, SIZE]) if old[0] == new[0] else None
+                if all(map(self._is_shape, op.inputs[1:], [at] * 2, shapes)):
+                    return Plan(local, [at, shapes[1]])
         return None
 
     def _indexing(self, op: OpResult, inputs: Sequence[Placement]) -> Plan | None:
@@ -216,10 +221,12 @@ class PositionRules:
             return self._with_data(op, inputs, {1: at.split, 3: dense}, [Partial()])
         return None
 
-    def _is_shape(self, value: Value, at: Positions, placement: Placement = SIZE) -> bool:
+    def _is_shape(self, value: Value, at: Positions, placement: Placement) -> bool:
         """Whether it is the dense shape of a sparse tensor whose rows are those of ``at``."""
         rows, *others = value.spec.const or [None]
-        is_fixed = None not in others and not any(map(self._batch.degree, others))
+        is_fixed = (
+            None not in others and -1 not in others and not any(map(self._batch.degree, others))
+        )
         is_local = placement is SIZE or self._batch.is_built_in
         return is_local and is_fixed and rows == at.target.stride * self._batch.rows
 
