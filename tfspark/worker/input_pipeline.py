@@ -127,7 +127,7 @@ class InputPipeline:
         except BadRecordError as error:
             problem, *details = str(error).split("\n", 1)
             remedy = "" if details and isinstance(transform, Transform) else _BAD_RECORD_REMEDY
-            raise DataError("\n".join([problem + remedy, *details])) from None
+            raise DataError("\n".join([problem.removesuffix(".") + remedy, *details])) from None
 
     def _feeds_when_ready(self, transformed: Future[Block], is_split: bool) -> Iterator[Feed]:
         block = transformed.result()
