@@ -210,7 +210,9 @@ def test_a_graph_is_exported_with_its_maps_but_not_its_transform(tmp_path):
         with pytest.warns(TFSparkWarning, match=r"cannot hold .* transform.*dataset\.map"):
             optimizer.export_saved_model(tmp_path / "model", x, {"score": output})
     served = tf.saved_model.load(str(tmp_path / "model")).signatures["serving_default"]
-    np.testing.assert_allclose(served(input_0=X)["score"], X[:, :2] @ [[2], [6]], atol=1e-5)
+    np.testing.assert_allclose(
+        served(input_0=tf.constant(X))["score"], X[:, :2] @ [[2], [6]], atol=1e-5
+    )
 
 
 def test_a_variable_that_a_map_reads_must_not_change_in_training():

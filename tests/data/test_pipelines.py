@@ -181,6 +181,13 @@ REFUSED = {
         lambda x: tf.tile(x[:, None], [1, tf.random.uniform([], 1, 5, tf.int32)])
     ),
     "before batch.*rest of its batch": lambda: NUMBERS.shuffle(9).batch(4).map(tf.nn.softmax),
+    "shuffles before batch": lambda: (
+        Dataset.range(400)
+        .map(lambda n: n // 200)
+        .shuffle(400)
+        .batch(8)
+        .map(lambda labels: tf.reduce_max(labels) + 0 * labels)
+    ),
     "before take.*reshuffle_each_iteration=False": lambda: NUMBERS.shuffle(9).take(3),
     "before zip.*zip first": lambda: Dataset.zip(NUMBERS.shuffle(9), NUMBERS.shuffle(9)),
     "TFDataset.sample_from_datasets": lambda: Dataset.sample_from_datasets([NUMBERS] * 2),

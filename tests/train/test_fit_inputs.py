@@ -66,6 +66,18 @@ def test_the_history_and_the_weights_are_those_of_keras(name):
     np.testing.assert_allclose(ours.get_weights()[0], theirs.get_weights()[0], atol=1e-5)
 
 
+@pytest.mark.parametrize("repeats", [False, True])
+def test_validation_steps_of_a_shuffled_pipeline_see_other_records_each_time(repeats):
+    model, held = linear(), PAIRS.shuffle(18)
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    options = {
+        "validation_data": (held.repeat() if repeats else held).batch(4),
+        "validation_steps": 1,
+    }
+    history = KerasModel(model).fit(X, Y, epochs=3, distributed=True, seed=0, verbose=0, **options)
+    assert len(set(history.history["val_loss"])) == 3
+
+
 def test_a_spark_dataframe_with_weights(sc):
     ours, theirs = linear(), linear()
     weights = np.linspace(0, 2, len(X), dtype="float32")

@@ -28,6 +28,7 @@ class EpochOptions:
     first: int = 0  # the epoch in which those steps begin with the first record
     repeats: str = ""  # 'records' or 'batches', if a pipeline repeats those for ever
     drops_remainder: bool = False
+    is_shuffled: bool = False  # even in validation, because its pipeline shuffles
     keeps_batches: bool = False  # shuffling reorders the batches, and not their records
     weights: tuple[float, ...] = ()  # of the datasets that are sampled from
     records: int | None = None  # that an epoch draws from them

@@ -115,6 +115,8 @@ class DistributedDataset:
         """Returns which batches make up an epoch. Its ``sampler`` deals the records out."""
         options, records = self.config.epochs[split], self.count(split)
         batch_size = self.config.batch_size_of(split)
+        if options.is_shuffled and split == Split.VALIDATION:
+            seed = self.config.seed
         if options.weights:
             counts = Counter[int]()
             for stats in self.splits[split].segments():

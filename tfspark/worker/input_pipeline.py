@@ -100,17 +100,19 @@ class InputPipeline:
         yield from prefetched
 
     def redraw(self, number: int) -> None:
-        """Have a pipeline's random maps draw anew when an epoch is read again, as in validation."""
+        """Have a pipeline shuffle and draw anew when an epoch is read again, as in validation."""
         self._draw = 0 if isinstance(self._transform, Transform) else number
 
     def _batches(self, epoch: int, first_step: int) -> Iterator[_Batch]:
         plan, shard = self._plan, self._shard
         if isinstance(plan, Passes):
             for stretch in plan.stretches(epoch, first_step):
+                stretch = stretch._replace(number=stretch.number + self._draw)
                 for size, rows in plan.taken(stretch, shard.epoch(stretch.number)):
-                    yield _Batch(size, shard.columns, rows, stretch.number + self._draw)
+                    yield _Batch(size, shard.columns, rows, stretch.number)
             return
         self._exchange = self._exchange or RecordExchange(shard, plan.sampler, self._communicator)
+        epoch += 0 if plan.seed is None else self._draw
         for positions, passes in plan.batches(epoch, first_step):
             own = passes[self._exchange.own(len(positions))]
             yield _Batch(len(positions), *self._exchange.fetch(positions), own + self._draw)

@@ -1,7 +1,7 @@
 """Finds out whether a map that was written for batches can run on one record at a time.
 
 Such maps call ragged, string and image ops that no rule follows a batch axis through. So the map is
-tried on the first records, and must give each what it gives that record alone.
+tried on some records, and must give each what it gives that record alone.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def for_records(
             return replace(function, rows=rows), _compare(run, alone, given, size, rows, pad_values)
         _perturb(run, alone, given, max(rows, min(size, _NEIGHBOURS)))
     except (tf.errors.OpError, ValueError):
-        raise NeedsBatches("fails on its first records, alone or together") from None
+        raise NeedsBatches("fails on the records that it was tried on, alone or together") from None
     return replace(function, rows=rows), None
 
 

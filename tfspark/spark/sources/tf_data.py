@@ -118,7 +118,8 @@ class _Pipeline:
         source = self.plan.source
         self.source_element = self._of_record(source.element_spec, self.plan.holds_batches)
         self.shuffles = {"batches" if each.of_batches else "records" for each in self.plan.shuffles}
-        if given.shuffle or (given.shuffle is None and not self.is_batched):
+        is_asked = not self.is_batched if given.shuffle is None else given.shuffle
+        if is_asked and split == Split.TRAINING:
             self.shuffles.add("batches" if given.shuffles_batches else "records")
         self.batch_sizes = [self.plan.batch_size] if self.plan.batch_size else []
         self._skips = self.plan.ignores_errors or config.skips_bad
@@ -141,8 +142,7 @@ class _Pipeline:
     @property
     def draws_remainder(self) -> bool:
         """Whether the records of the dropped batch are known only once the epoch is planned."""
-        is_shuffled = "records" in self.shuffles and self.split == Split.TRAINING
-        return self.plan.drops_remainder and (is_shuffled or self._skips)
+        return self.plan.drops_remainder and ("records" in self.shuffles or self._skips)
 
     def _of_record(self, element: Any, is_batch: bool) -> Any:
         def row(spec: Any) -> Any:
@@ -245,7 +245,7 @@ def _adopt_batching(
     for split, own in pipelines.items():
         if own.plan.ignores_errors and not config.max_bad_records:
             config.max_bad_records = 2**62
-        config.amend_epochs(split, repeats=own.plan.repeats)
+        config.amend_epochs(split, repeats=own.plan.repeats, is_shuffled=bool(own.shuffles))
         if not own.batch_sizes:
             continue
         size, *others = own.batch_sizes

@@ -156,7 +156,10 @@ class Planner:
         if not (is_dense(batch) and is_dense(function.output_spec)):
             raise batch_maps.NeedsBatches("takes or returns a tensor that is not dense")
         size = plan.batch_size or len(tf.nest.flatten(next(iter(plan.source), [[]]))[0])
-        records = plan.records().ignore_errors().take(max(size, batch_maps.RECORDS))
+        count = max(size, batch_maps.RECORDS)
+        stride = max(1, number(plan.source.cardinality()) // count)  # the source may be sorted
+        records = replace(plan, source=plan.source.shard(stride, 0)).records()
+        records = records.ignore_errors().take(count).shuffle(count, seed=0)
         function, pad_values = batch_maps.for_records(function, records, size, plan.pad_values)
         if function.rows > 1:
             warn(
