@@ -13,7 +13,7 @@ from tfspark.compiler.model_spec import OptimizerCall, parts_of
 from tfspark.errors import TrainingError
 from tfspark.frontends.keras.optimizers import by_name
 from tfspark.frontends.keras.patching import private, with_attributes
-from tfspark.frontends.keras.update_steps import members, with_fast_updates
+from tfspark.frontends.keras.update_steps import fast_updates, members
 from tfspark.frontends.zoo_optimizer import mark
 from tfspark.graph.tracing import GraphBuilder, Trace
 
@@ -25,6 +25,7 @@ class OptimizerCalls:
 
     def __init__(self, optimizers: Iterable[Any], remedy: str) -> None:
         self._optimizers, self._remedy = [each for each in optimizers if each is not None], remedy
+        self._use_fast_updates = fast_updates(self._optimizers)
         self._calls: list[tuple[Any, list[Any]]] = []  # each optimizer, with its variables
         self._marks: list[list[Any]] = []
         self._gates: dict[
@@ -39,7 +40,8 @@ class OptimizerCalls:
         """
         self._calls, self._marks, self._gates = [], [], {}
         self._graph = tf.get_default_graph()
-        with with_fast_updates(self._optimizers), contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as stack:
+            self._use_fast_updates(stack)
             for optimizer in self._optimizers:
                 own = {
                     "apply_gradients": partial(self._apply, optimizer, optimizer.apply_gradients)

@@ -9,7 +9,7 @@ import contextlib
 import inspect
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any
 
@@ -32,14 +32,19 @@ def members(optimizer: Any) -> list[Any]:
     return [optimizer, *(each for own in wrapped for each in members(own))]
 
 
-@contextlib.contextmanager
-def with_fast_updates(optimizers: Iterable[Any]) -> Iterator[None]:
-    """Within this, the optimizers trace updates with the same result as their own."""
-    with contextlib.ExitStack() as stack:
-        for optimizer in (each for outer in optimizers for each in members(outer)):
-            if (faster := _faster_step(optimizer)) and _agrees(*_stock_of(optimizer), faster):
-                stack.enter_context(_replaced(optimizer, faster))
-        yield
+def fast_updates(optimizers: Iterable[Any]) -> Callable[[contextlib.ExitStack], None]:
+    """Return a function that replaces the optimizers' updates until its stack is closed.
+
+    Call this outside a trace, which TensorFlow would repeat because the trial creates variables.
+    """
+    found = ((each, _faster_step(each)) for outer in optimizers for each in members(outer))
+    steps = [(each, step) for each, step in found if step and _agrees(*_stock_of(each), step)]
+
+    def replace(stack: contextlib.ExitStack) -> None:
+        for optimizer, faster in steps:
+            stack.enter_context(_replaced(optimizer, faster))
+
+    return replace
 
 
 def _replaced(optimizer: Any, faster: Callable[..., None]) -> Any:
@@ -71,7 +76,7 @@ def _agrees(kind: type, settings: tuple[tuple[str, Any], ...], faster: Callable[
             [each.numpy() for each in (variable, *optimizer.variables)], axis=None
         )
 
-    with tf.init_scope(), contextlib.suppress(AttributeError, LookupError, TypeError):
+    with contextlib.suppress(AttributeError, LookupError, TypeError):
         if np.allclose(trained(True), trained(False), rtol=1e-4, atol=1e-5):
             return True
     warn(
