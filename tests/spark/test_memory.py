@@ -15,13 +15,13 @@ TWO_SMALL_WORKERS = Need.of(2, 0, 0)
 @pytest.mark.parametrize(
     ("conf", "ratio", "advice"),
     [
-        ({}, None, "has 0.4 GB.*=2g"),
-        ({"memory": "10g"}, None, "has 1.0 GB.*=2g"),
-        ({"memory": "10g", "memoryOverheadFactor": "0.2"}, None, None),
-        ({"memoryOverhead": "2048"}, None, None),
-        ({"memoryOverhead": "1g", "pyspark.memory": "1g"}, None, None),
-        ({"memoryOverhead": "2g"}, 2.1, "vmem-check-enabled.*=5g"),
-        ({"memoryOverhead": "5G"}, 2.1, None),
+        ({}, None, "has 0.4 GB.*=3g"),
+        ({"memory": "10g"}, None, "has 1.0 GB.*=3g"),
+        ({"memory": "10g", "memoryOverheadFactor": "0.25"}, None, None),
+        ({"memoryOverhead": "2560"}, None, None),
+        ({"memoryOverhead": "1g", "pyspark.memory": "2g"}, None, None),
+        ({"memoryOverhead": "2g"}, 2.1, "vmem-check-enabled.*=7g"),
+        ({"memoryOverhead": "7G"}, 2.1, None),
     ],
 )
 def test_the_overhead_is_sparks(conf, ratio, advice):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tfspark.compiler.step_spec import StepSpec
 from tfspark.errors import ClusterError
+from tfspark.graph.variable_specs import VariableSpec
 from tfspark.log import warn
 from tfspark.settings import spark_bytes
 from tfspark.spark import capacity, hadoop, jvm
@@ -32,8 +33,8 @@ class Need:
         """The figures are measured, and docs/clusters.md has them too."""
         model = 5 * weights + 2 * other_variables
         return cls(
-            physical=0.7 * _GB + workers * (0.5 * _GB + model),
-            virtual=3.6 * _GB + workers * (3.4 * _GB + 1.5 * model),
+            physical=0.8 * _GB + workers * (0.7 * _GB + model),
+            virtual=4.2 * _GB + workers * (5.7 * _GB + 1.5 * model),
         )
 
 
@@ -45,11 +46,12 @@ def warn_if_short(backend: Backend, workers: int, step: StepSpec) -> None:
     """It is only a warning, since an idle heap leaves room, and not every cluster has limits."""
     if not has_containers(backend):
         return
-    sizes = {v.name: math.prod(v.shape) * _item_bytes(v.dtype) for v in step.stored}
-    weights = sum(sizes.get(name, 0) for name in step.weights)
+    weights = sum(_bytes(each) for each in step.stored if each.name in step.weights)
+    own_rows = sum(_bytes(shard.whole) for shard in step.split.shards) // workers
+    others = sum(map(_bytes, step.stored)) - weights + own_rows
     conf = backend.conf()
     workers = min(workers, capacity.executor_slots(conf, int(conf.get("spark.executor.cores", 1))))
-    need = Need.of(workers, weights, sum(sizes.values()) - weights)
+    need = Need.of(workers, weights, others)
     if advice := shortage(conf, need, _virtual_ratio(backend)):
         warn(f"an executor with {workers} worker{'s' * (workers > 1)} {advice}")
 
@@ -81,10 +83,11 @@ def require_no_kill(backend: Backend, executors: Iterable[str], seconds: float =
     Spark learns the reason only some ``seconds`` after an executor has gone. A Spark Connect
     client cannot ask for it.
     """
-    if not (isinstance(backend, ClassicBackend) and has_containers(backend)):
+    context = live_context()
+    if not (context and isinstance(backend, ClassicBackend) and has_containers(backend)):
         return
     deadline = time.monotonic() + seconds
-    for executor in executors if (context := live_context()) else ():
+    for executor in executors:
         while (reason := jvm.removal_reason(context, executor)) is None:
             if time.monotonic() >= deadline:
                 break
@@ -115,5 +118,6 @@ def _virtual_ratio(backend: Backend) -> float | None:
     return float(conf.get("yarn.nodemanager.vmem-pmem-ratio", "2.1")) if is_checked else None
 
 
-def _item_bytes(dtype: str) -> int:
-    return int(bits[0]) // 8 if (bits := re.search(r"\d+", dtype)) else 1
+def _bytes(variable: VariableSpec) -> int:
+    bits = re.search(r"\d+", variable.dtype)
+    return math.prod(variable.shape) * (int(bits[0]) // 8 if bits else 1)
