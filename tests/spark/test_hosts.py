@@ -88,7 +88,7 @@ def test_a_large_gradient_a_partitioned_loss_and_encryption_on_two_hosts(on_clus
         np.savez("random", **values(optimizer.sess))
 
         from tests.spark.test_hosts import MARKER, marked
-        from tests.spark.two_hosts import capture
+        from tests.spark.hosts import capture
 
         for encrypts in (False, True):
             # Spark has started, so only tfspark reads this.
