@@ -9,7 +9,7 @@ WITH_JAVA = if [ -d $(VENV)/jdk/lib/jvm ]; then export JAVA_HOME="$(CURDIR)/$(VE
 
 export SPARK_LOCAL_IP ?= 127.0.0.1
 
-.PHONY: setup demo check test test-spark test-plain test-hub test-cluster test-oldest bench constraints
+.PHONY: setup demo check test test-spark test-plain test-hub test-cluster test-hadoop test-oldest bench constraints
 
 setup: $(VENV)/installed
 	@$(WITH_JAVA) scripts/ensure-java $(VENV)/jdk \
@@ -44,6 +44,11 @@ test-hub: setup $(VENV)/hub
 test-cluster: setup $(VENV)/s3/bin/weed $(VENV)/kubernetes/bin/kube-apiserver
 	@$(WITH_JAVA) $(BIN)/pytest -m cluster
 
+# A real YARN, HDFS and S3, on a network of their own. Packing the environment needs the real one.
+test-hadoop: setup $(VENV)/s3/bin/weed build/hadoop/jars
+	$(BIN)/python -m tests.hadoop.recipes
+	@$(WITH_JAVA) scripts/isolated $(BIN)/pytest tests/hadoop
+
 # The Spark Connect client needs a newer protobuf than the oldest TensorFlow allows.
 test-oldest:
 	$(MAKE) --jobs=2 VENV=.venv-oldest CONSTRAINTS=constraints-oldest.txt \
@@ -52,6 +57,7 @@ test-oldest:
 # HOROVOD=DIR adds Horovod from that environment; docs/performance.md says how to make one.
 bench: setup
 	$(BIN)/pip install --quiet --constraint $(CONSTRAINTS) --editable '.[bench]'
+	@$(WITH_JAVA) $(BIN)/python benchmarks/whole_jobs.py --rounds $(ROUNDS)
 	@$(WITH_JAVA) $(BIN)/python benchmarks/compare.py --rounds $(ROUNDS) $(if $(HOROVOD),--horovod $(HOROVOD))
 	@$(WITH_JAVA) $(BIN)/python benchmarks/losses.py --rounds $(ROUNDS)
 	@$(WITH_JAVA) $(BIN)/python benchmarks/callbacks.py --rounds $(ROUNDS)
@@ -60,9 +66,10 @@ bench: setup
 	@$(WITH_JAVA) $(BIN)/python benchmarks/shared_cores.py --rounds $(ROUNDS)
 	@$(WITH_JAVA) $(BIN)/python benchmarks/scaling.py
 	@$(WITH_JAVA) $(BIN)/python benchmarks/data_sources.py --rounds $(ROUNDS)
-	@$(WITH_JAVA) $(BIN)/python benchmarks/adapt.py --rounds $(ROUNDS)
+	@$(WITH_JAVA) $(BIN)/python benchmarks/input_pipelines.py --rounds $(ROUNDS)
 	$(BIN)/python benchmarks/shape_lint.py
 	@$(WITH_JAVA) $(BIN)/python benchmarks/slow_link.py --rounds $(ROUNDS)
+	@$(WITH_JAVA) $(BIN)/python benchmarks/link_traffic.py
 	$(BIN)/python benchmarks/projection.py
 
 # Pins the newest versions that pyproject.toml allows.
@@ -78,6 +85,12 @@ $(VENV)/s3/bin/weed: | $(VENV)/installed
 
 $(VENV)/kubernetes/bin/kube-apiserver: | $(VENV)/installed
 	scripts/conda-create $(VENV)/kubernetes etcd kubernetes-server=1.34
+
+# PySpark has the excluded jars.
+build/hadoop/jars: tests/hadoop/pom.xml
+	rm -rf $@
+	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DoutputDirectory=$(CURDIR)/$@ \
+		-DexcludeArtifactIds=hadoop-client-api,hadoop-client-runtime,slf4j-api,snappy-java,commons-logging,jsr305
 
 $(VENV)/hub: requirements-hub.txt | $(VENV)/installed
 	rm -rf $@
