@@ -12,7 +12,9 @@ from tfspark import DataError, TFDataset
 from tfspark.data.schema import Split
 from tfspark.dataset import distributed
 from tfspark.spark.holdout import random_holdout
+from tfspark.spark.scoring import parquet_columns
 from tfspark.spark.sources.dataframe import split_by_indicator
+from tfspark.spark.sources.dataframe_columns import find
 
 SIZES = [3, 400, 1, 90, 700]  # Spark hands out the largest files first
 RECORDS = sum(SIZES)
@@ -112,3 +114,14 @@ def test_a_later_call_with_the_same_holdout_finds_its_shards(spark):
     dataset.batch_size = 5
     assert shards(0.2).samplers[Split.TRAINING].steps == 8
     assert shards(0.5).samplers[Split.TRAINING].steps == 5
+
+
+def test_a_wide_frame_that_tasks_read_from_its_files_keeps_sparks_order(spark, tmp_path):
+    names = [f"c{number}" for number in range(8)]
+    for part, size in enumerate(SIZES):
+        columns = {name: np.arange(size) + 1000 * part + n for n, name in enumerate(names)}
+        pq.write_table(pa.table(columns), tmp_path / f"{part}.parquet", row_group_size=64)
+    frame = spark.read.parquet(str(tmp_path)).where("c0 % 3 != 1")
+    assert parquet_columns.names_in_files(frame, find(frame, "", [(n, n) for n in names]))
+    found = read_back(TFDataset.from_dataframe(frame, names, "c2"))
+    assert found == [(list(row), row.c2) for row in frame.collect()]

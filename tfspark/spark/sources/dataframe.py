@@ -10,7 +10,7 @@ from typing import Any
 
 from pyspark import StorageLevel
 from pyspark.errors import AnalysisException, PySparkException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.utils import is_remote
 
@@ -25,6 +25,7 @@ from tfspark.spark.backend import Partitions
 from tfspark.spark.cached_split import CachedSplit, Source
 from tfspark.spark.core import RDD, Py4JJavaError
 from tfspark.spark.distributed_dataset import DistributedDataset
+from tfspark.spark.scoring import parquet_columns
 from tfspark.spark.sources import dataframe_columns
 from tfspark.spark.sources.base import by_split, path_list, splits_of
 from tfspark.spark.sources.config import DatasetConfig
@@ -169,19 +170,27 @@ def dataframe_source(
         lambda _: backend.arrow_batches(dataframe_columns.select(frame, found)),
         arrow_to_blocks,
         frame=(frame, names),
-        keyed=lambda: _keyed(frame, found, [F.monotonically_increasing_id()], partition_batches),
+        keyed=partial(_by_partition, frame, found),
         is_stored=any(_IS_CACHED in field.metadata for field in frame.schema),
     )
 
 
-def _keyed(
-    frame: DataFrame,
-    found: Sequence[ResolvedColumn],
-    key: Sequence[Column],
-    cut: Any = keyed_batches,
-) -> Partitions:
-    batches = backends.of(frame).arrow_batches(dataframe_columns.select(frame, found, key))
-    return batches.mapPartitions(partial(cut, len(found)))
+def _by_partition(frame: DataFrame, found: Sequence[ResolvedColumn]) -> Partitions:
+    """Of a wide table in mounted files, Spark passes only where each row is."""
+    names, key = parquet_columns.names_in_files(frame, found), F.monotonically_increasing_id()
+    read: Any
+    if names is None:
+        chosen, read = dataframe_columns.select(frame, found, [key]), iter
+    else:
+        chosen = frame.select(*parquet_columns.row_addresses(), key)
+        read = partial(parquet_columns.read_rows, names)
+    return backends.of(frame).arrow_batches(chosen).mapPartitions(partial(partition_batches, read))
+
+
+def _by_file(table: ParquetTable, found: Sequence[ResolvedColumn]) -> Partitions:
+    chosen = dataframe_columns.select(table.unsorted, found, table.segment_key)
+    batches = backends.of(chosen).arrow_batches(chosen)
+    return batches.mapPartitions(partial(keyed_batches, len(found)))
 
 
 def _unsorted(source: Source, table: ParquetTable, found: Sequence[ResolvedColumn]) -> Source:
@@ -190,7 +199,7 @@ def _unsorted(source: Source, table: ParquetTable, found: Sequence[ResolvedColum
         return replace(source, partitions=lambda _: direct[0], read=direct[1], keyed=None)
     if not table.segment_key:
         return source
-    return replace(source, keyed=lambda: _keyed(table.unsorted, found, table.segment_key))
+    return replace(source, keyed=partial(_by_file, table, found))
 
 
 def _nesting(columns: Columns) -> tuple[Schema, list[tuple[str, str]]]:

@@ -1,7 +1,7 @@
 """Splits a DataFrame's Arrow batches into segments. This runs in Spark's Python workers."""
 
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -13,17 +13,20 @@ _ROW_BITS = 33  # of Spark's ``monotonically_increasing_id``, below the partitio
 
 
 def partition_batches(
-    columns: int, batches: Iterable[pa.RecordBatch]
+    read: Callable[[Iterable[pa.RecordBatch]], Iterable[pa.RecordBatch]],
+    batches: Iterable[pa.RecordBatch],
 ) -> Iterator[tuple[Key, pa.RecordBatch]]:
-    """Yields the first ``columns`` as one segment. The next is ``monotonically_increasing_id``.
+    """Yields one segment: what ``read`` makes of all the columns but the last.
 
-    Its first value is the key. A task's own number would be another if Spark computed the
-    partition again within a later task, and ``spark_partition_id`` is 0 throughout a local table.
+    That is ``monotonically_increasing_id``, whose first value is the key. A task's own number would
+    be another if Spark computed the partition again within a later task, and
+    ``spark_partition_id`` is 0 throughout a local table.
     """
-    key = None
-    for batch in filter(len, batches):
-        key = key or divmod(batch.column(columns)[0].as_py(), 1 << _ROW_BITS)
-        yield key, batch.select(range(columns))
+    rest = filter(len, batches)
+    for first in rest:
+        key = divmod(first.columns[-1][0].as_py(), 1 << _ROW_BITS)
+        values = (batch.select(range(batch.num_columns - 1)) for batch in chain([first], rest))
+        yield from ((key, batch) for batch in read(values))
 
 
 def keyed_batches(
