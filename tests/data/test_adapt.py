@@ -11,7 +11,7 @@ from tests.harness import assert_short
 from tfspark import DataError, TFDataset, TFOptimizer, TFPredictor, TrainingError
 
 pytestmark = [
-    pytest.mark.usefixtures("sc"),
+    pytest.mark.usefixtures("without_spark"),
     pytest.mark.filterwarnings("error::tfspark.TFSparkWarning"),
 ]
 both = pytest.mark.parametrize("package", [keras, tf_keras], ids=["keras", "tf_keras"])

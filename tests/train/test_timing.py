@@ -14,7 +14,7 @@ from tfspark.train.callbacks.history_recorder import HistoryRecorder
 from tfspark.worker.timing import with_waiting
 
 
-def test_waiting_for_a_slow_transform_is_not_the_exchange(sc, tmp_path):
+def test_waiting_for_a_slow_transform_is_not_the_exchange(without_spark, tmp_path):
     def decode(record):
         time.sleep(0.5 * (record[0][0] % 16 == 15))  # always on worker 1
         return record

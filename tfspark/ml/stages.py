@@ -20,6 +20,7 @@ from pyspark.ml.util import MLReadable, MLWritable
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from tfspark import waiting
 from tfspark.arguments import check_batch_size, check_float
 from tfspark.compiler import extraction
 from tfspark.compiler.inference_graph import BatchPlan, InferenceGraph, TensorInfo
@@ -132,17 +133,18 @@ class KerasEstimator(Estimator, TrainingParams, _Persistent):
     ) -> KerasTransformer:
         end, rate = MaxEpoch(self.getOrDefault("epochs")), self._optional("learningRate")
         task, weights = self.getOrDefault("task"), self._optional("weightCol") or None
-        dataset = TFDataset.from_dataframe(
-            frame,
-            self._feature_columns(),
-            labels,
-            check_batch_size("batchSize", self.getOrDefault("batchSize")),
-            validation_df=validation,
-            shuffle=self.getOrDefault("shuffle"),
-            seed=self.getOrDefault("seed") % 2**63,
-            pad_values=self._optional("padValues"),
-            types=string_types(frame, self._feature_columns()),
-        )
+        with waiting.shown(self.getOrDefault("progress")):
+            dataset = TFDataset.from_dataframe(
+                frame,
+                self._feature_columns(),
+                labels,
+                check_batch_size("batchSize", self.getOrDefault("batchSize")),
+                validation_df=validation,
+                shuffle=self.getOrDefault("shuffle"),
+                seed=self.getOrDefault("seed") % 2**63,
+                pad_values=self._optional("padValues"),
+                types=string_types(frame, self._feature_columns()),
+            )
         workers = self._optional("numWorkers")
         with concurrent_fits.admitted(distributed(dataset).backend, workers) as fit:
             # Callbacks see the model, and a fit that has all the slots has no one to lend it to.
