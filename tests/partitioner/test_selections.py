@@ -7,9 +7,11 @@ import tensorflow.compat.v1 as tf
 from tests.harness import weight
 from tests.partitioner.random_losses import records
 from tests.partitioner.threads import Trial
+from tfspark.compiler.loss_reduction import Batching, Reductions
+from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.partitioner.spec import AllReduce
-from tfspark.data.schema import FieldSpec
-from tfspark.graph.placeholders import sparse_batch, unpadded
+from tfspark.data.schema import FieldSpec, Schema
+from tfspark.graph.placeholders import Placeholders, sparse_batch, unpadded
 
 SIZE, RANDOM = 11, np.random.default_rng(0)
 LENGTHS = np.array([3, 0, 1, 5, 0, 2, 4])  # on three workers, the second has no element
@@ -188,6 +190,16 @@ def numbers(z):
 OWN_ELEMENTS = {
     "last step": lambda z, n: tf.gather_nd(z, tf.stack([numbers(z), n % 4], 1)),
     "batch_dims": lambda z, n: tf.gather(z, n % 4, batch_dims=1),
+    "scatter": lambda z, n: tf.tensor_scatter_nd_update(
+        z, tf.stack([numbers(z), n % 4], 1), z[:, 0] * 2
+    )[:, 1],
+    "crop": lambda z, n: tf.image.crop_and_resize(
+        tf.reshape(z, [-1, 2, 2, 1]),
+        tf.to_float(n[:, None]) * [0, 0, 0.1, 0.2],
+        tf.range(tf.shape(z)[0]),
+        [1, 1],
+    )[:, 0, 0, 0],
+    "vectorized map": lambda z, n: tf.vectorized_map(lambda row: tf.norm(row), z),
     "top k": lambda z, n: tf.nn.top_k(z, 2)[0][:, 1],
 }
 
@@ -215,3 +227,23 @@ def test_each_worker_keeps_its_rows_of_a_table_that_inputs_share():
     trial = Trial(build, [PLACES, VALUES, Y]).check(*CASES)
     assert trial.rows
     assert (trial.partition.collectives, trial.partition.whole) == ([], set())
+
+
+def is_proved(layer, spec, rows):
+    """Whether the proof of means, which leaves the graph as it is, finds the records apart."""
+    with tf.Graph().as_default():
+        fed = Placeholders([spec, FieldSpec("y", (4,), "float32")], rows)
+        x = fed.ragged(0) if spec.varies else fed.sparse(0)
+        loss = error(layer(x, weight("w", SIZE, 4)), fed.inputs[1])
+    model = ModelSpec(inputs=fed.numbered, loss=loss, open_store=None)
+    found = Reductions(model, [loss], Batching(Schema([spec]), 8, 4), is_training=False)
+    return found.mean(loss) is None and found.obstacle is None
+
+
+@pytest.mark.parametrize("rows", [None, 4])
+def test_the_proof_of_means_has_the_same_rules(rows):
+    sparse, ragged = FieldSpec("x", (SIZE,), "float32"), FieldSpec("x", (None,), "int64")
+    proved = {name for name, f in (SPARSE | SPARSE_MIXES).items() if is_proved(f, sparse, rows)}
+    assert proved == {name for name in SPARSE if not name.startswith("empty rows")}
+    proved = {name for name, f in (RAGGED | RAGGED_MIXES).items() if is_proved(f, ragged, rows)}
+    assert proved == set(RAGGED)

@@ -8,6 +8,8 @@ from pyspark.sql import SparkSession
 
 from tfspark import KerasModel
 
+pytestmark = pytest.mark.usefixtures("without_spark")
+
 X = np.random.default_rng(0).normal(size=(18, 3)).astype("float32")
 Y = X[:, :1] ** 2
 PAIRS = tf.data.Dataset.from_tensor_slices((X, Y))
@@ -53,7 +55,7 @@ ARGUMENTS = {
 
 @pytest.mark.filterwarnings("ignore:Your input ran out of data")
 @pytest.mark.parametrize("name", ARGUMENTS)
-def test_the_history_and_the_weights_are_those_of_keras(sc, name):
+def test_the_history_and_the_weights_are_those_of_keras(name):
     ours, theirs = linear(), linear()
     wrapped, arguments = KerasModel(ours), {**ARGUMENTS[name], "shuffle": False, "verbose": 0}
     for epochs in (4, 1) if name == "arrays" else (4,):  # a second call begins at the first record
@@ -62,6 +64,18 @@ def test_the_history_and_the_weights_are_those_of_keras(sc, name):
         for key, values in expected.items():
             np.testing.assert_allclose(found[key], values, rtol=1e-4, err_msg=key)
     np.testing.assert_allclose(ours.get_weights()[0], theirs.get_weights()[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_validation_steps_of_a_shuffled_pipeline_see_other_records_each_time(repeats):
+    model, held = linear(), PAIRS.shuffle(18)
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    options = {
+        "validation_data": (held.repeat() if repeats else held).batch(4),
+        "validation_steps": 1,
+    }
+    history = KerasModel(model).fit(X, Y, epochs=3, distributed=True, seed=0, verbose=0, **options)
+    assert len(set(history.history["val_loss"])) == 3
 
 
 def test_a_spark_dataframe_with_weights(sc):
@@ -79,7 +93,7 @@ def test_a_spark_dataframe_with_weights(sc):
         KerasModel(ours).fit(frame)
 
 
-def test_a_pipeline_is_scored_and_a_random_pydataset_is_refused(sc):
+def test_a_pipeline_is_scored_and_a_random_pydataset_is_refused():
     model, pipeline = linear(), PAIRS.map(lambda x, y: (2 * x, y)).batch(4)
     found = KerasModel(model).predict(pipeline, distributed=True)
     np.testing.assert_allclose(found, model(2 * X), atol=1e-5)

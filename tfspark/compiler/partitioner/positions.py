@@ -28,7 +28,7 @@ from tfspark.compiler.partitioner.propagation import Propagation, factors, summa
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_zeros
 from tfspark.graph import op_types
 from tfspark.graph.symbolic.sparse import SEGMENT_IDS, column_taken
-from tfspark.graph.symbolic.values import OpResult, Value, known
+from tfspark.graph.symbolic.values import OpResult, Value
 
 # These ops move or repeat the elements of their first input.
 _MOVES = op_types.RESHAPES | {"BroadcastTo", "Cast", "EnsureShape", "Tile", "Transpose"}
@@ -78,14 +78,19 @@ class PositionRules:
                 step = op.inputs[2].scalar
                 if inputs[2] is REPLICATED and op.inputs[1].scalar == op.outputs[0].dims[0] * step:
                     return Plan(local, [Positions(rows, Split(0, rows.stride * step))])
-            case "SparseFillEmptyRows", [Positions(column=0) as at, *others], Split():
-                if others == [at.split, SIZE, REPLICATED] and self._is_shape(op.inputs[2], at):
+            case "SparseFillEmptyRows", [
+                Positions(column=0) as at,
+                values,
+                shape,
+                default,
+            ], Split():
+                is_local = values == at.split and default is REPLICATED
+                if is_local and self._is_shape(op.inputs[2], at, shape):
                     back = Positions(at.split, rows)
                     return Plan(local, [replace(at, split=rows), rows, at.target, back])
             case "SparseReshape", [Positions(column=0) as at, *shapes], _:
-                old, new = (known(value.spec.const) for value in op.inputs[1:])
-                if shapes == [SIZE, SIZE] and self._is_shape(op.inputs[1], at) and new and old:
-                    return Plan(local, [at, SIZE]) if old[0] == new[0] else None
+                if all(map(self._is_shape, op.inputs[1:], [at] * 2, shapes)):
+                    return Plan(local, [at, shapes[1]])
         return None
 
     def _indexing(self, op: OpResult, inputs: Sequence[Placement]) -> Plan | None:
@@ -101,6 +106,16 @@ class PositionRules:
                 return Plan([Use.LOCAL] * 3, [Partial()]) if is_sum else None
             if isinstance(at := inputs[1 - data], Positions) and (at.column is None or data):
                 return self._scatter(op, inputs, at, data)
+        if kind.startswith("TensorScatter") and isinstance(at := inputs[1], Positions):
+            target = replace(at.target, axis=at.column or 0)
+            is_one_index = at.column is not None or op.inputs[1].dims[-1:] == (1,)
+            plan = self._with_data(op, inputs, {0: target, 2: at.split}, [target])
+            return plan if is_one_index else None
+        if kind.startswith("CropAndResize") and isinstance(at := inputs[2], Positions):
+            is_gradient = kind == "CropAndResizeGradImage"
+            if kind == "CropAndResize" or (is_gradient and inputs[3] is SIZE):
+                source, result = (at.split, at.target) if is_gradient else (at.target, at.split)
+                return self._with_data(op, inputs, {0: source, 1: at.split}, [result])
         if kind in SEGMENT_IDS and isinstance(at := inputs[-1], Positions) and at.column is None:
             if self._rows(output) != at.target:
                 return None
@@ -206,10 +221,12 @@ class PositionRules:
             return self._with_data(op, inputs, {1: at.split, 3: dense}, [Partial()])
         return None
 
-    def _is_shape(self, value: Value, at: Positions, placement: Placement = SIZE) -> bool:
+    def _is_shape(self, value: Value, at: Positions, placement: Placement) -> bool:
         """Whether it is the dense shape of a sparse tensor whose rows are those of ``at``."""
         rows, *others = value.spec.const or [None]
-        is_fixed = None not in others and not any(map(self._batch.degree, others))
+        is_fixed = (
+            None not in others and -1 not in others and not any(map(self._batch.degree, others))
+        )
         is_local = placement is SIZE or self._batch.is_built_in
         return is_local and is_fixed and rows == at.target.stride * self._batch.rows
 
@@ -231,6 +248,8 @@ class PositionRules:
             result = Positions(split, at.target)
         elif (kind == "Pack" and not others) or (kind == "Mul" and _is_ones(others[0])):
             result = Positions(split, at.target)  # as in tf.meshgrid
+        elif kind == "SelectV2" and "/pfor/" in op.node.name and is_zeros(op.inputs[2]):
+            result = Positions(split, at.target)  # tf.vectorized_map takes row 0 of a single row
         elif kind == "GreaterEqual" and not number and is_zeros(others[0]):
             result = split
         elif kind == "Pack" and op.node.attr("axis", 0) in (-1, len(op.inputs[0].dims)):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfspark.graph.maps import batch_maps
-from tfspark.graph.maps.stages import Map, Record, Stage, Zip, apply, is_random
+from tfspark.graph.maps.stages import Map, Record, Zip, apply, is_random
 from tfspark.log import warn
 from tfspark.spark.sources import tf_data_stages as stages
 from tfspark.spark.sources.tf_data_stages import inputs_of, kind_of, number
@@ -32,7 +32,7 @@ class Shuffle(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     source: Any  # None in a branch of a zip that only repeats a constant
-    stages: tuple[Stage, ...] = ()
+    stages: tuple[Map | Zip, ...] = ()
     holds_batches: bool = False  # the source's elements are batches, of sizes yet to be seen
     batch_size: int | None = None
     drops_remainder: bool = False
@@ -145,8 +145,10 @@ class Planner:
                 f"a map after batch() {cause}; put a map of one record before batch(), and mix "
                 "records in the model or its train_step"
             )
-            return self._source(stage, are_batches, reason)
-        return replace(plan, stages=(*plan.stages, function), pad_values=pad_values, was_read=True)
+        else:
+            moved = (*plan.stages, function)
+            return replace(plan, stages=moved, pad_values=pad_values, was_read=True)
+        return self._source(stage, are_batches, reason)
 
     def _for_records(self, function: Map, plan: Plan, batch: Any) -> tuple[Map, Any]:
         if not tf.executing_eagerly():
@@ -154,7 +156,10 @@ class Planner:
         if not (is_dense(batch) and is_dense(function.output_spec)):
             raise batch_maps.NeedsBatches("takes or returns a tensor that is not dense")
         size = plan.batch_size or len(tf.nest.flatten(next(iter(plan.source), [[]]))[0])
-        records = plan.records().ignore_errors().take(max(size, batch_maps.RECORDS))
+        count = max(size, batch_maps.RECORDS)
+        stride = max(1, number(plan.source.cardinality()) // count)  # the source may be sorted
+        records = replace(plan, source=plan.source.shard(stride, 0)).records()
+        records = records.ignore_errors().take(count).shuffle(count, seed=0)
         function, pad_values = batch_maps.for_records(function, records, size, plan.pad_values)
         if function.rows > 1:
             warn(
@@ -219,7 +224,7 @@ class Planner:
             for p in sourced
         ):
             return None
-        moved: tuple[Stage, ...]
+        moved: tuple[Zip, ...]
         if not any(plan.stages for plan in plans):  # so that the source is nested as the zip is
             sources, moved = (
                 tf.nest.pack_sequence_as(stage._datasets, [p.source for p in plans]),
