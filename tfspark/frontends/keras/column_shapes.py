@@ -159,7 +159,7 @@ def _cast(spec: FieldSpec, column: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 
 
 def _checked(tensor: tf.Tensor, is_sound: tf.Tensor, message: str) -> tf.Tensor:
-    """Unlike ``tf.Assert``, this reduces nothing over the batch, so a step stays averaged."""
+    """Unlike ``tf.Assert``, this reduces nothing over the batch, so it needs no collective."""
     check = tf.debugging.check_numerics(tf.where_v2(is_sound, 0.0, math.inf), message)
     with tf.control_dependencies([check]):
         return tf.identity(tensor)
