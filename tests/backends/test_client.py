@@ -71,6 +71,14 @@ def test_a_client_that_accepts_no_connections(sc, classic, tmp_path):
     assert_client_agrees(classic, int(sc.getConf().get(PORT)), tmp_path, is_isolated=True)
 
 
+def test_the_quick_start_runs_under_spark_connect(sc, tmp_path):
+    program = re.search(r"```python\n(.*?)```", (ROOT / "docs/quickstart.md").read_text(), re.S)[1]
+    remote = f"sc://127.0.0.1:{sc.getConf().get(PORT)}"
+    output = run(python_command(program, tmp_path), tmp_path, SPARK_REMOTE=remote).stdout
+    assert "True" in output.splitlines()
+    assert "prediction" in output
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     """A server of its own with three executors, and the folder of its logs."""

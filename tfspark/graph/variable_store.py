@@ -58,8 +58,7 @@ class SessionStore(VariableStore):
                 )
         session = new_session(graph, config)
         variables = [variable.initializer for variable in all_variables(graph)]
-        tables = graph.get_collection(tf.GraphKeys.TABLE_INITIALIZERS)
-        for initializers in (variables, tables):
+        for initializers in (variables, _table_initializers(graph)):
             if unfed(ancestors(initializers, list(feed)), list(feed)):
                 initializers = [op for op in initializers if not unfed(ancestors([op]), list(feed))]
             session.run(initializers, feed)
@@ -127,7 +126,7 @@ class SessionStore(VariableStore):
         try:
             return self.session.run(tuple(export.outputs))
         except (tf.errors.AbortedError, tf.errors.FailedPreconditionError):
-            initializers = op.graph.get_collection(tf.GraphKeys.TABLE_INITIALIZERS)
+            initializers = _table_initializers(op.graph)
             self.session.run([each for each in initializers if op in ancestors([each])])
             return self.session.run(tuple(export.outputs))
 
@@ -148,3 +147,8 @@ class SessionStore(VariableStore):
         except tf.errors.FailedPreconditionError:
             return False
         return True
+
+
+def _table_initializers(graph: tf.Graph) -> list[tf.Operation]:
+    """A table that was made in eager mode leaves None in the default graph's collection."""
+    return [op for op in graph.get_collection(tf.GraphKeys.TABLE_INITIALIZERS) if op is not None]
