@@ -80,7 +80,7 @@ def test_through_validation_callbacks_a_killed_worker_and_a_checkpoint(tmp_path,
     dataset = TFDataset.from_ndarrays(ARRAYS, BATCH, val_tensors=VALIDATION, shuffle=False)
     (first, theirs), kept, expected = twins(make), [], []
     optimizer = TFOptimizer.from_keras(first, dataset, num_workers=3, model_dir=tmp_path / "model")
-    assert len(run_of(optimizer).trainer.train_step.split.shards) == 2
+    assert len(run_of(optimizer).trainer.train_step.together.split.shards) == 2
     end = with_events(MaxEpoch(4), {6: die_within_the_next_snapshot}, tmp_path, 1)
     history = optimizer.optimize(end, callbacks=meddling(first, kept))
     assert "relaunching from step 4" in caplog.text

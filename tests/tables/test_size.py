@@ -26,8 +26,9 @@ def test_a_worker_holds_its_quarter_and_the_driver_one_copy(tmp_path):
             layers = [keras.layers.Embedding(rows, 32), keras.layers.Dense(1)]
             model = keras.Sequential([keras.Input((), dtype="int64"), *layers])
             model.compile(optimizer, "mse")
+            model.optimizer.build(model.trainable_weights)
             kept.append(model)
-            Path("/proc/self/clear_refs").write_text("5")  # forget the peak of Keras's initializer
+            Path("/proc/self/clear_refs").write_text("5")  # forget the initializers' peaks
             ids = np.random.default_rng(0).integers(0, rows, 100_000)
             dataset = TFDataset.from_ndarrays((ids, np.ones(len(ids))), 20_000)
             trainer = TFOptimizer.from_keras(model, dataset, num_workers=4, model_dir=folder / "m")

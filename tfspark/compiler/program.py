@@ -18,6 +18,7 @@ from tfspark.compiler.step_spec import (
     Stage,
     WeightExchange,
 )
+from tfspark.compiler.table_specs import NO_SPLIT_TABLES, SplitTables
 from tfspark.graph.graph_defs import ResourceUses, node_name
 from tfspark.graph.node_index import NodeIndex
 from tfspark.graph.op_types import SWITCHES, is_write
@@ -52,6 +53,9 @@ class Program:
     side_effects: str  # the same, without the updates of the weights
     figures: Sequence[str]  # the tensors that a worker may fetch at the end
 
+    # Validation, and the ops that load and save variables and tables.
+    others: tf.GraphDef = field(default_factory=tf.GraphDef)
+    split: SplitTables = NO_SPLIT_TABLES
     elementwise: Sequence[ElementwiseUpdate] = ()
     layout: str | None = None
     parts: PartsSpec | None = None

@@ -21,7 +21,6 @@ from tfspark.compiler.passes.split_tables.rewriting import split_tables
 from tfspark.compiler.passes.stateless_draws import with_stateless_draws
 from tfspark.compiler.program import Program
 from tfspark.compiler.step_spec import PartsSpec, ProgramSpec, StepSpec
-from tfspark.compiler.table_specs import SplitTables
 from tfspark.compiler.whole_step import Methods, WholeStep, scoped
 from tfspark.graph.clone import GraphCopy, pruned
 from tfspark.graph.onednn import mark_small_feature_maps
@@ -38,32 +37,26 @@ class TrainStep:
     step_spec: StepSpec
     alone: Program  # for one worker
     together: Program  # for several
-    others: tf.GraphDef  # validation, and the ops that load and save variables and tables
     constants: Mapping[str, np.ndarray]  # to feed in training
     methods: tuple[OptimMethod, ...]  # in the order of their coefficients
     initial_state: Mapping[str, np.ndarray]
     model_state: Set[str]  # the variables that change, without the optimizer's and the metrics'
     may_repeat_one_row: bool
-    split: SplitTables  # in ``together``
-    others_together: tf.GraphDef
 
     def spec_for(self, workers: int) -> StepSpec:
         """One worker keeps its tables whole."""
-        spec, names = self.step_spec, self.split.names
-        if workers == 1:
-            return spec
+        spec, split = self.step_spec, (self.together if workers > 1 else self.alone).split
+        names = split.names
         stored = tuple(each for each in spec.stored if each.name not in names)
         weights = tuple(name for name in spec.weights if name not in names)
-        return replace(spec, stored=stored, weights=weights, split=self.split)
+        return replace(spec, stored=stored, weights=weights, split=split)
 
     def for_launch(self, workers: int, overlaps: bool) -> tuple[bytes, ProgramSpec]:
         """The workers' graph. With ``overlaps``, exchanges run while the graph computes."""
-        graph_def, spec = lower(
-            self.together if workers > 1 else self.alone, workers == 1, overlaps
-        )
+        program = self.together if workers > 1 else self.alone
+        graph_def, spec = lower(program, workers == 1, overlaps)
         known = {node.name for node in graph_def.node}
-        others = self.others_together if workers > 1 else self.others
-        graph_def.node.extend(node for node in others.node if node.name not in known)
+        graph_def.node.extend(node for node in program.others.node if node.name not in known)
         return graph_def.SerializeToString(), spec
 
 
@@ -90,11 +83,10 @@ def compile_train_step(
     rest = tf.GraphDef(
         node=(n for n in graph_def.node if copy.get_operation_by_name(n.name) in others)
     )
-    alone = together = step.program(graph_def, filter(None, [weight]))
+    alone = together = replace(step.program(graph_def, filter(None, [weight])), others=rest)
     if parts is None:
         alone = together = with_stateless_draws(alone)
     min_rows, gathers_rows = 1 if parts or parallel.takes_one_row else 2, False
-    split_rest, split = rest, SplitTables()
     if not parallel.is_single:
         validated = {op.name for op in ancestors(model.validation_roots, model.fed)}
         scalars = partial(_is_scalar, copy)
@@ -110,7 +102,7 @@ def compile_train_step(
         together, found = partition(together.copy(), inputs, constants, parallel)
         parallel.report(model, found)
         fetched = [*validation.fetches, *validation.divisors] if validation else []
-        together, split_rest, split = split_tables(together, rest, fetched, partial(_shape, copy))
+        together = split_tables(together, fetched, partial(_shape, copy))
         min_rows = max(min_rows, found.min_rows)
         gathers_rows = any(each.kind == "all-gather" for each in found.collectives)
     weights = tuple(model.weights or step.trained)
@@ -134,14 +126,11 @@ def compile_train_step(
         step_spec,
         alone,
         together,
-        rest,
         {step.feed_of(tensor): value for tensor, value in model.train_feeds.items()},
         tuple(method for method, _ in step.groups),
         step.update.initial_state,
         {*weights, *(() if model.weights else _statistics(model))},
         parts is None and parallel.may_repeat_one_row(model),
-        split,
-        split_rest,
     )
 
 

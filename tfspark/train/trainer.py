@@ -92,7 +92,7 @@ class Trainer:
         self, fit_options: FitOptions, callbacks: CallbackList, interrupts: Interrupts
     ) -> None:
         """Train. Even after an error, ``variable_store`` and ``state`` hold the latest snapshot."""
-        tables = self.train_step.split.names
+        tables = self.train_step.together.split.names
         self._weights = weights = HeldWeights(self.variable_store, self.model.variables, tables)
         self._rows = TableRows((), self._value_of)
         self._map_variables = MapVariables(self.dataset, self.model, self.variable_store)

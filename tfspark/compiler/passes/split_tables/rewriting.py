@@ -16,7 +16,9 @@ from tfspark.compiler.passes.split_tables.duplicates import squares_to_feed
 from tfspark.compiler.passes.split_tables.proof import (
     COMBINED,
     COPIES,
+    GATHERS,
     SPARSE_PRODUCT,
+    SPARSE_SEGMENTS,
     Prover,
     Table,
     data_inputs,
@@ -27,7 +29,7 @@ from tfspark.compiler.step_spec import GradientSpec
 from tfspark.compiler.table_specs import ShardSpec, SplitTables
 from tfspark.graph.graph_defs import node_name
 from tfspark.graph.graph_editor import GraphEditor
-from tfspark.graph.node_index import ANY_SHAPE, NodeIndex
+from tfspark.graph.node_index import ANY_SHAPE, NodeIndex, reachable
 from tfspark.graph.op_types import is_write
 
 # Splitting costs each step three more collectives. For fewer elements, it saves less than that.
@@ -35,26 +37,36 @@ _LEAST_TOTAL = 1 << 20
 
 
 def split_tables(
-    program: Program,
-    others: tf.GraphDef,
-    validated: Iterable[str],
-    shape_of: Callable[[str], tf.TensorShape],
-) -> tuple[Program, tf.GraphDef, SplitTables]:
-    """``others`` is the rest of the workers' graph, from which the ``validated`` are fetched.
+    program: Program, validated: Iterable[str], shape_of: Callable[[str], tf.TensorShape]
+) -> Program:
+    """The ``validated`` tensors are those that workers fetch from the program's ``others``.
 
     A variable that is left as it is stays replicated, which is always right.
     """
+    looked_up = _looked_up(program.graph)
     sizes = {
         name: math.prod(spec.shape)
         for name, spec in program.variables.items()
-        if tf.as_dtype(spec.dtype).is_floating and is_large(spec)
+        if name in looked_up and tf.as_dtype(spec.dtype).is_floating and is_large(spec)
     }
     if sum(sizes.values()) >= _LEAST_TOTAL:
-        splitter = _Splitter(program.copy(), others, set(validated), shape_of, sizes.keys())
+        splitter = _Splitter(program.copy(), set(validated), shape_of, sizes.keys())
         tables = splitter.choose()
         if sum(sizes[each.variables[0]] for each in tables) >= _LEAST_TOTAL:
             return splitter.split(tables)
-    return program, others, SplitTables()
+    return program
+
+
+def _looked_up(graph: NodeIndex) -> set[str]:
+    """The nodes that a lookup takes its table from, and those that they copy."""
+    tables = (
+        node.input[3 if node.op == SPARSE_PRODUCT else 0]
+        for node in graph.graph_def.node
+        if node.op in GATHERS or node.op in SPARSE_SEGMENTS or node.op == SPARSE_PRODUCT
+    )
+    return reachable(
+        tables, lambda name: graph.sources(name)[:1] if graph[name].op in COPIES else ()
+    )
 
 
 class _Splitter:
@@ -63,7 +75,6 @@ class _Splitter:
     def __init__(
         self,
         program: Program,
-        others: tf.GraphDef,
         validated: Set[str],
         shape_of: Callable[[str], tf.TensorShape],
         candidates: Set[str],
@@ -72,6 +83,7 @@ class _Splitter:
         self._gradients = [g for each in program.gradient_exchanges for g in each.gradients]
         updates = self._graph.descendants(each.feed for each in self._gradients)
         has_branches = inline_branches(self._graph, candidates, updates)
+        others = program.others
         self._others = {node.name for node in others.node if node.name not in self._graph}
         stored = program.variables.values()
         loading = {node_name(name) for s in stored for name in (s.read, s.feed, s.assign)}
@@ -112,7 +124,7 @@ class _Splitter:
         is_outside = inside.isdisjoint([*table.reductions, *table.shapes])
         return is_outside and self._others.isdisjoint(table.reductions)
 
-    def split(self, tables: Sequence[Table]) -> tuple[Program, tf.GraphDef, SplitTables]:
+    def split(self, tables: Sequence[Table]) -> Program:
         program, graph, routed = self._program, self._graph, dict[str, GradientSpec]()
         shards = [shard for n, table in enumerate(tables) for shard in self._shards(n, table)]
         loaders = {name for s in shards for name in graph.ancestors([s.read, s.write, s.allocate])}
@@ -145,7 +157,8 @@ class _Splitter:
         names = {each.name for each in weights}
         elementwise = [each for each in program.elementwise if each.weight not in names]
         program = replace(program, exchanges=exchanges, marks=self._marks, elementwise=elementwise)
-        return program, rest, SplitTables(weights, tuple(shards), training, validation)
+        split = SplitTables(weights, tuple(shards), training, validation)
+        return replace(program, others=rest, split=split)
 
     def _put_first(self, request: str, deliver: str, gradients: Sequence[GradientSpec]) -> None:
         """Order the collectives: those that the ids need, the lookups, and all the others."""
