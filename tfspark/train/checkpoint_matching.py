@@ -28,7 +28,8 @@ def match_checkpoint(
     if mismatches := [line for spec in variables if (line := _mismatch(spec, weights))]:
         raise TrainingError(
             "the checkpoint does not fit the graph, so nothing was loaded; build the graph as it "
-            "was when saved\n  " + "\n  ".join(mismatches)
+            "was when saved, or begin new training from it with warm_start\n  "
+            + "\n  ".join(mismatches)
         )
     optimizer_slots = [spec for spec in specs if spec.slot_of is not None]
     optimizer = match_variables(optimizer_slots, state.optimizer)

@@ -56,12 +56,15 @@ def read_rows(names: Sequence[str], batches: Iterable[pa.RecordBatch]) -> Iterat
     """Turn batches of ``row_addresses`` into batches of those rows' columns."""
     reader = None
     for urls, numbers in (batch.columns for batch in batches if len(batch)):
-        rows = numbers.to_numpy()
+        rows, pieces = numbers.to_numpy(), list[pa.RecordBatch]()
         is_new = pc.not_equal(urls[1:], urls[:-1]).to_numpy(False) | (np.diff(rows) <= 0)
         for start, end in pairwise([0, *(1 + np.flatnonzero(is_new)).tolist(), len(rows)]):
             if reader is None or reader.url != urls[start].as_py():
                 reader = _FileReader(urls[start].as_py(), list(dict.fromkeys(names)))
-            yield from (batch.select(names) for batch in reader.take(rows[start:end]))
+            pieces += reader.take(rows[start:end])
+        # Files may differ in their metadata, or in whether a column can hold nulls.
+        columns = (pa.concat_arrays([piece.column(name) for piece in pieces]) for name in names)
+        yield pa.record_batch(list(columns), list(names))
 
 
 class _FileReader:
