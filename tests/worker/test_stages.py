@@ -132,3 +132,24 @@ def test_an_optimizer_inside_a_branch_of_tensorflow_1_is_refused():
             train_graph(lambda fed: network(*fed.inputs), JOB, minimize=minimize)
     finally:
         tf.enable_control_flow_v2()
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_single_record_that_the_model_refuses_counts_once(workers):
+    def make(axis):
+        def squeezed(x):
+            return tf.ensure_shape(tf.squeeze(x[:, None], axis)[:, :3], [None, 3])
+
+        layers = [keras.layers.Dense(4), keras.layers.Lambda(squeezed, (3,))]
+        model = keras.Sequential([keras.Input((4,)), *layers])
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile("sgd", loss, metrics=["accuracy"])
+        return model
+
+    axes = iter([None, 1])
+    ours, theirs = twins(lambda: make(next(axes)))
+    plan = train_keras(ours, JOB._replace(workers=workers))
+    theirs.fit(*ARRAYS, 8, 2, shuffle=False, verbose=0)
+    assert plan.step.min_rows == 2
+    assert_same_variables(ours.weights, theirs.weights, 1e-6)
+    assert_same_variables(ours.metrics_variables, theirs.metrics_variables)

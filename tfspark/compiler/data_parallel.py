@@ -61,9 +61,9 @@ class DataParallel:
     def may_repeat_one_row(self, model: ModelSpec) -> bool:
         """Whether a batch of one record, which the graph refuses, can be run as two copies.
 
-        That changes neither a mean nor batch norm's statistics, but a metric would count both.
+        That changes neither a mean nor batch norm's statistics.
         """
-        if self.takes_one_row or model.loss is None or model.logs or model.means:
+        if self.takes_one_row or model.loss is None:
             return False
         return self._reductions(model)[0].obstacle is None
 
@@ -89,10 +89,8 @@ class DataParallel:
 
     def _reductions(self, model: ModelSpec) -> tuple[Reductions, Weight | None]:
         """Find out whether the step is a mean over records, with metrics that are sums."""
-        state = set(model.metric_variables)
-        on_state = {op for op in model.side_effects if op.inputs and op.inputs[0].op.name in state}
-        counting = [op for op in model.side_effects if op in on_state and is_write(op.type)]
-        effects = [op for op in model.side_effects if op not in on_state]
+        counting = [op for op in model.metric_ops if is_write(op.type)]
+        effects = [op for op in model.side_effects if op not in model.metric_ops]
         sums = [each for each in map(increment_of, counting) if each is not None]
         means = [*model.objectives, *model.means.values()]
         roots = [model.loss, *means, *sums, *effects]

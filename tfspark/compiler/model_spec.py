@@ -137,6 +137,13 @@ class ModelSpec:
         awaited = (each for op in self.update_ops for each in op.control_inputs)
         return sorted(on_batch & {*self.updates, *awaited}, key=lambda op: op.name)
 
+    @cached_property
+    def metric_ops(self) -> list[tf.Operation]:
+        """The step's reads and writes of the metrics' variables."""
+        variables = map(self.graph.get_operation_by_name, self.metric_variables)
+        users = (op for variable in variables for op in variable.outputs[0].consumers())
+        return [op for op in users if op in self.training_ops]
+
     @property
     def batch_roots(self) -> list[Any]:
         """All of the step that works on the batch."""

@@ -11,6 +11,9 @@ from tfspark.compiler.table_specs import NO_SPLIT_TABLES, SplitTables
 from tfspark.graph.variable_specs import TableSpec, VariableSpec
 from tfspark.metrics.specs import ValidationSpec
 
+#: A placeholder for how often each record is in the batch, if the program has that.
+COPIES = "tfspark_copies_of_a_record:0"
+
 
 @dataclass(frozen=True)
 class GradientSpec:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,6 +16,7 @@ from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.passes.elementwise_updates import find_elementwise_updates
 from tfspark.compiler.passes.lower import lower
 from tfspark.compiler.passes.partition import partition
+from tfspark.compiler.passes.repeated_rows import count_copies_once
 from tfspark.compiler.passes.run_in_parts import run_in_parts
 from tfspark.compiler.passes.split_tables.rewriting import split_tables
 from tfspark.compiler.passes.stateless_draws import with_stateless_draws
@@ -73,30 +74,24 @@ def compile_train_step(
         first_other = len(copy.get_operations())
         validation = _validation(model, copy, parallel) if model.validation_roots else None
         tables = tuple(add_table_initializer(copy.lookup(op)) for op in model.tables)
-    stored = tuple(step.variables.values())
-    loading = (copy.as_graph_element(name) for s in stored for name in (s.read, s.assign))
-    roots = [*copy.get_operations()[first_other:], *loading, step.reset]
-    others = ancestors([*roots, *map(copy.lookup, model.fed)])
-    used = ancestors([*copy.get_operations()[first_added:], *map(copy.lookup, model.training_ops)])
-    graph_def = pruned(copy, others | used)
-    mark_small_feature_maps(graph_def, copy)
-    rest = tf.GraphDef(
-        node=(n for n in graph_def.node if copy.get_operation_by_name(n.name) in others)
-    )
-    alone = together = replace(step.program(graph_def, filter(None, [weight])), others=rest)
+    roots = [*copy.get_operations()[first_other:], *map(copy.lookup, model.fed)]
+    used = [*copy.get_operations()[first_added:], *map(copy.lookup, model.training_ops)]
+    program = _lift(step, copy, used, roots, weight)
+    repeats = parts is None and parallel.may_repeat_one_row(model)
+    if repeats:
+        program = count_copies_once(program, step.increments())
     if parts is None:
-        alone = together = with_stateless_draws(alone)
-    min_rows, gathers_rows = 1 if parts or parallel.takes_one_row else 2, False
+        program = with_stateless_draws(program)
+    else:
+        divisors = {scoped(name): dtype for name, dtype in parts.divisors.items()}
+        summed = (*model.metric_variables, metric_ops.EPOCH_SUMS)
+        program = run_in_parts(program, PartsSpec(weight and scoped(weight), divisors, summed))
+    together, min_rows, gathers_rows = program, 1 if parts or parallel.takes_one_row else 2, False
     if not parallel.is_single:
         validated = {op.name for op in ancestors(model.validation_roots, model.fed)}
         scalars = partial(_is_scalar, copy)
-        together = find_elementwise_updates(alone, scalars, validated, model.evaluation.written)
-    if parts is not None:
-        divisors = {scoped(name): dtype for name, dtype in parts.divisors.items()}
-        summed = (*model.metric_variables, metric_ops.EPOCH_SUMS)
-        spec = PartsSpec(weight and scoped(weight), divisors, summed)
-        alone = together = run_in_parts(together, spec)
-    elif not parallel.is_single:
+        together = find_elementwise_updates(program, scalars, validated, model.evaluation.written)
+    if not parallel.is_single and parts is None:
         inputs = parallel.batching.input_specs(model, step.feed_of)
         constants = constant_specs(model.train_feeds, step.feed_of)
         together, found = partition(together.copy(), inputs, constants, parallel)
@@ -115,7 +110,7 @@ def compile_train_step(
         log_names=(*model.logs, *model.means),
         reset=step.reset.name,
         weights=weights,
-        stored=stored,
+        stored=tuple(step.variables.values()),
         tables=tables,
         validation=validation,
         updated_whole=(*step.update.updated_whole, *_updated_whole(model, step)),
@@ -124,14 +119,31 @@ def compile_train_step(
     )
     return TrainStep(
         step_spec,
-        alone,
+        program,
         together,
         {step.feed_of(tensor): value for tensor, value in model.train_feeds.items()},
         tuple(method for method, _ in step.groups),
         step.update.initial_state,
         {*weights, *(() if model.weights else _statistics(model))},
-        parts is None and parallel.may_repeat_one_row(model),
+        repeats,
     )
+
+
+def _lift(
+    step: WholeStep,
+    copy: GraphCopy,
+    used: Sequence[tf.Operation],
+    other_roots: Sequence[tf.Operation],
+    weight: str | None,
+) -> Program:
+    """The step's program, and beside it all that ``other_roots`` and loading need."""
+    stored = step.variables.values()
+    loading = (copy.as_graph_element(name) for s in stored for name in (s.read, s.assign))
+    others = ancestors([*other_roots, *loading, step.reset])
+    graph_def, names = pruned(copy, others | ancestors(used)), {op.name for op in others}
+    mark_small_feature_maps(graph_def, copy)
+    rest = tf.GraphDef(node=(node for node in graph_def.node if node.name in names))
+    return replace(step.program(graph_def, filter(None, [weight])), others=rest)
 
 
 def _validation(model: ModelSpec, copy: GraphCopy, parallel: DataParallel) -> ValidationSpec:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import tensorflow.compat.v1 as tf
@@ -18,10 +18,10 @@ from tfspark.errors import TrainingError
 from tfspark.graph.clone import GraphCopy
 from tfspark.graph.graph_defs import node_name
 from tfspark.graph.node_index import NodeIndex, reachable, tensor_name
-from tfspark.graph.op_types import PLACEHOLDERS
+from tfspark.graph.op_types import PLACEHOLDERS, is_write
 from tfspark.graph.random_seeds import generator_states
 from tfspark.graph.source_map import STEP_SCOPE, line_of_failed_op, where
-from tfspark.graph.traversal import is_written
+from tfspark.graph.traversal import ancestors, increment_of, is_written
 from tfspark.graph.variables import VariableHandle
 from tfspark.optim.methods import OptimMethod
 
@@ -60,6 +60,7 @@ class WholeStep:
             name: replace(handle.stored(name in changing), is_seed=name in seeds)
             for name, handle in handles.items()
         } | self.update.slots
+        self._counting = [copy.lookup(op) for op in model.metric_ops if is_write(op.type)]
         logs, self.reset = self._logs()
         self.figures = _vector([math.nan if model.rate is None else copy.lookup(model.rate), *logs])
         self._exchanges = self._exchanges_of(model.optimizer_calls or [OptimizerCall({})])
@@ -108,6 +109,13 @@ class WholeStep:
             side_effects=scoped(self._side_effects.name),
             figures=list(map(scoped, figures)),
         )
+
+    def increments(self) -> Iterator[tuple[str, str]]:
+        """Each node of the program that adds to a metric's state, and the tensor that it adds."""
+        for write in self._counting:
+            if (added := increment_of(write)) is not None:
+                for op in ancestors([write], [added], lambda op: op.inputs) & {*added.consumers()}:
+                    yield scoped(op.name), scoped(added.name)
 
     def feed_of(self, tensor: tf.Tensor) -> str:
         """The program's placeholder for a tensor of the model that is fed."""
@@ -160,6 +168,7 @@ class WholeStep:
             sums, add, results = metric_ops.epoch_means(means, batch)
             self.variables[sums.source.op.name] = sums.stored(changes=True, initial=0.0)
             self._effects.append(add)
+            self._counting.append(add)
             logs += results
             reset.append(sums.assign(tf.zeros(sums.shape, tf.float64)))
         return logs, tf.group(*reset)

@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfspark.compiler.step_spec import GradientExchange, ReceiveWeights, RunCollectives, SendBucket
+from tfspark.compiler.step_spec import (
+    COPIES,
+    GradientExchange,
+    ReceiveWeights,
+    RunCollectives,
+    SendBucket,
+)
 from tfspark.data.feeds import Feed
 from tfspark.distributed.collectives import Collectives
 from tfspark.distributed.communicator import Communicator
@@ -142,6 +148,7 @@ class StepRunner:
             self._reset()
         self._is_split = self.splits(batch_rows)
         values |= zip(self._feeds, feed.arrays, strict=True)
+        values[COPIES] = np.array(feed.size // feed.num_valid, np.int32)
         if (layout := self._program.layout) is not None:
             place = (communicator.rank, communicator.size) if self._is_split else (0, 1)
             rows = batch_rows if self._is_split else feed.size
