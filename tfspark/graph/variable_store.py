@@ -81,11 +81,14 @@ class SessionStore(VariableStore):
         )
 
     def write(self, values: Mapping[str, np.ndarray]) -> None:
-        """Feed each value to its variable's initializer, which adds no op to the graph."""
         known = self._variables()
+        self.assign([known[name] for name in values], values.values())
+
+    def assign(self, variables: Iterable[tf.Variable], values: Iterable[np.ndarray]) -> None:
+        """Feed each value to its variable's initializer, which adds no op to the graph."""
         # ``init_from_checkpoint`` and ``warm_start`` may leave an op's output as the initializer.
-        initializers = {name: known[name].initializer for name in values}
-        waiting = [(getattr(each, "op", each), values[name]) for name, each in initializers.items()]
+        initializers = (getattr(each.initializer, "op", each.initializer) for each in variables)
+        waiting = list(zip(initializers, values, strict=True))
         while waiting:
             ops, feed, later = [], {}, []
             for initializer, value in waiting:

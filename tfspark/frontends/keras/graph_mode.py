@@ -93,8 +93,7 @@ class GraphModeAdapter(TfKerasAdapter):
         return list(map(np.asarray, self._session().run(list(tensors))))
 
     def assign(self, variables: Sequence[tf.Variable], values: Sequence[np.ndarray]) -> None:
-        names = (variable.op.name for variable in variables)
-        SessionStore(self._session()).write(dict(zip(names, values, strict=True)))
+        SessionStore(self._session()).assign(variables, values)
 
     def view(self, variable: tf.Variable, is_exclusive: bool) -> None:
         return None
