@@ -45,6 +45,10 @@ class NotebookOutput:
         else:
             self._handle.update(content, raw=True)
 
+    def clear(self) -> None:
+        if self._handle is not None:
+            self._handle.update({"text/plain": ""}, raw=True)
+
 
 @contextlib.contextmanager
 def shown(is_shown: bool) -> Iterator[None]:
@@ -81,11 +85,10 @@ class Wait:
 
     def _show(self) -> None:
         if is_notebook():
-            output, text = NotebookOutput(), ""
+            output = NotebookOutput()
             for text, done, total in self._states(_SILENT_SECONDS, _REDRAW_SECONDS):
                 output.draw(text, done, total)
-            if text:
-                output.draw(self._text())
+            output.clear()
         elif sys.stderr.isatty():
             self._show_bar()
         else:

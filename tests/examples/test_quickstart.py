@@ -33,10 +33,11 @@ def printed(cell):
 
 
 class Interrupting(NotebookClient):
-    """Presses the stop button once the endless cell shows its bar."""
+    """Presses the stop button once the endless cell shows the bar of its steps."""
 
     def process_message(self, message, cell, index):
-        if cell.source == ENDLESS and message["msg_type"] == "display_data":
+        is_bar = message["msg_type"] == "display_data" and ", step " in str(message["content"])
+        if cell.source == ENDLESS and is_bar:
             threading.Thread(target=os.killpg, args=[self.km.provisioner.pgid, 2]).start()
         return super().process_message(message, cell, index)
 
@@ -65,7 +66,7 @@ def test_the_shape_error_points_at_the_cell(notebook):
 
 def test_training_shows_one_bar_a_table_and_a_plot(notebook):
     cell = tagged(notebook, "train")
-    (bar,) = outputs(cell, "display_data")
+    (bar,) = (each for each in outputs(cell, "display_data") if any(each.data.values()))
     assert '<progress value="184" max="184">' in bar.data["text/html"]
     (table,) = outputs(cell, "execute_result")
     assert "<th>Top1Accuracy</th>" in table.data["text/html"]

@@ -26,11 +26,10 @@ def trained(noise):
     return values(optimizer.sess), tf.random.Generator.from_seed(7)
 
 
-def test_workers_draw_different_numbers_for_records_and_worker_zeros_state_comes_back():
+def test_a_draw_for_each_record_is_that_of_one_process():
     found, generator = trained(lambda generator, x: generator.normal([tf.shape(x)[0], 1]))
-    expected = float(generator.normal([]) + generator.normal([]))
-    assert found["drawn"][0] == pytest.approx(expected, abs=1e-5)
-    assert found["drawn"][1] != pytest.approx(expected, abs=1e-2)
+    expected = generator.normal([2]) + generator.normal([2])
+    np.testing.assert_allclose(found["drawn"], expected, atol=1e-5)
     np.testing.assert_array_equal(found["random_generator/StateVar"], generator.state)
 
 

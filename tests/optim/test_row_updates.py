@@ -117,7 +117,8 @@ def test_a_step_by_rows_makes_no_tensor_of_the_tables_size(
 ):
     job = JOB._replace(workers=1, epochs=1)
     step_spec, _ = train_keras(embedding(optimizer, kind=kind), job, method)
-    assert (max(allocated) < LARGE) == by_rows
+    in_place = by_rows or optimizer == "adam"  # TensorFlow's kernel moves every row where it lies
+    assert (max(allocated) < LARGE) == in_place
     assert len(step_spec.updated_whole) == (not by_rows)
 
 

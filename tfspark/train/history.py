@@ -19,7 +19,7 @@ class Timing(dict[str, float]):
     """Worker 0's seconds by phase. ``workers`` has such a dict for each worker."""
 
     def __init__(self, seconds: Any = ()) -> None:
-        super().__init__(dict.fromkeys(PHASES, 0.0) | dict(seconds))
+        super().__init__(seconds or dict.fromkeys(PHASES, 0.0))
         self.workers: list[dict[str, float]] = []
 
 

@@ -147,7 +147,7 @@ def _product(op: OpResult, ctx: RuleContext) -> Problem | None:
         batch, rank = ctx.batch_axes(data), len(data.dims)
         if flow.root(weights).op.type not in kinds.VARIABLES or len(batch) != 1 or rank != 2:
             continue
-        kept = axis_map(op, position, data) or {}
+        kept = axis_map(op, position, op.outputs[0]) or {}
         if batch.keys().isdisjoint(kept.values()) and data.dims[next(iter(batch))] == ctx.rows:
             features = data.dims[1 - next(iter(batch))]
             flips = ", transpose_a=True" * (1 in batch)
