@@ -22,7 +22,7 @@ from tfspark import (
     TrainSummary,
     ValidationSummary,
 )
-from tfspark.distributed.messages import Steps
+from tfspark.distributed.messages import Timings
 from tfspark.train.trainer import Trainer
 
 ARRAYS = classification(40)
@@ -114,17 +114,16 @@ def test_progress_can_be_switched_off(sc, graph, monkeypatch):
 @pytest.mark.parametrize(
     ("seconds", "hint"),
     [
-        ((1, 9, 30, 0), "75% of the training time went into the all-reduce"),
-        ((30, 9, 1, 0), "75% of the training time went into preparing batches"),
-        ((9, 30, 9, 0), None),
-        ((0, 0, 3, 0), None),
+        ((1, 9, 30, 0, 0), "75% of the training time went into the all-reduce"),
+        ((30, 9, 1, 0, 0), "75% of the training time went into preparing batches"),
+        ((9, 30, 9, 0, 0), None),
+        ((0, 0, 3, 0, 0), None),
     ],
 )
 def test_a_hint_comes_once_when_something_else_dominates(sc, monkeypatch, caplog, seconds, hint):
     def pretend(trainer, fit_options, callbacks, interrupts):
         for step in (1, 2):
-            row = step, 1, 0.5, 16, 0.1, 0, 0.0, *seconds
-            callbacks.on_report(Steps(np.array([row])))
+            callbacks.on_report(Timings(step, np.array([seconds], float)))
 
     monkeypatch.setattr(Trainer, "train", pretend)
     optimizer = optimizer_of(classifier, dataset_of(sc, ARRAYS, 16))

@@ -129,7 +129,8 @@ def _gather_without_copying(graph_def: tf.GraphDef) -> None:
     for nodes, of_read, of_constant in [(graph_def.node, "", ""), *bodies]:
         for node in [node for node in nodes if node.op == "ResourceGather"]:
             (handle, ids, *waits), dtype = node.input, node.attr["dtype"]
-            axis = tf.make_tensor_proto(node.attr["batch_dims"].i, tf.int32)
+            batch_dims = tf.AttrValue(i=node.attr["batch_dims"].i)  # a SavedModel leaves out a 0
+            axis = tf.make_tensor_proto(batch_dims.i, tf.int32)
             int32 = tf.AttrValue(type=axis.dtype)
             read = nodes.add(name=f"{node.name}/.read", op="ReadVariableOp", attr={"dtype": dtype})
             read.input[:] = [handle, *waits]
@@ -138,7 +139,7 @@ def _gather_without_copying(graph_def: tf.GraphDef) -> None:
             constant = nodes.add(
                 name=f"{node.name}/.axis", op="Const", input=[f"^{read.name}"], attr=attrs
             )
-            attrs = {key: node.attr[key] for key in ("Tindices", "batch_dims")}
+            attrs = {"Tindices": node.attr["Tindices"], "batch_dims": batch_dims}
             attrs |= {"Tparams": dtype, "Taxis": int32}
             sources = [read.name + of_read, ids, constant.name + of_constant]
             node.CopyFrom(tf.NodeDef(name=node.name, op="GatherV2", input=sources, attr=attrs))

@@ -9,8 +9,8 @@ The partitioner splits ops by these rules, and the shape checker follows the bat
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import lru_cache
 from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 from tfspark.graph import op_types
 from tfspark.graph.symbolic.fold import UNKNOWN, partly_known_index
@@ -29,9 +29,18 @@ class Labels(NamedTuple):
     mixed: Collection[Hashable] = ()  # along these, an element depends on others, or moves
 
 
-@lru_cache(8)
+# An op leads to the user's graph, and that to its dataset, which holds the executors' disks.
+_found = WeakKeyDictionary[OpResult, Labels | None]()
+
+
 def labels_of(op: OpResult) -> Labels | None:
     """The op's labels, or None if it has no rule or a rank or an axis is unknown."""
+    if op not in _found:
+        _found[op] = _apply_rule(op)
+    return _found[op]
+
+
+def _apply_rule(op: OpResult) -> Labels | None:
     rule = _RULES.get(op.type)
     if (
         rule is None

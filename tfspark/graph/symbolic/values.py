@@ -69,7 +69,7 @@ class Value:
 Guard = tuple[Value, int]  # a condition of unknown value, and the branch that it takes
 
 
-@dataclass(eq=False, slots=True, repr=False)
+@dataclass(eq=False, slots=True, weakref_slot=True, repr=False)
 class OpResult:
     """One evaluation of a node. Calls are inlined and loops unrolled, so the results form a DAG.
 
