@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tests.partitioner.threads import on_threads
+from tfspark.distributed import row_routing
 from tfspark.distributed.row_routing import Channel, RowRouter, owned_rows
 
 
@@ -14,7 +15,8 @@ def own(tables, communicator):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_rows_come_from_their_owners_and_gradients_go_back(seed):
+def test_rows_come_from_their_owners_and_gradients_go_back(seed, monkeypatch):
+    monkeypatch.setattr(row_routing, "_PACKED_BYTES", 20)
     rng, workers = np.random.default_rng(seed), 1 + seed % 4
     kinds = [((), "float32"), ((3,), "float32"), ((3,), ml_dtypes.bfloat16), ((2, 2), "float64")]
     tables = [

@@ -191,7 +191,7 @@ def test_the_hint_offers_lazy_if_a_table_dominates(caplog, optimizer, dense_rows
         return tf.reduce_mean(rows) + tf.reduce_mean(weight("dense", dense_rows, 4))
 
     _, (step_spec, _) = train_graph(loss, JOB, minimize=ZooOptimizer(optimizer(0.1)).minimize)
-    timing = {"input": 1.0, "compute": 3.0, "all_reduce": 1.0, "update": 15.0}
+    timing = {"input": 1.0, "compute": 3.0, "all_reduce": 1.0, "update": 15.0, "waiting": 0.0}
     hint = SpeedHint(History(timing=timing), False, step_spec)
     with caplog.at_level(logging.INFO, "tfspark"):
         hint.on_timings(np.zeros((1, 5)))

@@ -193,3 +193,15 @@ def test_tf_1_losses_wait_for_no_collective():
         return own.get_total_loss() + own.sigmoid_cross_entropy(labels, z)
 
     assert Trial(build, records(7)).check().partition.collectives == []
+
+
+def test_a_concatenation_of_many_columns_stays_split():
+    def make():
+        x = keras.Input((4,))
+        hidden = keras.layers.Dense(4)(x)
+        wide = keras.layers.concatenate([hidden[:, : 1 + n % 4] for n in range(70)])
+        model = keras.Model(x, keras.layers.Dense(4)(wide))
+        model.compile(keras.optimizers.SGD(1e-3), "mse")
+        return model
+
+    assert not trained_as_fit(make, [VECTORS, VECTORS]).step.gathers_rows

@@ -89,8 +89,7 @@ def test_from_no_executor_to_one_worker_then_two_then_one_and_back_to_no_executo
         np.savez("elastic", **values(optimizer.sess))
 
         del dataset, optimizer
-        gc.collect()
-        eventually(lambda: scala.getExecutorIds().isEmpty(), 60)
+        eventually(lambda: gc.collect() >= 0 and scala.getExecutorIds().isEmpty(), 60)
         """,
         tmp_path,
     )

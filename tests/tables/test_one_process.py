@@ -10,7 +10,16 @@ from pyspark.ml.linalg import Vectors
 from tests.frontends.keras.twins import assert_same_variables, twins
 from tests.harness import assert_same, in_one_process, in_order, weight
 from tests.worker.team import Job, train_graph, train_keras
-from tfspark import SGD, Adagrad, Adam, TrainingError, ZooOptimizer
+from tfspark import (
+    SGD,
+    Adagrad,
+    Adam,
+    MaxEpoch,
+    TFDataset,
+    TFOptimizer,
+    TrainingError,
+    ZooOptimizer,
+)
 from tfspark.compiler.step_spec import SendBucket
 from tfspark.data.schema import FieldSpec, Schema
 from tfspark.optim.clipping import Clipping
@@ -124,6 +133,74 @@ def embedding(optimizer, **options):
     model = keras.Sequential([keras.Input((3,), dtype="int32"), *layers, keras.layers.Dense(1)])
     model.compile(optimizer, "mse")
     return model
+
+
+SIZES = [(61, 2), (7, 2), (30, 2), (40, 3), (5, 3), (4, 1)]  # the last is too small to split
+COLUMNS = np.stack([RANDOM.zipf(1.3, RECORDS) % rows for rows, _ in SIZES], 1).astype(np.int32)
+
+
+def wide(optimizer, package=keras, frozen=()):
+    x, layers = package.Input((len(SIZES),), dtype="int32"), package.layers
+    tables = [layers.Embedding(*size, trainable=n not in frozen) for n, size in enumerate(SIZES)]
+    found = [table(x[:, n]) for n, table in enumerate(tables)]
+    model = package.Model(x, layers.Dense(1)(layers.concatenate([*found, tables[0](x[:, 1])])))
+    model.compile(optimizer, "mse")
+    return model
+
+
+def stacks(plan):
+    return sorted(each.shape for each in plan.step.split.stacks)
+
+
+@pytest.mark.parametrize(
+    ("package", "optimizer", "frozen", "expected"),
+    [
+        (keras, lambda: K.Adagrad(0.3), (), [(45, 3), (98, 2)]),
+        (keras, lambda: K.Adagrad(0.3, clipvalue=0.02), (), [(45, 3), (98, 2)]),
+        (
+            keras,
+            lambda: K.SGD(K.schedules.CosineDecay(0.3, 5)),
+            (1, 2),
+            [(37, 2), (45, 3), (61, 2)],
+        ),
+        (keras, lambda: K.SGD(0.1, 0.9), (), [(30, 2), (40, 3), (61, 2)]),
+        (tf_keras, lambda: OLD.legacy.Adagrad(0.3), (), [(45, 3), (98, 2)]),
+    ],
+)
+@pytest.mark.parametrize("workers", [2, 3])
+def test_tables_with_the_same_update_share_it(package, optimizer, frozen, expected, workers):
+    ours, theirs = twins(lambda: wide(optimizer(), package, frozen), package)
+    assert stacks(train_keras(ours, Job.of((COLUMNS, Y), workers=workers))) == expected
+    fit(theirs, (COLUMNS, Y))
+    assert_same_variables(ours.weights, theirs.weights, 2e-6)
+
+
+def test_only_the_tables_of_one_optim_method_share_an_update():
+    methods = {"": Adam(0.1, lazy=True), "embedding_2/": Adam(0.01, lazy=True)}
+    together, alone = twins(lambda: wide("sgd"))
+    job = Job.of((COLUMNS, Y), clipping=Clipping(norm=0.5))
+    assert stacks(train_keras(together, job, methods)) == [(30, 2), (45, 3), (68, 2)]
+    train_keras(alone, job._replace(workers=1), methods)
+    assert_same_variables(together.weights, alone.weights, 2e-6)
+
+
+def test_tables_whose_optimizer_states_differ_in_age_do_not_share_an_update():
+    together, alone = twins(lambda: wide("sgd", frozen=[2]))
+    for model, workers in (together, 2), (alone, 1):
+        dataset = TFDataset.from_ndarrays((COLUMNS, Y), 8, shuffle=False)
+        options = {"optimizer": Adam(0.1, lazy=True), "num_workers": workers, "progress": False}
+        optimizer = TFOptimizer.from_keras(model, dataset, **options)
+        optimizer.optimize(MaxEpoch(1))
+        model.trainable = True
+        optimizer.optimize(MaxEpoch(2))
+    assert_same_variables(together.weights, alone.weights, 2e-6)
+
+
+def test_an_id_past_its_table_is_not_taken_for_a_row_of_the_next():
+    ids = COLUMNS.copy()
+    ids[3, 2] = 30
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"= 30 is not in \[0, 30\)"):
+        train_keras(wide("adagrad"), Job.of((ids, Y), workers=2))
 
 
 @pytest.mark.parametrize("clipping", [Clipping(), Clipping(norm=0.05)])

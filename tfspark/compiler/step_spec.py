@@ -31,7 +31,7 @@ class GradientSpec:
     sums_duplicates: bool = False  # so a worker may add up its rows of one id before sending them
     is_whole: bool = False  # ``fetch`` is the whole batch's already
     is_half: bool = False  # it is float16 on both sides of the exchange
-    table: int | None = None  # the number of a split table, whose rows go only to their owners
+    stack: int | None = None  # of split tables, whose rows go only to their owners
     has_squares: bool = False  # on axis 1, each id has the sum of its rows and of their squares
 
     @property
@@ -70,11 +70,11 @@ class GradientExchange:
 
     @property
     def sparse(self) -> list[GradientSpec]:
-        return [each for each in self.gradients if each.fetch_ids and each.table is None]
+        return [each for each in self.gradients if each.fetch_ids and each.stack is None]
 
     @property
     def routed(self) -> list[GradientSpec]:
-        return [each for each in self.gradients if each.table is not None]
+        return [each for each in self.gradients if each.stack is not None]
 
     @property
     def fetches(self) -> list[str]:

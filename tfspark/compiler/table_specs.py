@@ -3,8 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tfspark.graph.variable_specs import VariableSpec
+
+
+class Place(NamedTuple):
+    """Where a table lies. Tables whose updates are the same lie end to end, in one stack."""
+
+    stack: int
+    first: int  # the stack's row that is the table's first
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -12,12 +21,12 @@ class ShardSpec:
     """A worker's rows of a table, or of one of its optimizer slots."""
 
     whole: VariableSpec
-    table: int  # its number, which decides who owns each row
-    ids: str  # the placeholder that says which of the worker's rows to ``read`` or ``write``
+    place: Place
+    ids: str  # the placeholder for the worker's rows of the stack to ``read`` or ``write``
     read: str
     feed: str
     write: str
-    allocate: str  # makes the rows, by tiling one that is fed as ``ids`` says
+    allocate: str  # makes the stack's rows, by tiling one that is fed as ``ids`` says
     is_trained: bool
     is_updated_whole: bool  # so a step may change rows that have no gradient
 
@@ -26,7 +35,7 @@ class ShardSpec:
 class Lookups:
     """Two calls from the graph, which serve all the lookups of a run.
 
-    ``request`` takes each lookup's ``ids``, and gives the rows of each table that others want from
+    ``request`` takes each lookup's ``ids``, and gives the rows of each stack that others want from
     this worker. ``deliver`` takes those rows, and gives each lookup's result.
     """
 
@@ -34,13 +43,14 @@ class Lookups:
     deliver: str
     ids: tuple[str, ...]
     id_types: tuple[str, ...]
-    tables: tuple[int, ...]  # of each lookup
+    places: tuple[Place, ...]  # of each lookup's table
     nodes: tuple[str, ...]  # that each lookup has replaced, for an error message
 
 
 @dataclass(frozen=True)
 class SplitTables:
-    weights: tuple[VariableSpec, ...] = ()  # by the tables' numbers
+    weights: tuple[VariableSpec, ...] = ()
+    stacks: tuple[VariableSpec, ...] = ()  # each has the name of its first table
     shards: tuple[ShardSpec, ...] = ()
     training: Lookups | None = None
     validation: Lookups | None = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -43,6 +43,12 @@ class TrainStep:
     initial_state: Mapping[str, np.ndarray]
     model_state: Set[str]  # the variables that change, without the optimizer's and the metrics'
     may_repeat_one_row: bool
+    #: Makes ``together``, given the step at which each variable's optimizer state began.
+    split_tables: Callable[[Mapping[str, int]], Program]
+
+    def with_starts(self, starts: Mapping[str, int]) -> TrainStep:
+        """Tables whose states differ in age cannot share an update."""
+        return replace(self, together=self.split_tables(starts)) if starts else self
 
     def spec_for(self, workers: int) -> StepSpec:
         """One worker keeps its tables whole."""
@@ -96,10 +102,16 @@ def compile_train_step(
         constants = constant_specs(model.train_feeds, step.feed_of)
         together, found = partition(together.copy(), inputs, constants, parallel)
         parallel.report(model, found)
-        fetched = [*validation.fetches, *validation.divisors] if validation else []
-        together = split_tables(together, fetched, partial(_shape, copy))
         min_rows = max(min_rows, found.min_rows)
         gathers_rows = any(each.kind == "all-gather" for each in found.collectives)
+
+    def with_split_tables(starts: Mapping[str, int]) -> Program:
+        if together.layout is None:  # it is not partitioned
+            return together
+        fetched = [*validation.fetches, *validation.divisors] if validation else []
+        equal = step.equal_coefficients(starts)
+        return split_tables(together, fetched, partial(_shape, copy), equal)
+
     weights = tuple(model.weights or step.trained)
     step_spec = StepSpec(
         dtype=step.dtype.name,
@@ -120,12 +132,13 @@ def compile_train_step(
     return TrainStep(
         step_spec,
         program,
-        together,
+        with_split_tables({}),
         {step.feed_of(tensor): value for tensor, value in model.train_feeds.items()},
         tuple(method for method, _ in step.groups),
         step.update.initial_state,
         {*weights, *(() if model.weights else _statistics(model))},
         repeats,
+        with_split_tables,
     )
 
 

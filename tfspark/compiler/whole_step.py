@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import tensorflow.compat.v1 as tf
 
@@ -117,6 +118,15 @@ class WholeStep:
                 for op in ancestors([write], [added], lambda op: op.inputs) & {*added.consumers()}:
                     yield scoped(op.name), scoped(added.name)
 
+    def equal_coefficients(self, starts: Mapping[str, int]) -> dict[str, Hashable]:
+        """The same key for those that are equal, if the variables' states began at these steps."""
+        return {
+            scoped(tensor.name): (group, place, starts.get(name, 0))
+            for group, (_, names) in enumerate(self.groups)
+            for name in names
+            for place, tensor in enumerate(self._numbers[name])
+        }
+
     def feed_of(self, tensor: tf.Tensor) -> str:
         """The program's placeholder for a tensor of the model that is fed."""
         return f"{scoped(_placeholder_for(tensor))}:0"
@@ -139,9 +149,10 @@ class WholeStep:
         pairs = list(zip(self.groups, counts, strict=True))
         coefficients = tf.placeholder(tf.float64, [sum(n * len(names) for (_, names), n in pairs)])
         numbers = iter(tf.unstack(tf.cast(coefficients, self.dtype)))
-        for (method, names), count in pairs:
+        self._numbers = {name: [*islice(numbers, n)] for (_, names), n in pairs for name in names}
+        for method, names in self.groups:
             trained = [(self._handles[name], gradients[name]) for name in names]
-            self.update.add(method, [[next(numbers) for _ in range(count)] for _ in names], trained)
+            self.update.add(method, [self._numbers[name] for name in names], trained)
         self._last = apply_constraints(
             self._model, self._copy, self._handles, list(gradients), self.update.updates
         )

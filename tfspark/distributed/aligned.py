@@ -1,6 +1,6 @@
 """Aligned arrays, which TensorFlow uses in place when they are fed. It copies any others."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,7 +9,17 @@ ALIGNMENT = 64
 
 
 def aligned_zeros(shape: int | Sequence[int], dtype: DTypeLike) -> np.ndarray:
+    return _aligned(np.zeros, shape, dtype)
+
+
+def aligned_empty(shape: int | Sequence[int], dtype: DTypeLike) -> np.ndarray:
+    return _aligned(np.empty, shape, dtype)
+
+
+def _aligned(
+    allocate: Callable[..., np.ndarray], shape: int | Sequence[int], dtype: DTypeLike
+) -> np.ndarray:
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    spare = np.zeros(size + ALIGNMENT, np.uint8)
+    spare = allocate(size + ALIGNMENT, np.uint8)
     start = -spare.ctypes.data % ALIGNMENT
     return spare[start : start + size].view(dtype).reshape(shape)

@@ -25,11 +25,11 @@ class RoutedRows(SparseRows):
         super().__init__(gradients, dtype, communicator, compress)
         self._gradients, self._channels = [], list[Channel]()
         for each in gradients:
-            (rows, *row), table = each.shape, each.table or 0
-            own = owned_rows(table, rows, communicator.rank, communicator.size)
+            (rows, *row), stack = each.shape, each.stack or 0
+            own = owned_rows(stack, rows, communicator.rank, communicator.size)
             self._gradients.append(replace(each, shape=(len(own), *row)))
             shape = (rows, *[2] * each.has_squares, *row)
-            self._channels.append(Channel(table, shape, np.dtype(self._sent)))
+            self._channels.append(Channel(stack, shape, np.dtype(self._sent)))
         self._router = RowRouter(communicator, self._channels) if gradients else None
 
     def route(self) -> float:

@@ -1,14 +1,12 @@
 """Carries ids and rows between the workers that use them and the workers that own them.
 
-Row ``r`` of table ``t`` belongs to worker ``(r + t) % workers``, as its row ``r // workers``. The
-frequent ids of a vocabulary are neighbours, so they have different owners, and so has each
-table's padding id.
+Row ``r`` of stack ``s`` belongs to worker ``(r + s) % workers``, as its row ``r // workers``. The
+frequent ids of a vocabulary are neighbours, so they have different owners.
 """
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -17,105 +15,69 @@ import numpy as np
 
 from tfspark.distributed.communicator import Communicator
 
+# Arrays with fewer bytes for each worker share one collective. For more, copying them costs more.
+_PACKED_BYTES = 256 << 10
 
-def owned_rows(table: int, rows: int, rank: int, workers: int) -> range:
-    return range((rank - table) % workers, rows, workers)
+
+def owned_rows(stack: int, rows: int, rank: int, workers: int) -> range:
+    return range((rank - stack) % workers, rows, workers)
 
 
 class Channel(NamedTuple):
-    """Rows of one table, or of one gradient."""
+    """Rows of one stack of tables, or of its gradient."""
 
-    table: int
-    shape: tuple[int, ...]  # the number of the table's rows, and then the shape of what one carries
+    stack: int
+    shape: tuple[int, ...]  # the number of the stack's rows, and then the shape of what one carries
     dtype: np.dtype
 
 
 class RowRouter:
-    """All channels share each collective. Those with like rows also share all the NumPy calls."""
+    """All channels share each collective."""
 
     def __init__(self, communicator: Communicator, channels: Sequence[Channel]) -> None:
         self._communicator, self._channels = communicator, channels
-        stacks = defaultdict(list)
-        for number, channel in enumerate(channels):
-            stacks[channel.shape[1:], channel.dtype].append(number)
-        self._stacks = list(stacks.values())
-        # A key is a row's number plus its channel's offset, and its owner is ``key % workers``.
-        span = max(each.shape[0] + each.table for each in channels)
-        self._stride = -(-span // communicator.size) * communicator.size
-        self._offsets = np.array([n * self._stride + c.table for n, c in enumerate(channels)])
 
     def request(self, ids: Sequence[np.ndarray] | None) -> RowRequest | None:
         """Ask for each channel's rows. Each distinct id is sent once.
 
         A worker that only serves the others passes None. If all do, all get None.
         """
-        workers, limit = self._communicator.size, self._stride * len(self._channels)
+        workers, asked, places, counts = self._communicator.size, [], [], []
         given = [np.empty(0, np.int64)] * len(self._channels) if ids is None else ids
-        keys, places, counts = [], [], []
-        for every in self._keys(given):
-            ordered, place = np.unique(every % workers * limit + every, return_inverse=True)
-            owners, distinct = np.divmod(ordered, limit)
-            keys.append(distinct)
+        for channel, own in zip(self._channels, given, strict=True):
+            owners, rows = self._locate(channel, own)
+            ordered, place = np.unique(owners * channel.shape[0] + rows, return_inverse=True)
+            ends = ordered.searchsorted(channel.shape[0] * np.arange(workers + 1))
+            counts.append(np.diff(ends))
+            asked.append(ordered - (channel.shape[0] * np.arange(workers)).repeat(counts[-1]))
             places.append(place)
-            counts.append(np.bincount(owners, minlength=workers))
         matrix = self._count([*counts, np.full(workers, ids is not None)])
         if not matrix[..., -1].any():
             return None
-        wanted, orders = self._by_channel(self._exchange(keys, matrix[..., :-1]))
-        return RowRequest(wanted, orders, matrix[..., :-1], places, list(map(len, given)))
+        return RowRequest(self._exchange(asked, matrix[..., :-1]), matrix[..., :-1], places)
 
     def deliver(self, request: RowRequest, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Give the ``request.wanted`` rows, and return the row for each id that was asked for."""
-        replies = []
-        for stack, order in zip(self._stacks, request.orders, strict=True):
-            back = np.empty_like(order)
-            back[order] = np.arange(len(order))
-            replies.append(np.concatenate([rows[number] for number in stack]).take(back, axis=0))
-        received = self._exchange(replies, request.counts.swapaxes(0, 1))
-        return self._unstack(received, request.places, request.lengths)
+        received = self._exchange(rows, request.counts.swapaxes(0, 1))
+        return [own.take(at, axis=0) for own, at in zip(received, request.places, strict=True)]
 
     def send(
         self, ids: Sequence[np.ndarray], rows: Sequence[np.ndarray]
     ) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """Send rows to their owners. Return this worker's, in the order of their senders."""
-        workers, arrays, counts = self._communicator.size, [], []
-        for stack, keys in zip(self._stacks, self._keys(ids), strict=True):
-            owners = keys % workers
-            order = _stable_order(owners)
-            arrays += [keys[order], np.concatenate([rows[n] for n in stack]).take(order, axis=0)]
-            counts.append(np.bincount(owners, minlength=workers))
+        arrays, counts = [], []
+        for channel, own, values in zip(self._channels, ids, rows, strict=True):
+            owners, places = self._locate(channel, own)
+            order = np.argsort(owners.astype(np.uint16), kind="stable")  # by radix
+            arrays += [places[order], values.take(order, axis=0)]
+            counts.append(np.bincount(owners, minlength=self._communicator.size))
         received = self._exchange(arrays, self._count(counts).repeat(2, axis=2))
-        own, orders = self._by_channel(received[::2])
-        return own, self._unstack(received[1::2], orders, list(map(len, own)))
+        return received[::2], received[1::2]
 
-    def _keys(self, ids: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [
-            np.concatenate([ids[number] for number in stack], dtype=np.int64)
-            + self._offsets[stack].repeat([len(ids[number]) for number in stack])
-            for stack in self._stacks
-        ]
-
-    def _by_channel(self, keys: Sequence[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Each channel's rows among this worker's, and for each stack the order that sorts them."""
-        numbers = [each // self._stride for each in keys]
-        rows = [
-            (each - self._offsets[own]) // self._communicator.size
-            for each, own in zip(keys, numbers, strict=True)
-        ]
-        orders = list(map(_stable_order, numbers))
-        lengths = np.bincount(np.concatenate(numbers), minlength=len(self._channels)).tolist()
-        return self._unstack(rows, orders, lengths), orders
-
-    def _unstack(
-        self, arrays: Sequence[np.ndarray], orders: Sequence[np.ndarray], lengths: Sequence[int]
-    ) -> list[np.ndarray]:
-        """Reorder each stack's array, and cut it into its channels."""
-        parts = {}
-        for stack, array, order in zip(self._stacks, arrays, orders, strict=True):
-            ordered, ends = array.take(order, axis=0), accumulate(lengths[n] for n in stack)
-            for number, (start, end) in zip(stack, pairwise([0, *ends]), strict=True):
-                parts[number] = ordered[start:end]
-        return [parts[number] for number in range(len(lengths))]
+    def _locate(self, channel: Channel, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each id's owner, and its row there. NumPy's ``//`` is much faster than its ``%``."""
+        workers, shifted = self._communicator.size, ids + channel.stack
+        return shifted - shifted // workers * workers, ids // workers
 
     def _count(self, counts: Sequence[np.ndarray]) -> np.ndarray:
         """All workers' counts for each receiver, as ``[sender, receiver, array]``."""
@@ -125,30 +87,31 @@ class RowRouter:
         return matrix.reshape(len(matrix), len(matrix), -1)
 
     def _exchange(self, arrays: Sequence[np.ndarray], counts: np.ndarray) -> list[np.ndarray]:
-        """One all-to-all of several arrays, whose rows lie in the order of their receivers."""
-        rank = self._communicator.rank
+        """An all-to-all of each array, whose rows lie in the order of their receivers."""
         sizes = counts * [math.prod(each.shape[1:]) * each.itemsize for each in arrays]
-        octets = (each.reshape(-1).view(np.uint8) for each in arrays)
-        parts = list(map(_cut, octets, sizes[rank].T))
+        octets = [each.reshape(-1).view(np.uint8) for each in arrays]
+        is_alone = sizes.sum(axis=(0, 1)) > _PACKED_BYTES * self._communicator.size
+        for number in np.flatnonzero(is_alone):
+            octets[number] = self._communicator.all_to_all(octets[number], sizes[..., number])
+        if len(small := np.flatnonzero(~is_alone)):
+            packed = self._exchange_packed([octets[number] for number in small], sizes[..., small])
+            for number, own in zip(small, packed, strict=True):
+                octets[number] = own
+        pairs = zip(octets, arrays, strict=True)
+        return [own.view(like.dtype).reshape(-1, *like.shape[1:]) for own, like in pairs]
+
+    def _exchange_packed(self, arrays: Sequence[np.ndarray], sizes: np.ndarray) -> list[np.ndarray]:
+        rank = self._communicator.rank
+        parts = list(map(_cut, arrays, sizes[rank].T))
         sent = np.concatenate([part for own in zip(*parts, strict=True) for part in own])
         taken = _cut(self._communicator.all_to_all(sent, sizes.sum(axis=2)), sizes[:, rank].ravel())
-        return [
-            np.concatenate(taken[number :: len(arrays)]).view(a.dtype).reshape(-1, *a.shape[1:])
-            for number, a in enumerate(arrays)
-        ]
+        return [np.concatenate(taken[number :: len(arrays)]) for number in range(len(arrays))]
 
 
 class RowRequest(NamedTuple):
     wanted: list[np.ndarray]  # for each channel, which of its own rows this worker must give
-    orders: list[np.ndarray]
     counts: np.ndarray
     places: list[np.ndarray]  # of each id among the distinct ones
-    lengths: list[int]
-
-
-def _stable_order(numbers: np.ndarray) -> np.ndarray:
-    """NumPy sorts such short integers by radix."""
-    return np.argsort(numbers.astype(np.uint16), kind="stable")
 
 
 def _cut(array: np.ndarray, lengths: np.ndarray) -> list[np.ndarray]:

@@ -9,6 +9,8 @@ from tfspark.worker import preload
 
 # By default glibc returns a step's tensors to the kernel, and faults them in again a step later.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+# With huge pages, a table is filled with far fewer faults, and its rows are found sooner.
+ALLOCATOR |= {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 TENSORFLOW_DEFAULTS = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
 
 

@@ -250,6 +250,7 @@ class Trainer:
         samplers = {split: plan.sampler for split, plan in plans.items()}
         self._adopt_batching(training)
         self._record_optimizer_starts()
+        self.train_step = self.train_step.with_starts(self.state.position.optimizer_starts)
         settings = dataset.backend.settings()
         threads = resources.threads_per_worker or settings.task_cpus
         logger.info(

@@ -41,7 +41,7 @@ class Validator:
         )
         self._serve_others: Callable[[], None] = lambda: None
         if (spec := config.step_spec.split.validation) is not None:
-            lookups = TableLookups(spec, config.step_spec.split.weights, communicator)
+            lookups = TableLookups(spec, config.step_spec.split.stacks, communicator)
             replica.calls.functions |= lookups.functions
             run = replica.callable(spec.ids, [], [spec.deliver])
             self._serve_others = partial(lookups.serve_others, run)

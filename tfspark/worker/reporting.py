@@ -40,8 +40,8 @@ class Reporter:
         self._unsent_logs: list[Mapping[str, float]] = []
         self._report_due = 0.0
         self._eval_results_sent = len(config.position.eval_results)
-        moving = (each.whole for each in config.step_spec.split.shards if each.is_updated_whole)
-        size = sum(4 * np.prod(s.shape) for s in (*config.step_spec.stored, *moving) if s.changes)
+        tables = (each.whole for each in config.step_spec.split.shards)
+        size = sum(4 * np.prod(s.shape) for s in (*config.step_spec.stored, *tables) if s.changes)
         self._plan_snapshot(size / _ASSUMED_BYTES_PER_SECOND)
 
     def step(

@@ -71,7 +71,7 @@ class StepRunner:
         self._collectives = Collectives(communicator)
         replica.calls.functions |= {n: self._function(call) for n, call in program.calls.items()}
         if spec.split.training is not None:
-            lookups = TableLookups(spec.split.training, spec.split.weights, communicator).functions
+            lookups = TableLookups(spec.split.training, spec.split.stacks, communicator).functions
             replica.calls.functions |= {n: partial(self._timed, f) for n, f in lookups.items()}
         overlaps = any(isinstance(call, SendBucket) for call in program.calls.values())
         self._trial = OverlapTrial(communicator) if overlaps else None

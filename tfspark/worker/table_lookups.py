@@ -16,12 +16,13 @@ from tfspark.graph.variable_specs import VariableSpec
 
 class TableLookups:
     def __init__(
-        self, spec: Lookups, weights: Sequence[VariableSpec], communicator: Communicator
+        self, spec: Lookups, stacks: Sequence[VariableSpec], communicator: Communicator
     ) -> None:
-        self._spec, used = spec, sorted(set(spec.tables))
-        self._channels = [Channel(n, weights[n].shape, np.dtype(weights[n].dtype)) for n in used]
-        self._router = RowRouter(communicator, self._channels)
-        self._lookups = [[n for n, own in enumerate(spec.tables) if own == each] for each in used]
+        self._spec, used = spec, sorted({each.stack for each in spec.places})
+        channels = [Channel(n, stacks[n].shape, np.dtype(stacks[n].dtype)) for n in used]
+        self._router = RowRouter(communicator, channels)
+        self._lookups = [[n for n, at in enumerate(spec.places) if at.stack == s] for s in used]
+        _, self._firsts, self._rows = np.array(spec.places, np.int64).T
         self._request: RowRequest | None = None
         self._is_idle = False
         #: What the graph calls, by node.
@@ -42,15 +43,18 @@ class TableLookups:
         self._is_idle = False
 
     def _ask(self, *ids: np.ndarray) -> list[np.ndarray]:
-        self._ids = ids = tuple(map(np.asarray, ids))
+        self._ids = tuple(map(np.asarray, ids))
         if not self._is_idle:
-            joined = [np.concatenate([ids[n] for n in own], axis=None) for own in self._lookups]
-            for flat, own, channel in zip(joined, self._lookups, self._channels, strict=True):
-                if len(flat) and not 0 <= flat.min() <= flat.max() < channel.shape[0]:
-                    self._refuse(own, channel.shape[0])
-            self._request = self._router.request(joined)
+            self._request = self._router.request(list(map(self._rows_of_stack, self._lookups)))
         assert self._request is not None
         return self._request.wanted
+
+    def _rows_of_stack(self, lookups: list[int]) -> np.ndarray:
+        parts = [self._ids[number] for number in lookups]
+        ids, sizes = np.concatenate(parts, axis=None, dtype=np.int64), [p.size for p in parts]
+        if len(ids) and (ids.min() < 0 or (ids >= self._rows[lookups].repeat(sizes)).any()):
+            self._refuse(lookups)
+        return ids + self._firsts[lookups].repeat(sizes)
 
     def _deliver(self, *owned: np.ndarray) -> list[np.ndarray]:
         assert self._request is not None
@@ -65,10 +69,10 @@ class TableLookups:
                 found[number] = part.reshape(ids.shape + rows.shape[1:])
         return [found[number] for number in range(len(found))]
 
-    def _refuse(self, lookups: Sequence[int], rows: int) -> None:
+    def _refuse(self, lookups: Sequence[int]) -> None:
         """Fail as TensorFlow's gather does, so that the driver names the layer and the column."""
         for number in lookups:
-            ids, node = self._ids[number], self._spec.nodes[number]
+            ids, node, rows = self._ids[number], self._spec.nodes[number], self._rows[number]
             for place in np.argwhere((ids < 0) | (ids >= rows))[:1].tolist():
                 text = f"indices{place} = {ids[tuple(place)]} is not in [0, {rows})"
                 raise tf.errors.InvalidArgumentError(None, None, f"{text}\n[[{{{{node {node}}}}}]]")

@@ -33,16 +33,17 @@ class TableShards:
     ) -> None:
         self._shards, self._communicator, self._driver = tables.shards, communicator, driver
         self._make_run, self._snapshots = cache(make_run), 0
-        place = communicator.rank, communicator.size
-        self._owned = [
-            owned_rows(n, each.shape[0], *place) for n, each in enumerate(tables.weights)
-        ]
-        self._is_changed = [np.zeros(len(rows), bool) for rows in self._owned]
+        rank, workers = communicator.rank, communicator.size
+        stacks = (
+            owned_rows(n, each.shape[0], rank, workers) for n, each in enumerate(tables.stacks)
+        )
+        self._is_changed = [np.zeros(len(rows), bool) for rows in stacks]
         for shard in self._shards:
-            whole, rows = shard.whole, len(self._owned[shard.table])
-            first = np.full((1, *whole.shape[1:]), whole.initial or 0, whole.dtype)
-            copies = np.array([rows, *first.shape[:1] * (first.ndim - 1)], np.int64)
-            make_run((shard.ids, shard.feed), (), (shard.allocate,))(copies, first)
+            if not shard.place.first:
+                whole, rows = shard.whole, len(self._is_changed[shard.place.stack])
+                first = np.full((1, *whole.shape[1:]), whole.initial or 0, whole.dtype)
+                copies = np.array([rows, *first.shape[:1] * (first.ndim - 1)], np.int64)
+                make_run((shard.ids, shard.feed), (), (shard.allocate,))(copies, first)
             self._load(shard)
 
     def reload(self, names: Collection[str]) -> None:
@@ -50,11 +51,12 @@ class TableShards:
         for shard in self._shards:
             if shard.whole.name in names:
                 self._load(shard)
-                self._is_changed[shard.table][:] = True
+                for _, held in self._chunks(shard):
+                    self._is_changed[shard.place.stack][held] = True
 
     def note_updates(self, routed: Sequence[GradientSpec], fed: Mapping[str, np.ndarray]) -> None:
         for gradient in routed:
-            self._is_changed[gradient.table or 0][fed[gradient.feed_ids or ""]] = True
+            self._is_changed[gradient.stack or 0][fed[gradient.feed_ids or ""]] = True
 
     def send_changes(self) -> None:
         """Send the driver this worker's part of a snapshot."""
@@ -62,11 +64,10 @@ class TableShards:
             return
         faults = np.zeros(len(self._shards), np.int64)
         for number, shard in enumerate(self._shards):
-            name, owned = shard.whole.name, self._owned[shard.table]
+            name = shard.whole.name
             chunks = self._read(shard, shard.is_updated_whole) if shard.whole.changes else ()
             for ids, rows in chunks:
                 faults[number] |= shard.is_trained and not np.isfinite(rows).all()
-                ids = owned.start + owned.step * ids
                 self._driver.send(ChangedRows(self._snapshots, name, ids, rows))
         self._snapshots += 1
         self._driver.send(RowsSent())
@@ -91,28 +92,29 @@ class TableShards:
 
     def _load(self, shard: ShardSpec) -> None:
         write = self._make_run((shard.ids, shard.feed), (), (shard.write,))
-        owned, chunks = self._owned[shard.table], self._chunks(shard)
+        chunks = self._chunks(shard)
         for number in range(len(chunks) + _CHUNKS_AHEAD):
             if number >= _CHUNKS_AHEAD:
-                rows, part = self._driver.receive(Rows).values, chunks[number - _CHUNKS_AHEAD]
+                rows, (_, held) = self._driver.receive(Rows).values, chunks[number - _CHUNKS_AHEAD]
                 if rows is not None:
-                    write(np.arange(part.start, part.start + len(rows)), rows)
+                    write(np.arange(held.start, held.stop), rows)
             if number < len(chunks):
-                own = owned[chunks[number]]
+                own, _ = chunks[number]
                 self._driver.send(RowsWanted(shard.whole.name, own.start, own.stop, own.step))
 
     def _read(self, shard: ShardSpec, is_whole: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield ids and rows: all this worker's, or those that have changed."""
-        read, is_changed = (
-            self._make_run((shard.ids,), (shard.read,)),
-            self._is_changed[shard.table],
-        )
-        for part in self._chunks(shard):
-            ids = part.start + np.flatnonzero(is_changed[part] | is_whole)
-            if len(ids):
-                yield ids, read(ids)[0]
+        """Yield the table's ids and rows: all this worker's, or those that have changed."""
+        read = self._make_run((shard.ids,), (shard.read,))
+        for own, held in self._chunks(shard):
+            chosen = np.flatnonzero(self._is_changed[shard.place.stack][held] | is_whole)
+            if len(chosen):
+                yield own.start + own.step * chosen, read(held.start + chosen)[0]
 
-    def _chunks(self, shard: ShardSpec) -> list[slice]:
+    def _chunks(self, shard: ShardSpec) -> list[tuple[range, slice]]:
+        """Pairs of this worker's rows of the table, and where they lie in its part of the stack."""
+        (stack, first, rows), workers = shard.place, self._communicator.size
+        owned = owned_rows(stack + first, rows, self._communicator.rank, workers)
         row_bytes = math.prod(shard.whole.shape[1:]) * np.dtype(shard.whole.dtype).itemsize
-        rows = max(1, _CHUNK_BYTES // row_bytes)
-        return [slice(at, at + rows) for at in range(0, len(self._owned[shard.table]), rows)]
+        length, start = max(1, _CHUNK_BYTES // row_bytes), (first + owned.start) // workers
+        chunks = ((start + at, owned[at : at + length]) for at in range(0, len(owned), length))
+        return [(own, slice(at, at + len(own))) for at, own in chunks]

@@ -20,14 +20,19 @@ class _Unknown(Exception):
 
 
 def fold(node: Node, inputs: Sequence[Spec], outputs: list[Spec]) -> list[Spec]:
-    """Returns ``outputs`` with those of their elements that can be computed."""
-    compute = _FOLDS.get(node.type)
-    if compute is None or any((element_count(out.shape) or 0) > MOST_ELEMENTS for out in outputs):
+    """Returns ``outputs`` with those of their elements that can be computed.
+
+    A result may be as large as the known inputs, since a wide model stacks hundreds of shapes.
+    """
+    if (compute := _FOLDS.get(node.type)) is None:
+        return outputs
+    most = max(MOST_ELEMENTS, sum(len(spec.const or ()) for spec in inputs))
+    if any((element_count(out.shape) or 0) > most for out in outputs):
         return outputs
     try:
         result = compute(node, *inputs)
         arrays = result if isinstance(result, list) else [result]
-        return [_spec(array, out) for array, out in zip(arrays, outputs, strict=True)]
+        return [_spec(array, out, most) for array, out in zip(arrays, outputs, strict=True)]
     except (_Unknown, ArithmeticError, IndexError, ValueError):
         return outputs
 
@@ -63,9 +68,9 @@ UNKNOWN = object()
 _MASKS = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
 
 
-def _spec(result: Any, output: Spec) -> Spec:
+def _spec(result: Any, output: Spec, most: int) -> Spec:
     array = np.asarray(result, object)
-    if array.size > MOST_ELEMENTS or output.dtype is None:
+    if array.size > most or output.dtype is None:
         return output
     const = tuple(_as_dtype(element, output.dtype) for element in array.flat)
     if const and all(element is None for element in const):
@@ -88,7 +93,7 @@ def _as_dtype(element: Any, dtype: str) -> Any:
 
 def _array(spec: Spec) -> Any:
     shape = known(spec.shape)
-    if shape is None or math.prod(shape) > MOST_ELEMENTS:
+    if shape is None or (spec.const is None and math.prod(shape) > MOST_ELEMENTS):
         raise _Unknown
     if spec.const is None:
         return np.full(shape, None, object)

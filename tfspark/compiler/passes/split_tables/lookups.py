@@ -11,7 +11,7 @@ from tfspark.compiler.passes.split_tables.proof import (
     SPARSE_SEGMENTS,
     data_inputs,
 )
-from tfspark.compiler.table_specs import Lookups
+from tfspark.compiler.table_specs import Lookups, Place
 from tfspark.graph.graph_editor import GraphEditor
 from tfspark.graph.node_index import NodeIndex
 from tfspark.graph.variable_specs import VariableSpec
@@ -26,22 +26,23 @@ def serve(
     graph: NodeIndex,
     editor: GraphEditor,
     scope: str,
-    weights: Sequence[VariableSpec],
-    lookups: Sequence[tuple[int, str]],
+    stacks: Sequence[VariableSpec],
+    lookups: Sequence[tuple[Place, str]],
     shape_of: Callable[[str], tf.TensorShape],
 ) -> Lookups | None:
-    """``lookups`` has the number of the table, and the node, for each lookup of one kind of run."""
+    """``lookups`` has the place of the table, and the node, for each lookup of one kind of run."""
     if not lookups:
         return None
-    tables, nodes = zip(*lookups, strict=True)
+    places, nodes = zip(*lookups, strict=True)
+    numbers = [each.stack for each in places]
     ids = [_add_ids(graph, f"{scope}/ids_{n}", graph[name]) for n, name in enumerate(nodes)]
-    used = sorted(set(tables))
+    used = sorted(set(numbers))
     request = graph.add_call(f"{scope}/request", ids, [tf.int64] * len(used))
     owned = [
-        add_gather(graph, f"{scope}/owned_{place}", weights[number].name, f"{request}:{place}")
+        add_gather(graph, f"{scope}/owned_{place}", stacks[number].name, f"{request}:{place}")
         for place, number in enumerate(used)
     ]
-    types = [graph.dtype(owned[used.index(number)]) for number in tables]
+    types = [graph.dtype(owned[used.index(number)]) for number in numbers]
     deliver = graph.add_call(f"{scope}/deliver", owned, types)
     for place, name in enumerate(nodes):
         node, dtype = graph[name], graph.dtype(name)
@@ -54,11 +55,11 @@ def serve(
         if node.op == SPARSE_PRODUCT:
             indices, values, shape = (editor.tensor(n, graph.dtype(n)) for n in node.input[:3])
             rows = tf.unsorted_segment_sum(values[:, None] * rows, indices[:, 0], shape[0])
-        rank, row = shape_of(f"{name}:0").rank, weights[tables[place]].shape[1:]
+        rank, row = shape_of(f"{name}:0").rank, stacks[numbers[place]].shape[1:]
         known = None if rank is None else [*[None] * (rank - len(row)), *row]
         replace_node(graph, name, tf.ensure_shape(rows, known).name)
     id_types = tuple(graph.dtype(each).name for each in ids)
-    return Lookups(request, deliver, tuple(ids), id_types, tables, nodes)
+    return Lookups(request, deliver, tuple(ids), id_types, places, nodes)
 
 
 def add_gather(graph: NodeIndex, name: str, variable: str, ids: str) -> str:

@@ -66,12 +66,19 @@ class Table:
     """What the proof found. Nodes are listed in an order in which they can run."""
 
     variables: list[str]  # the weight's node, and then those of its slots
+    rows: int
     kinds: dict[str, Kind] = field(default_factory=dict)  # by tensor
     nodes: list[str] = field(default_factory=list)  # that work on a worker's own rows
     lookups: list[str] = field(default_factory=list)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # readers of a whole shape
     reductions: list[str] = field(default_factory=list)  # over all the rows
     sized: list[tuple[str, int]] = field(default_factory=list)  # inputs with the number of rows
+
+    def writes(self, graph: NodeIndex) -> list[str]:
+        return [name for name in self.nodes if op_types.is_write(graph[name].op)]
+
+    def is_updated_whole(self, graph: NodeIndex) -> bool:
+        return any(graph[name].op not in _ROW_WRITES for name in self.writes(graph))
 
 
 class _Unproved(Exception):
@@ -112,7 +119,7 @@ class Prover:
         return [node_name(each) for each in data_inputs(self._graph[name]) if self._rank(each) != 0]
 
     def _walk(self, variables: list[str], gradients: Sequence[GradientSpec]) -> Table:
-        self._table = table = Table(variables)
+        self._table = table = Table(variables, self._rows)
         table.kinds |= {f"{name}:0": Kind(Role.VALUES, ROWS) for name in variables}
         table.kinds[f"{variables[0]}:0"] = Kind(Role.VALUES, ROWS, casts=0)
         for each in gradients:
