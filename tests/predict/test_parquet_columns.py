@@ -47,6 +47,20 @@ def test_scores_are_those_of_the_frames_own_columns(spark, folder):
         frame.unpersist()
 
 
+@pytest.mark.parametrize(("length", "is_read_from_files"), [(3, True), (8000, False)])
+def test_only_short_strings_are_read_from_the_files(spark, tmp_path, length, is_read_from_files):
+    words = [f"{number:é>{length}}" for number in range(300)]
+    chosen = np.random.default_rng(0).integers(0, 300, (8, 700))
+    pq.write_table(pa.table([*map(pa.array(words).take, chosen)], NAMES), tmp_path / "part.parquet")
+    inputs = [keras.Input((1,), dtype="string", name=name) for name in NAMES]
+    ids = map(keras.layers.StringLookup(vocabulary=words), inputs)
+    model = keras.Model(inputs, keras.layers.concatenate(list(ids)))
+    scored = TFPredictor.from_keras(model).predict(spark.read.parquet(str(tmp_path)), NAMES)
+    assert [row[0] for row in scored.select("prediction").collect()] == (chosen.T + 1).tolist()
+    plan = scored._jdf.queryExecution().executedPlan().toString()
+    assert ("row_index" in plan) == is_read_from_files
+
+
 def test_rows_may_be_asked_for_in_any_order(folder, monkeypatch):
     monkeypatch.setattr(parquet_columns, "_BATCH_ROWS", 64)
     files, rng = sorted(folder.glob("*/*")), np.random.default_rng(0)

@@ -26,6 +26,7 @@ _LEAST_COLUMNS = 8  # a file's name costs as much as a few numbers
 _MOST_FILES = 256  # since the driver opens each
 _BATCH_ROWS, _BUFFER_BYTES = 8192, 1 << 16
 _NUMBERS = T.BooleanType | T.IntegralType | T.FloatType | T.DoubleType
+_MOST_VALUE_BYTES = 256  # in the mean; only Spark bounds the bytes of a batch of longer texts
 # Only Spark's own reader obeys these.
 _SETTINGS = ("files.ignoreCorruptFiles", "files.ignoreMissingFiles", "parquet.fieldId.read.enabled")
 
@@ -35,12 +36,12 @@ def row_addresses() -> list[Column]:
 
 
 def names_in_files(frame: DataFrame, found: Sequence[ResolvedColumn]) -> list[str] | None:
-    """The columns' names, if they are numbers that lie unchanged in files on a mounted disk."""
+    """The columns' names, if they are numbers or words that lie unchanged in mounted files."""
     by_quoted, conf = {quote(name): name for name in frame.columns}, frame.sparkSession.conf
     names = [by_quoted.get(each.quoted, ".") for each in found]
     if (
         len(found) < _LEAST_COLUMNS
-        or not all(isinstance(each.kind, _NUMBERS) for each in found)
+        or not all(isinstance(each.kind, _NUMBERS) or each.kind == T.StringType() for each in found)
         or any("." in name for name in names)
         or any(str(conf.get(f"spark.sql.{each}")).lower() == "true" for each in _SETTINGS)
         or not jvm.are_scanned_from_parquet(frame, names)
@@ -109,8 +110,16 @@ def _has_columns(url: str, types: dict[str, pa.DataType]) -> bool:
         with _open(url) as file:
             if not {(each.name, each.type) for each in file.schema_arrow} >= set(types.items()):
                 return False
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            chunks = (each.column(n) for each in groups for n in range(each.num_columns))
+            if any(each.path_in_schema in types and _has_long_values(each) for each in chunks):
+                return False
             # This fails for a column that is encrypted, or has a codec that Arrow lacks.
             next(file.iter_batches(1, None, list(types), False), None)
     except (OSError, pa.ArrowException):
         return False
     return True
+
+
+def _has_long_values(chunk: pq.ColumnChunkMetaData) -> bool:
+    return chunk.total_uncompressed_size > _MOST_VALUE_BYTES * max(chunk.num_values, _BATCH_ROWS)
