@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import multiprocessing
+import multiprocessing.connection
 import os
 import time
 from typing import Any
@@ -22,6 +23,7 @@ def train(args: argparse.Namespace, rank: int, barrier: Any, steps: Any, results
     import graphs
     import tensorflow.compat.v1 as tf
 
+    from tfspark.graph.node_index import NodeIndex
     from tfspark.graph.onednn import mark_small_feature_maps, pad_small_feature_maps
     from tfspark.graph.session import make_callable
 
@@ -35,7 +37,7 @@ def train(args: argparse.Namespace, rank: int, barrier: Any, steps: Any, results
         update = tf.group(minimize, *tf.get_collection(tf.GraphKeys.UPDATE_OPS))
         initializer = tf.global_variables_initializer()
     mark_small_feature_maps(graph_def := graph.as_graph_def(), graph)
-    pad_small_feature_maps(graph_def)
+    pad_small_feature_maps(NodeIndex(graph_def))
     with tf.Graph().as_default(), tf.Session(config=config) as session:
         tf.import_graph_def(graph_def, name="")
         session.run(initializer.name)
@@ -62,10 +64,12 @@ def main() -> None:
         multiprocessing.Queue(),
     )
     steps = multiprocessing.RawArray("q", workload.WORKERS)
-    for rank in range(workload.WORKERS):
-        own = args, rank, barrier, steps, results
-        multiprocessing.Process(target=train, args=own, daemon=True).start()
-    each = [results.get(timeout=3600) for _ in range(workload.WORKERS)]
+    own = ((args, rank, barrier, steps, results) for rank in range(workload.WORKERS))
+    workers = [multiprocessing.Process(target=train, args=each, daemon=True) for each in own]
+    for worker in workers:
+        worker.start()
+    multiprocessing.connection.wait([worker.sentinel for worker in workers])
+    each = [results.get(timeout=60) for _ in workers]  # unless the first to end has failed
     workload.report(args, np.mean(each, axis=0).tolist())
 
 

@@ -1,5 +1,6 @@
 """Aligned arrays, which TensorFlow uses in place when they are fed. It copies any others."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -19,7 +20,9 @@ def aligned_empty(shape: int | Sequence[int], dtype: DTypeLike) -> np.ndarray:
 def _aligned(
     allocate: Callable[..., np.ndarray], shape: int | Sequence[int], dtype: DTypeLike
 ) -> np.ndarray:
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = (
+        int(math.prod(shape) if isinstance(shape, Sequence) else shape) * np.dtype(dtype).itemsize
+    )
     spare = allocate(size + ALIGNMENT, np.uint8)
-    start = -spare.ctypes.data % ALIGNMENT
+    start = -spare.__array_interface__["data"][0] % ALIGNMENT
     return spare[start : start + size].view(dtype).reshape(shape)

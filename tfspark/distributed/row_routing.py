@@ -15,7 +15,7 @@ import numpy as np
 
 from tfspark.distributed.communicator import Communicator
 
-# Arrays with fewer bytes for each worker share one collective. For more, copying them costs more.
+# Many arrays share a collective if each has fewer bytes for a worker. It is not worth more copying.
 _PACKED_BYTES = 256 << 10
 
 
@@ -90,10 +90,11 @@ class RowRouter:
         """An all-to-all of each array, whose rows lie in the order of their receivers."""
         sizes = counts * [math.prod(each.shape[1:]) * each.itemsize for each in arrays]
         octets = [each.reshape(-1).view(np.uint8) for each in arrays]
-        is_alone = sizes.sum(axis=(0, 1)) > _PACKED_BYTES * self._communicator.size
-        for number in np.flatnonzero(is_alone):
+        most, totals = _PACKED_BYTES * self._communicator.size, sizes.sum(axis=(0, 1)).tolist()
+        small = [n for n, total in enumerate(totals) if total <= most and len(arrays) > 2]
+        for number in (n for n in range(len(arrays)) if n not in small):
             octets[number] = self._communicator.all_to_all(octets[number], sizes[..., number])
-        if len(small := np.flatnonzero(~is_alone)):
+        if small:
             packed = self._exchange_packed([octets[number] for number in small], sizes[..., small])
             for number, own in zip(small, packed, strict=True):
                 octets[number] = own
