@@ -215,6 +215,25 @@ def test_what_cannot_be_matched_is_an_error_unless_it_is_allowed(saved, build, r
     assert_same_variables(model.weights[-2:], saved[0].weights[-2:], 0)
 
 
+def test_a_keras_file_lacks_the_state_of_an_optim_method_which_a_checkpoint_has(tmp_path):
+    monday, tuesday, both = id_model(5), id_model(5), id_model(5)
+    both.set_weights(monday.get_weights())
+    optimizer_for(monday, IDS, optimizer=Adam(0.1, lazy=True), model_dir=tmp_path).optimize()
+    monday.save(tmp_path / "model.keras")
+    optimizer = optimizer_for(tuesday, IDS, optimizer=Adam(0.1, lazy=True))
+    with pytest.raises(TrainingError, match="train with model_dir="):
+        optimizer.warm_start(tmp_path / "model.keras")
+    optimizer.warm_start(tmp_path)
+    optimizer.optimize()
+    adam = keras.optimizers.Adam(0.1, epsilon=1e-8)
+    for rows in [slice(BATCH), slice(BATCH, None)] * 2:  # every batch has every id
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square(both(IDS[0][rows])[:, 0] - IDS[1][rows]))
+        dense = map(tf.convert_to_tensor, tape.gradient(loss, both.weights))
+        adam.apply(list(dense), both.weights)
+    np.testing.assert_allclose(tuesday.get_weights()[0], both.get_weights()[0], atol=1e-4)
+
+
 def test_a_saved_weight_that_the_model_lacks_is_named(saved):
     model = keras.Sequential([keras.Input((), dtype="int64"), keras.layers.Embedding(5, 2)])
     model.compile("adam", "mse")
