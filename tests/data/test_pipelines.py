@@ -2,6 +2,7 @@
 
 import itertools
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -109,6 +110,43 @@ def test_other_stages_keep_their_meaning(name):
     pipeline = AS_WRITTEN[name]()
     (found,) = epochs_of(TFDataset.from_tf_data_dataset(pipeline))
     assert_same_batches(found, pipeline.as_numpy_iterator())
+
+
+FILLS = {
+    "mean": lambda x: tf.where(x < 0, tf.reduce_mean(x, 0), x),
+    "mean of the others": lambda x: tf.where(x < 0, tf.reduce_mean(x[x >= 0]), x),
+    "the record before": lambda x: tf.where(x < 0, tf.roll(x, 1, 0), x),
+    "branch": lambda x: tf.cond(tf.reduce_any(x < 0), lambda: 0 * x, lambda: x),
+    "nested function": tf.function(lambda x: tf.where(x < 0, tf.reduce_max(x), x)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("fill", FILLS)
+def test_a_batch_statistic_that_only_a_rare_record_needs_is_still_the_batchs(fill, dtype):
+    numbers = np.where(np.arange(1000) == 777, -1, np.arange(1000)).astype(dtype)
+    pipeline = Dataset.from_tensor_slices(numbers).batch(200).map(FILLS[fill])
+    (found,) = epochs_of(TFDataset.from_tf_data_dataset(pipeline))
+    assert_same_batches(found, pipeline.as_numpy_iterator())
+
+
+KEPT_APART = {
+    "each row's mean": lambda x: tf.reduce_mean(x, 1),
+    "loop": lambda x: tf.map_fn(tf.reduce_max, x),
+    "assertion": lambda x: [tf.debugging.assert_non_negative(x), x][1],
+    "longest row": lambda x: tf.sequence_mask(x[:, 0]),
+    "ragged": lambda x: tf.ragged.boolean_mask(x, x % 3 > 0).to_tensor(),
+    "encoding": keras.layers.CategoryEncoding(20, "count"),
+}
+
+
+@pytest.mark.parametrize("name", KEPT_APART)
+def test_a_map_that_combines_only_sizes_or_one_records_values_follows_a_shuffle(name):
+    records = Dataset.from_tensor_slices(np.arange(20).reshape(10, 2))
+    dataset = TFDataset.from_tf_data_dataset(records.shuffle(10).batch(10).map(KEPT_APART[name]))
+    ((batch,),) = epochs_of(dataset)
+    expected = KEPT_APART[name](records.batch(10).get_single_element()).numpy()
+    assert sorted(tf.nest.flatten(batch)[0].tolist()) == sorted(expected.tolist())
 
 
 def test_a_shuffle_moves_to_the_sampler_so_the_source_has_one_order(sc):

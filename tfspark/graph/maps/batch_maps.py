@@ -1,7 +1,8 @@
 """Finds out whether a map that was written for batches can run on one record at a time.
 
-Such maps call ragged, string and image ops that no rule follows a batch axis through. So the map is
-tried on some records, and must give each what it gives that record alone.
+The axis rules find statistics of a batch, even those that matter only for a rare record. Such maps
+also call ragged, string and image ops that have no rule. So the map is then tried on some records,
+and must give each what it gives that record alone.
 """
 
 from __future__ import annotations
@@ -13,10 +14,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfspark.graph.maps.batch_statistics import PRIME, combines_records
 from tfspark.graph.maps.stages import Map, Record
 
 RECORDS = 64  # to try it on, or one batch if that has more
 _DRAWS, _NEIGHBOURS = 32, 4  # a random map may mix records only now and then
+_KEYS = tf.TensorSpec([2], tf.int64)
 
 _Parts = list[np.ndarray]
 _Run = Callable[[_Parts, int], _Parts]
@@ -44,6 +47,8 @@ def for_records(
     rows = next((rows for rows in (1, size) if _takes(run, first, rows)), 0)
     if not rows:
         raise NeedsBatches("does not return a row for each record")
+    if _combines_records(function, first, PRIME if rows == 1 else rows):
+        raise NeedsBatches(_MIXES)
 
     def alone(record: _Parts, key: int = 0) -> _Parts:
         return [part[0, ...] for part in run(_batch([record] * rows, pad_values), key)]
@@ -55,6 +60,13 @@ def for_records(
     except (tf.errors.OpError, ValueError):
         raise NeedsBatches("fails on the records that it was tried on, alone or together") from None
     return replace(function, rows=rows), None
+
+
+def _combines_records(function: Map, record: _Parts, rows: int) -> bool:
+    specs = zip(record, tf.nest.flatten(function.input_spec), strict=True)
+    batch = [tf.TensorSpec([rows, *part.shape], spec.dtype) for part, spec in specs]
+    graph = _traceable(function).get_concrete_function(batch, _KEYS).graph
+    return combines_records(graph.inputs[: len(batch)], graph.outputs, rows)
 
 
 def _compare(
@@ -102,22 +114,22 @@ def _perturb(run: _Run, alone: Callable[..., _Parts], given: Sequence[_Parts], s
                 raise NeedsBatches(_MIXES)
 
 
-def _runner(function: Map) -> _Run:
-    @tf.function(autograph=False)
-    def call(parts: Sequence[tf.Tensor], keys: tf.Tensor) -> list[tf.Tensor]:
-        return function.call(parts, Record(keys))
+def _traceable(function: Map) -> Any:
+    return tf.function(lambda parts, keys: function.call(parts, Record(keys)), autograph=False)
 
+
+def _runner(function: Map) -> _Run:
     def run(batch: _Parts, key: int) -> _Parts:
         parts = list(map(tf.constant, batch, dtypes))
         open_sizes = [
             tf.TensorSpec([len(p), *s.shape[1:]], p.dtype)
             for p, s in zip(parts, specs, strict=True)
         ]
-        traced = call.get_concrete_function(open_sizes, tf.TensorSpec([2], tf.int64))
+        traced = call.get_concrete_function(open_sizes, _KEYS)
         outputs = traced(parts, tf.constant([key, key], tf.int64))
         return [np.asarray(each.numpy(), _dtype(each)) for each in outputs]
 
-    specs = tf.nest.flatten(function.input_spec)
+    call, specs = _traceable(function), tf.nest.flatten(function.input_spec)
     dtypes = [spec.dtype for spec in specs]
     return run
 

@@ -253,8 +253,9 @@ def _adopt_batching(
             continue
         if set(others[:-1]) - {size} or max(others, default=0) > size:
             raise ValueError(
-                f"the batches of {own.argument} differ in size, and tfspark's cannot; pass "
-                "batch_size= and batch_outside=True to batch its records anew"
+                f"the batches of {own.argument} differ in size, and tfspark's cannot; batch its "
+                "records anew with TFDataset.from_tf_data_dataset(..., batch_size, "
+                "batch_outside=True), and bucket_by= if they were bucketed"
             )
         if split == Split.VALIDATION:
             config.validation_batch_size = size
