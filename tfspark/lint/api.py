@@ -1,17 +1,14 @@
 """The checker's entry points. They import TensorFlow when called, not before."""
 
-import contextlib
-import gc
 import numbers
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfspark.errors import ShapeError
+from tfspark.graph.garbage_collection import rare_collections
 from tfspark.lint.findings import Finding
 from tfspark.lint.rules import checked_codes
 from tfspark.log import warn
-
-_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 def check_shapes(
@@ -50,7 +47,7 @@ def check_shapes(
         return check_sample(loss, sample, sizes, ignored)
     if sample is not None:
         raise TypeError(f"sample= goes with a Keras model, not with a {type(loss).__name__}")
-    with _rare_collections():
+    with rare_collections():
         return check_unfed(_read_loss(loss), sizes, ignored)
 
 
@@ -88,7 +85,7 @@ def training_findings(
     from tfspark.lint.checker import check
 
     ignored, sizes = checked_codes(ignore), checked_sizes(batch_sizes)
-    with _rare_collections():
+    with rare_collections():
         graph = _read_loss(loss)
         feeds = given_feeds(graph, inputs, constants)
         return check(graph, feeds, sizes, ignored, fills_batches=True)
@@ -125,23 +122,6 @@ def checked_sizes(batch_sizes: Iterable[int]) -> list[int]:
             f"batch_sizes must list positive whole numbers, such as [32], not {batch_sizes!r}"
         )
     return [int(size) for size in sizes]
-
-
-@contextlib.contextmanager
-def _rare_collections() -> Iterator[None]:
-    """Keeps a walk's many objects from setting off a full garbage collection.
-
-    That visits all of TensorFlow and the user's graph, and takes longer than the check.
-    """
-    young, *older = gc.get_threshold()
-    is_frequent = 0 < young < _OBJECTS_BETWEEN_COLLECTIONS  # not if another thread is in here
-    if is_frequent:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *older)
-    try:
-        yield
-    finally:
-        if is_frequent:
-            gc.set_threshold(young, *older)
 
 
 def _read_loss(loss: Any) -> Any:

@@ -15,6 +15,7 @@ from tfspark.compiler.train_step import compile_train_step
 from tfspark.compiler.whole_step import Methods
 from tfspark.data.schema import Split
 from tfspark.dataset import TFDataset, distributed
+from tfspark.graph.garbage_collection import rare_collections
 from tfspark.log import warn
 from tfspark.optim.clipping import Clipping
 from tfspark.optim.methods import OptimMethod
@@ -73,6 +74,7 @@ class TrainerConfig:
         records = distributed(dataset)
         return records.with_holdout(self.val_split) if self.val_split else records
 
+    @rare_collections()
     def trainer(
         self, model: ModelSpec, methods: Methods | None, records: DistributedDataset
     ) -> Trainer:

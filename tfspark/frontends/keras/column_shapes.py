@@ -51,6 +51,8 @@ def unflatten(tensor: tf.Tensor, shape: Shape) -> tf.Tensor:
     found = tensor.shape.as_list()[1:]
     if list(shape) == found or None in shape or len(found) > 1 or not isinstance(tensor, tf.Tensor):
         return tensor
+    if not found and list(shape) == [1]:  # the fewest ops, since a wide table has hundreds
+        return tf.expand_dims(tensor, 1)
     if None in found or _size(found) == _size(shape):
         return tf.reshape(tensor, [tf.shape(tensor)[0], *shape])
     return tensor

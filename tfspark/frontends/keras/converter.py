@@ -58,7 +58,7 @@ class KerasConverter:
         ``is_dense`` says that the graph is fed only one dense tensor for each field.
         """
         self.adapter, self.graph_builder, self._schema = adapter, KerasGraphBuilder(adapter), schema
-        self._workers = workers
+        self._workers, self._forward_traces = workers, dict[str, Trace]()
         method = "predict" if workers is None else "fit"
         self._batches = KerasBatches(adapter, schema, sample_weight, method)
         #: The variables behind validation's sums. A later trace may build more.
@@ -138,7 +138,12 @@ class KerasConverter:
     def signature(self, validates: bool) -> Signature:
         """The signature of the model as it is now. This adds no op to the graph."""
         methods = ("fit", "evaluate")[: 1 + validates]
-        return Signature(self.adapter, [self._trace(self._forward, each) for each in methods])
+        return Signature(self.adapter, list(map(self._forward_trace, methods)))
+
+    def _forward_trace(self, method: str) -> Trace:
+        if method not in self._forward_traces:
+            self._forward_traces[method] = self._trace(self._forward, method)
+        return self._forward_traces[method]
 
     def _forward(self, form: Form, *inputs: tf.Tensor) -> None:
         """The model's step, without the gradients and the update if it is Keras's own."""
@@ -156,7 +161,7 @@ class KerasConverter:
         adapter = self.adapter
         is_built = getattr(adapter.optimizer, "built", True)  # only Keras 3 says
         if not is_built and not preprocessing.overrides_step(adapter, "fit"):
-            self._trace(self._forward, "fit")
+            self._forward_trace("fit")
             if weights := adapter.model.trainable_weights:
                 adapter.optimizer.build(weights)
 

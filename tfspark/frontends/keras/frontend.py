@@ -19,6 +19,7 @@ from tfspark.frontends.keras import data_adapter, preprocessing
 from tfspark.frontends.keras.adapters import adapter_for
 from tfspark.frontends.keras.batches import KerasBatches
 from tfspark.frontends.keras.converter import KerasConverter, Workers
+from tfspark.graph.garbage_collection import rare_collections
 
 KERAS_BATCH_SIZE = 32  # the default of ``evaluate`` and ``predict``
 
@@ -34,6 +35,7 @@ class KerasFrontend:
     def converter(self, schema: Schema, workers: Workers | None = None) -> KerasConverter:
         return KerasConverter(self.adapter, schema, self._rows, self._sample_weight, workers)
 
+    @rare_collections()
     def build(
         self,
         make: Callable[[KerasConverter], T],

@@ -18,6 +18,7 @@ from tfspark.frontends.keras.converter import KerasConverter, Workers
 from tfspark.frontends.keras.frontend import KerasFrontend
 from tfspark.frontends.keras.stateful import has_stateful_rnn
 from tfspark.frontends.keras.unadapted_layers import warn_if_unadapted
+from tfspark.graph.garbage_collection import rare_collections
 from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.slots import WorkerCount
 
@@ -57,6 +58,7 @@ class KerasTraining:
         #: The records to train on.
         self.records = records.with_doubles(self._frontend.doubles(records.schema))
 
+    @rare_collections()
     def trace(self, compile_spec: Callable[[ModelSpec], T]) -> T:
         """Trace the model as it is now, and compile it. A trace that fails does not count."""
         with self._scope():

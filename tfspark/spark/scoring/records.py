@@ -21,6 +21,7 @@ from tfspark.data.encoding import Reader, blocks_in
 from tfspark.data.projection import to_projected_blocks
 from tfspark.data.schema import Schema, Split
 from tfspark.errors import DataError
+from tfspark.graph.garbage_collection import rare_collections
 from tfspark.graph.maps.program import Maps
 from tfspark.spark import backends, jobs
 from tfspark.spark.backend import Backend, Partitions
@@ -128,6 +129,7 @@ class Records:
     def with_rows(self, what: str, rows: int) -> Records:
         return replace(self, rows=check_batch_size(what, rows), is_limited=True)
 
+    @rare_collections()
     def batch_predictor(self, model: ModelSpec, plan: BatchPlan | None = None) -> BatchPredictor:
         """Broadcast the model to run on these records, with the weights as they are now.
 
