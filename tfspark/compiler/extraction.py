@@ -118,8 +118,8 @@ def open_session(
         keys, values = table_weights(table.name)
         feeds |= {table.keys: net.weights[keys], table.values: net.weights[values]}
     session = new_session(graph, config)
-    if targets := [*(each.assign for each in stored), *(table.fill for table in tables)]:
-        make_callable(session, feeds, [], targets)(*feeds.values())
+    targets = [*(each.assign for each in stored), *(table.fill for table in tables)]
+    make_callable(session, feeds, [], targets)(*feeds.values())
     return session
 
 

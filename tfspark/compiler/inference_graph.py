@@ -32,6 +32,16 @@ class InferenceGraph:
 
 
 @dataclass(frozen=True)
+class Tower:
+    """A part of the model that turns inputs of varying shape into tensors of a fixed shape."""
+
+    same_shape: tuple[int, ...]  # the fields whose shapes must agree in one of its runs
+    inputs: tuple[int, ...]  # numbered as ``ModelSpec.inputs``
+    outputs: tuple[str, ...]
+    row_bytes: int  # of the outputs
+
+
+@dataclass(frozen=True)
 class BatchPlan:
     """Which records share a run of the model."""
 
@@ -39,6 +49,8 @@ class BatchPlan:
     padded_sizes: Mapping[int, int]  # see ``data.padding``
     same_shape: tuple[int, ...] = ()  # the fields whose shapes must agree, so that none is padded
     is_alone: bool = False  # no two records share a run
+    #: If these run first and their outputs are fed, the shapes need not agree in the rest.
+    towers: tuple[Tower, ...] = ()
 
     def batches(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         step = 1 if self.is_alone else self.rows

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.batch_sizes import inference_batch_sizes
-from tfspark.compiler.inference_graph import BatchPlan
+from tfspark.compiler.inference_graph import BatchPlan, Tower
 from tfspark.compiler.loss_reduction import Batching, constant_specs
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.partitioner.averaging import Averaging, Term
 from tfspark.compiler.partitioner.placements import Partial, Placement, Plan, Split
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch
+from tfspark.compiler.towers import find_towers
 from tfspark.data.schema import Part, Schema
 from tfspark.errors import TrainingError
 from tfspark.graph import op_types
@@ -51,7 +53,9 @@ def plan_prediction(model: ModelSpec, schema: Schema, rows: int) -> BatchPlan:
             f"each record is scored by itself, which is slower, because the op {obstacle.type} "
             f"may let the records of a batch affect each other{advice}{_where(obstacle)}"
         )
-    return BatchPlan(most, padded_sizes, found.padded_fields(), is_alone=obstacle is not None)
+    if obstacle is not None:
+        return BatchPlan(most, padded_sizes, found.padded_fields(), is_alone=True)
+    return BatchPlan(most, padded_sizes, found.padded_fields(), towers=found.towers())
 
 
 class RowIndependence:
@@ -67,6 +71,7 @@ class RowIndependence:
             for op in batch.run.ops
             if op.node in batch.feeds.inputs
         }
+        self._towers = partial(find_towers, batch, roots, model.inputs)
         self._ops, self._results = batch.run.ops, batch.run.results
         self._sources = list(upstream((value.op for value in self._results), _value_inputs))
         self._paddings = [op for op in self._sources if _pads_to_longest(op)]
@@ -96,6 +101,11 @@ class RowIndependence:
             if self._paddings or (part == Part.DENSE and op in seen)
         }
         return tuple(sorted(field for field in fields if self._specs[field].varies))
+
+    def towers(self) -> tuple[Tower, ...]:
+        fields = self.padded_fields()
+        varying = {op.node.live: own for op, (_, own) in self._inputs.items() if own in fields}
+        return self._towers(varying, lambda value: self._proof.obstacle(value) is None)
 
     def _reads_values(self, padding: OpResult) -> bool:
         """Lengths that follow from the records' shapes are equal among records of one shape."""

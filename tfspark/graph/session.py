@@ -49,6 +49,8 @@ def make_callable(
     there is a feed, and for a small model that overhead is a large part of the step.
     """
     options = CallableOptions(feed=feeds, fetch=fetches, target=targets)
+    if not options.fetch and not options.target:
+        return lambda *_: []
     run = session._make_callable_from_options(options)
     return _flush_denormals(run) if _CAN_FLUSH else run
 

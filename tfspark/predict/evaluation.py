@@ -45,6 +45,7 @@ def evaluate(model: ModelSpec, records: Records, own_rows: int | None) -> dict[s
     plan = BatchPlan(
         *inference_batch_sizes(copied, rows or _LARGEST_SINGLE_BATCH),
         same_shape=() if mixes else analysis.padded_fields(),
+        towers=() if mixes else analysis.towers(),
     )
     predictor = records.batch_predictor(copied, plan)
     blocks, state = records.blocks(predictor.used), validation.metric_state

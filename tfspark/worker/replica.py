@@ -90,7 +90,7 @@ class Replica:
         self, feeds: Iterable[str], fetches: Iterable[str], targets: Sequence[str] = ()
     ) -> Run:
         """A run outside the step. It first waits for any weights that are still on their way."""
-        run = self.calls.guarded(self._callable(feeds, fetches, targets))
+        run = self.calls.guarded(make_callable(self._session, feeds, fetches, targets))
 
         def with_new_weights(*arrays: np.ndarray) -> list[np.ndarray]:
             self._finish_exchanges()
@@ -102,7 +102,7 @@ class Replica:
         self, feeds: Iterable[str], fetches: Iterable[str], targets: Sequence[str]
     ) -> Run:
         """A stage of the step, which waits for weights where it uses them."""
-        return self.calls.guarded(self._callable(feeds, fetches, targets))
+        return self.calls.guarded(make_callable(self._session, feeds, fetches, targets))
 
     def read(self, names: Sequence[str]) -> dict[str, np.ndarray]:
         """This worker's values. Of a sharded optimizer slot, that is its part."""
@@ -123,13 +123,6 @@ class Replica:
             if self._rank == 0:
                 values[name] = whole
         return values
-
-    def _callable(
-        self, feeds: Iterable[str], fetches: Iterable[str], targets: Sequence[str]
-    ) -> Run:
-        if not (fetches := list(fetches)) and not targets:
-            return lambda *_: []
-        return make_callable(self._session, feeds, fetches, targets)
 
     def _is_slot(self, name: str) -> bool:
         return name in self._holders and self._holders[name].parts[name].slot_of != name

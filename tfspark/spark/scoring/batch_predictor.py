@@ -1,10 +1,11 @@
 """Runs a broadcast model on the blocks of a partition, in a Spark task."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tfspark.compiler.inference_graph import BatchPlan, TensorInfo, nest
 from tfspark.data.blocks import Block
 from tfspark.data.casting import cast_numbers
 from tfspark.data.feeds import Feed, Run, make_feeds
+from tfspark.data.padding import micro_batches
 from tfspark.data.schema import STRING, BadValue, FieldSpec, Part, shape_text
 from tfspark.errors import DataError, TFSparkError, TrainingError
 from tfspark.metrics.evaluator import EvalPass, Tables
@@ -22,6 +24,16 @@ from tfspark.spark.scoring.model_broadcast import BroadcastModel
 Rows: TypeAlias = np.ndarray | list[np.ndarray]
 
 _WAITING_BYTES = 64 << 20  # of predictions that wait for those of earlier records
+
+
+class _Window(NamedTuple):
+    """Consecutive records of a block, and what a tower or the rest of the model needs for them."""
+
+    block: Block
+    rows: np.ndarray
+    same_shape: Sequence[int]  # as in ``BatchPlan``
+    inputs: Sequence[int]
+    given: Mapping[str, np.ndarray]  # the towers' outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,69 +54,108 @@ class BatchPredictor:
 
     def outputs(self, blocks: Iterable[Block]) -> Iterator[list[Rows]]:
         """Yield the model's flat outputs for some records at a time, in the records' order."""
-        names, run = [output.name for output in self.model.net.outputs], None
-        window = self.plan.rows
+        names, window = [output.name for output in self.model.net.outputs], self.plan.rows
         for block in self._pooled(blocks):
-            run, start = run or self._callable((), names), 0  # an empty partition loads no model
+            start = 0
             while start < block.rows:
-                rows = np.arange(start, min(start + window, block.rows))
-                batches = list(self._batches(block, rows))
-                results = [self._predict(run, block, batch) for batch in batches]
+                rows = np.arange(start, min(start + min(window, self._most_rows), block.rows))
+                outputs, size = self._fetch(self._window(block, rows), names)
                 if self.plan.same_shape:  # the more records at once, the fuller the batches
-                    size = sum(array.nbytes for arrays in results for array in arrays)
                     window = max(self.plan.rows, _WAITING_BYTES * len(rows) // max(size, 1))
                 start += len(rows)
-                yield [in_order(batches, parts) for parts in zip(*results, strict=True)]
+                yield outputs
 
     def evaluate(self, eval_pass: EvalPass, blocks: Iterable[Block]) -> list[Tables | TFSparkError]:
         """Run a pass of the ``Evaluator``. An error is returned, since Spark would retry it."""
-        feeds = (
-            feed
+        most, numbers = self._most_rows, tuple(self.model.net.inputs)
+        windows = (
+            self._window(block, np.arange(start, min(start + most, block.rows)))
             for block in self._pooled(blocks)
-            for batch in self._batches(block, np.arange(block.rows))
-            for feed in self._feeds(block, batch, self.plan.padded_sizes)
+            for start in range(0, block.rows, most)
         )
+        feeds = (
+            self._feed(window, *part)
+            for window in windows
+            for batch in self._batches(window)
+            for part in micro_batches(batch, self.plan.padded_sizes)
+        )
+        given = [name for tower in self.plan.towers for name in tower.outputs]
+        make_run = partial(self._callable, numbers, given)
         try:
             first = next(feeds, None)
-            return [] if first is None else [eval_pass(self._callable, chain([first], feeds))]
+            return [] if first is None else [eval_pass(make_run, chain([first], feeds))]
         except TFSparkError as error:
             return [error]
 
     def _pooled(self, blocks: Iterable[Block]) -> Iterable[Block]:
         return batching.pooled(blocks) if self.plan.same_shape else blocks
 
-    def _batches(self, block: Block, rows: np.ndarray) -> Iterator[np.ndarray]:
-        columns = [block.columns[self.used.index(field)] for field in self.plan.same_shape]
-        return chain.from_iterable(map(self.plan.batches, batching.by_shape(columns, rows)))
+    @cached_property
+    def _most_rows(self) -> int:
+        """How many records' outputs of the towers may wait for the rest of the model."""
+        row_bytes = sum(tower.row_bytes for tower in self.plan.towers)
+        return max(self.plan.rows, _WAITING_BYTES // row_bytes) if row_bytes else sys.maxsize
 
-    def _predict(self, run: Run, block: Block, batch: np.ndarray) -> list[np.ndarray]:
-        (feed,) = self._feeds(block, self.plan.filled(batch), {})
-        fetched = run(*feed.arrays)
-        for output, array in zip(self.model.net.outputs, fetched, strict=True):
-            require_rows(output.name, array, feed.size)
-        # A copy, so that the rows that filled the batch are freed.
-        return fetched if feed.size == len(batch) else [a[: len(batch)].copy() for a in fetched]
+    def _window(self, block: Block, rows: np.ndarray) -> _Window:
+        """Run the towers on these rows."""
+        given: dict[str, Any] = {}
+        for tower in self.plan.towers:
+            own = _Window(block, rows, tower.same_shape, tower.inputs, {})
+            given.update(zip(tower.outputs, self._fetch(own, tower.outputs)[0], strict=True))
+        same_shape = () if given else self.plan.same_shape
+        return _Window(block, rows, same_shape, tuple(self.model.net.inputs), given)
 
-    def _feeds(self, block: Block, rows: np.ndarray, padded_sizes: Any) -> Iterator[Feed]:
-        specs = (block.specs[number % len(self.used)] for number in self._parts)
-        fed = list(zip(specs, self.model.net.inputs.values(), strict=True))
-        for feed in make_feeds(block.columns, rows, self._parts, padded_sizes, {}):
-            feed.arrays[:] = (_conform(a, *own) for a, own in zip(feed.arrays, fed, strict=True))
-            yield feed
+    def _batches(self, window: _Window) -> Iterator[np.ndarray]:
+        columns = [window.block.columns[self.used.index(field)] for field in window.same_shape]
+        return chain.from_iterable(map(self.plan.batches, batching.by_shape(columns, window.rows)))
+
+    def _fetch(self, window: _Window, names: Sequence[str]) -> tuple[list[Rows], int]:
+        """Return these tensors for the window's records, and their bytes."""
+        run = self._callable(window.inputs, list(window.given), (), names)
+        batches, results = list(self._batches(window)), []
+        for batch in batches:
+            feed = self._feed(window, self.plan.filled(batch), len(batch))
+            fetched = run(*feed.arrays)
+            for name, array in zip(names, fetched, strict=True):
+                require_rows(name, array, feed.size)
+            if feed.size > len(batch):  # a copy, so that the rows that filled the batch are freed
+                fetched = [array[: len(batch)].copy() for array in fetched]
+            results.append(fetched)
+        size = sum(array.nbytes for arrays in results for array in arrays)
+        return [in_order(batches, parts) for parts in zip(*results, strict=True)], size
+
+    def _feed(self, window: _Window, rows: np.ndarray, num_valid: int) -> Feed:
+        block, parts = window.block, [self._parts[number] for number in window.inputs]
+        (feed,) = make_feeds(block.columns, rows, parts, {}, {})
+        arrays = [
+            _conform(array, block.specs[part % len(self.used)], self.model.net.inputs[number])
+            for array, part, number in zip(feed.arrays, parts, window.inputs, strict=True)
+        ]
+        arrays += (array[rows - window.rows[0]] for array in window.given.values())
+        return Feed(arrays, num_valid, len(rows))
 
     @cached_property
-    def _parts(self) -> list[int]:
-        """The model's inputs, numbered among the parts of the blocks' columns."""
+    def _parts(self) -> dict[int, int]:
+        """For each of the model's inputs, its number among the parts of the blocks' columns."""
         numbers = [part.number(number, len(self.names)) for part in Part for number in self.used]
-        return list(map(numbers.index, self.model.net.inputs))
+        return {number: numbers.index(number) for number in self.model.net.inputs}
 
-    def _callable(self, extra_feeds: Sequence[str], fetches: Sequence[str]) -> Run:
-        inputs = {own.name: n % len(self.names) for n, own in self.model.net.inputs.items()}
-        run = self.model.callable([*inputs, *extra_feeds], fetches)
+    def _callable(
+        self,
+        numbers: Sequence[int],
+        given: Sequence[str],
+        extra_feeds: Sequence[str],
+        fetches: Sequence[str],
+    ) -> Run:
+        inputs = {self.model.net.inputs[n].name: n % len(self.names) for n in numbers}
+        computed = [name for name in fetches if name not in given]  # no run feeds and fetches one
+        run = self.model.callable([*inputs, *given, *extra_feeds], computed)
 
         def run_with_short_errors(*arrays: np.ndarray) -> list[np.ndarray]:
             try:
-                return run(*arrays)
+                found = dict(zip(computed, run(*arrays), strict=True))
+                found.update(zip(given, arrays[len(inputs) :], strict=False))
+                return [found[name] for name in fetches]
             except Exception as error:
                 if not type(error).__module__.startswith("tensorflow"):
                     raise
