@@ -120,6 +120,25 @@ def test_rows_follow_their_tokens(tmp_path, name, package, source):
     assert sorted(path.name for path in tmp_path.glob("checkpoint/run-*")) == ["run-1", "run-2"]
 
 
+@pytest.mark.parametrize("norm", [keras.layers.BatchNormalization, keras.layers.LayerNormalization])
+def test_the_spare_columns_of_an_encoding_keep_their_weights(tmp_path, norm):
+    def model_of(tokens):
+        ad = keras.Input((1,), dtype="string")
+        ids = keras.layers.StringLookup(vocabulary=tokens, name="ids")(ad)
+        columns = norm(name="norm")(keras.layers.CategoryEncoding(9)(ids))
+        model = keras.Model(ad, keras.layers.Dense(1, name="out")(columns))
+        model.compile(keras.optimizers.Adam(0.1), "mse")
+        return model
+
+    monday, tuesday = model_of(MONDAY["ad"]), model_of(MONDAY["ad"][::-1])
+    ads, labels = DAYS[0][0]["ad"], DAYS[0][1]
+    monday.fit(tf.constant(ads), labels, BATCH, verbose=0)
+    monday.save(tmp_path / "model.keras")
+    report = optimizer_for(tuesday, (ads, labels)).warm_start(tmp_path / "model.keras")
+    assert report.moved["out/kernel"] == 0
+    np.testing.assert_allclose(tuesday(tf.constant(ads)), monday(tf.constant(ads)), atol=1e-5)
+
+
 def test_keras_model_starts_warm(tmp_path):
     options = {"batch_size": BATCH, "epochs": 2, "shuffle": False, "verbose": 0}
     monday, tuesday = (

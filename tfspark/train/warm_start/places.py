@@ -39,6 +39,9 @@ class Change:
         if now.has_buckets:
             after = np.arange(max(0, min(size - now.end, earlier_size - then.end)))
             places[now.end + after] = then.end + after
+        else:  # behind a batch norm, even a column that no token has ever used adds to the output
+            spare = np.arange(max(now.end, then.end), size)
+            places[spare] = spare
         found = pd.Index(then.tokens).get_indexer(pd.Index(now.tokens))
         places[now.ids[found >= 0]] = then.ids[found[found >= 0]]
         return np.where(places < earlier_size, places, -1)[:size]
