@@ -279,6 +279,9 @@ def test_tf_data_that_is_batched_or_repeats(sc, api):
     with pytest.raises(DataError, match="failed at record 2") as error:
         TFDataset.from_tf_data_dataset(numbers.filter(lambda n: tf.gather([1, 2], n) > 0))
     assert_short(error, lines=1)
+    failing = tf.data.Dataset.range(90).filter(lambda n: 1 // (n - 70) < 9)
+    with pytest.raises(DataError, match="failed at record 70"):
+        TFDataset.from_tf_data_dataset(failing.batch(8))
     assert len(TFDataset.from_tf_data_dataset(numbers.batch(3), batch_outside=True)) == 4
     assert len(TFDataset.from_tf_data_dataset(numbers.repeat().batch(2).unbatch().take(6))) == 6
 

@@ -55,7 +55,7 @@ def read_arrays(tensors: Any, val_tensors: Any, config: DatasetConfig) -> Distri
         if not config.transforms:
             exact = Schema(specs).with_doubles([spec.name for spec in specs if spec.is_narrowed])
             exact = replace(exact, left_out=LeftOut(config.max_bad_records))
-            made = parallelize_blocks("array", split, _blocks(exact, arrays), cast_blocks)
+            made = parallelize_blocks("array", split, array_blocks(exact, arrays), cast_blocks)
             return replace(made, left_out=exact.left_out)
         records = map(schema.nest, zip(*arrays, strict=True))
         if is_bare:
@@ -127,10 +127,12 @@ def _is_plain(spec: FieldSpec, array: np.ndarray) -> bool:
     """Whether its rows can be converted all at once."""
     if type(array) is not np.ndarray or array.shape[1:] != spec.shape:
         return False
-    return _is_text(array) if spec.dtype == STRING else array.dtype.kind in "biufc"
+    if spec.dtype != STRING:
+        return array.dtype.kind in "biufc"
+    return array.dtype == object and set(map(type, array.flat)) in ({str}, {bytes})
 
 
-def _blocks(flat: Schema, arrays: list[np.ndarray]) -> Iterator[Block]:
+def array_blocks(flat: Schema, arrays: list[np.ndarray]) -> Iterator[Block]:
     pairs = list(zip(flat.specs, arrays, strict=True))
     if not all(_is_plain(spec, array) for spec, array in pairs):
         yield from to_blocks(flat, zip(*arrays, strict=True))
@@ -145,12 +147,16 @@ def _block_starts(pairs: list[tuple[FieldSpec, np.ndarray]]) -> Sequence[int]:
     texts = [array for spec, array in pairs if spec.dtype == STRING]
     if not texts:
         return range(0, rows, max(1, BLOCK_BYTES // row_bytes))
-    sizes = row_bytes + sum(np.fromiter(map(len, array), np.int64, rows) for array in texts)
+    lengths = (np.fromiter(map(len, array.flat), np.int64).reshape(rows, -1) for array in texts)
+    sizes = row_bytes + sum(each.sum(axis=1) for each in lengths)
     return np.flatnonzero(np.diff(np.cumsum(sizes) // BLOCK_BYTES, prepend=-1)).tolist()
 
 
 def _encode(spec: FieldSpec, rows: np.ndarray) -> pa.Array:
     if spec.dtype == STRING:
-        return to_arrow(spec, len(rows), [text.encode(errors="surrogateescape") for text in rows])
+        texts = rows.ravel().tolist()
+        if isinstance(texts[0], str):
+            texts = [text.encode(errors="surrogateescape") for text in texts]
+        return to_arrow(spec, len(rows), texts)
     sizes = np.full(len(rows), rows[0].size)
     return to_arrow(spec, len(rows), cast_numbers(spec, rows.ravel(), sizes))

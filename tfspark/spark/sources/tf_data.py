@@ -3,8 +3,10 @@
 import contextlib
 import hashlib
 from array import array
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,7 +14,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from tensorflow import data as tf_data
 
-from tfspark.data.blocks import PICKLED, to_blocks
+from tfspark.data.blocks import BLOCK_BYTES, PICKLED, BadRecord, Block, group_by_size, to_blocks
 from tfspark.data.limits import require_shallow
 from tfspark.data.schema import FieldSpec, Schema, Split
 from tfspark.data.schema_inference import infer_structure, is_container
@@ -22,6 +24,7 @@ from tfspark.spark.cached_split import CachedSplit, Source
 from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.serialization import to_pickled_blocks
 from tfspark.spark.sources import tf_data_stages
+from tfspark.spark.sources.arrays import array_blocks
 from tfspark.spark.sources.base import by_split, make_dataset
 from tfspark.spark.sources.config import DatasetConfig
 from tfspark.spark.sources.parallelize import parallelize_blocks
@@ -125,19 +128,24 @@ class _Pipeline:
         self._skips = self.plan.ignores_errors or config.skips_bad
 
     def source(self, stored: Schema) -> Source:
+        return parallelize_blocks("tf.data dataset", self.split, self._blocks(stored))
+
+    def _blocks(self, stored: Schema) -> Iterable[Block]:
         plan, element = self.plan, self.source_element
+        drops = plan.drops_remainder and not (self.draws_remainder or plan.repeats == "records")
+        order, flat = stored.parts(_numbered(stored.tree)), Schema(stored.specs)
+        if stored != PICKLED and not plan.may_change and _is_fixed(element):
+            return _joined(flat, ([batch[n] for n in order] for batch in self._batches(drops)))
         records = self._records(self.batch_sizes)
         if plan.may_change:
             records = self._if_repeatable(records)
-        if plan.drops_remainder and not (self.draws_remainder or plan.repeats == "records"):
+        if drops:
             records = _whole_batches(records, self.batch_sizes[0])
         if stored == PICKLED:
-            nested = (tf.nest.pack_sequence_as(element, record) for record in records)
-            blocks = to_pickled_blocks(PICKLED, nested)
-        else:
-            order = stored.parts(_numbered(stored.tree))
-            blocks = to_blocks(Schema(stored.specs), ([r[n] for n in order] for r in records))
-        return parallelize_blocks("tf.data dataset", self.split, blocks)
+            return to_pickled_blocks(
+                PICKLED, map(partial(tf.nest.pack_sequence_as, element), records)
+            )
+        return to_blocks(flat, ([record[n] for n in order] for record in records))
 
     @property
     def draws_remainder(self) -> bool:
@@ -155,17 +163,33 @@ class _Pipeline:
         require_shallow("the dataset's element", element)
         return tf.nest.map_structure(row, element) if is_batch else element
 
-    def _records(self, batch_sizes: list[int]) -> Iterator[Sequence[Any]]:
-        """Yields flattened records. The sizes of the source's own batches are added to the list."""
-        count, source = 0, self.plan.source
+    def _batches(self, drops_remainder: bool) -> Iterator[list[np.ndarray]]:
+        """Yields flattened batches, which are read many times as fast as single records."""
+        source, count = self.plan.source, 0
+        if self.plan.holds_batches:
+            yield from self._read(source, self.batch_sizes)
+            return
         try:
-            for element in source.as_numpy_iterator() if tf.executing_eagerly() else _run(source):
-                records = [parts := tf.nest.flatten(element)]
+            for parts in _flat_elements(source.batch(self.plan.batch_size or 32, drops_remainder)):
+                yield parts
+                count += len(parts[0])
+        except tf.errors.OpError:
+            deque(self._read(source.skip(count), [], count), 0)  # which names the record
+            raise
+
+    def _records(self, batch_sizes: list[int]) -> Iterator[Sequence[Any]]:
+        """Yields flattened records."""
+        for parts in self._read(self.plan.source, batch_sizes):
+            yield from zip(*parts, strict=True) if self.plan.holds_batches else [parts]
+
+    def _read(self, source: Any, batch_sizes: list[int], count: int = 0) -> Iterator[list[Any]]:
+        """Yields flattened elements. If those are batches, their sizes are added to the list."""
+        try:
+            for parts in _flat_elements(source):
                 if self.plan.holds_batches:
-                    records = list(zip(*parts, strict=True))
-                    batch_sizes.append(len(records))
-                yield from records
-                count += len(records)
+                    batch_sizes.append(len(parts[0]))
+                yield parts
+                count += batch_sizes[-1] if self.plan.holds_batches else 1
         except tf.errors.OpError as error:
             cause = error.message.split("}} ")[-1].strip().splitlines()[0]
             raise DataError(
@@ -283,6 +307,31 @@ def _whole_batches(records: Iterable[Any], size: int) -> Iterator[Any]:
     rest = iter(records)
     while len(batch := list(islice(rest, size))) == size:
         yield from batch
+
+
+def _is_fixed(element: Any) -> bool:
+    specs = tf.nest.flatten(element)
+    return all(isinstance(spec, tf.TensorSpec) and spec.shape.is_fully_defined() for spec in specs)
+
+
+def _joined(flat: Schema, batches: Iterable[list[np.ndarray]]) -> Iterator[Block]:
+    def size(batch: list[np.ndarray]) -> int:
+        texts = (array for array in batch if array.dtype == object)
+        return sum(array.nbytes for array in batch) + sum(sum(map(len, t.flat)) for t in texts)
+
+    start = 0
+    for group in group_by_size(batches, size, BLOCK_BYTES):
+        arrays = list(map(np.concatenate, zip(*group, strict=True)))
+        try:
+            yield from array_blocks(flat, arrays)
+        except BadRecord as bad:
+            raise BadRecord(start + bad.index, str(bad)) from None
+        start += len(arrays[0])
+
+
+def _flat_elements(dataset: Any) -> Iterator[list[Any]]:
+    elements = dataset.as_numpy_iterator() if tf.executing_eagerly() else _run(dataset)
+    return map(tf.nest.flatten, elements)
 
 
 def _run(dataset: Any) -> Iterator[Any]:
