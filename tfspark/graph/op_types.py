@@ -58,6 +58,10 @@ POINTWISE = IDENTITIES | _ops(
     "LeakyRelu Log Log1p LogicalNot Neg Reciprocal Relu Relu6 Rint Round Rsqrt Selu Sigmoid Sign "
     "Sin Softplus Softsign Sqrt Square Tanh"
 )
+STRING_POINTWISE = _ops(
+    "AsString StaticRegexFullMatch StaticRegexReplace StringLength StringLower StringStrip "
+    "StringToHashBucketFast StringToHashBucketStrong StringToNumber StringUpper"
+)
 ELEMENTWISE = POINTWISE | BROADCASTS | _ops("AddN Merge Select")
 # The elementwise optimizers among the ops named Apply... and ResourceApply...
 OPTIMIZER_KERNELS = _ops(

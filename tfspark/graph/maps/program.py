@@ -26,6 +26,7 @@ from tfspark.graph.maps.stages import (
     is_random,
     maps_in,
 )
+from tfspark.graph.maps.vectorizing import vectorized
 from tfspark.graph.traversal import ancestors
 from tfspark.tracebacks import SourceLine
 
@@ -102,22 +103,16 @@ class Maps(TracedMaps):
             fills += own
         specs = [self.schema.specs[number] for number in outputs]
 
-        def step(row: tf.Tensor, arrays: list[list[tf.TensorArray]]) -> tuple[Any, Any]:
-            parts = [_row(spec, inputs.get(n), row) for n, spec in enumerate(self.given.specs)]
-            record = Record(keys[row], copies)
-            results, lines[:] = self._record(parts, record), record.replay.lines
-            pairs = zip(specs, arrays, outputs, strict=True)
-            return row + 1, [_written(spec, own, row, results[n]) for spec, own, n in pairs]
+        def mapped(parts: Mapping[int, Any], row: Any = 0, is_batch: bool = False) -> list[Any]:
+            record = Record(keys[row], copies, is_batch)
+            results = self._record(list(map(parts.get, range(len(self.given.specs)))), record)
+            lines[:] = record.replay.lines
+            return [results[number] for number in outputs]
 
-        @tf.function(autograph=False)
-        def at_once() -> list[Rows]:
-            parts = [
-                inputs[n].values if n in inputs else None for n in range(len(self.given.specs))
-            ]
-            record = Record(keys[0], copies, is_batch=True)
-            results, lines[:] = self._record(parts, record), record.replay.lines
-            pairs = zip(specs, outputs, strict=True)
-            return [Rows(tf.ensure_shape(results[n], [None, *spec.shape])) for spec, n in pairs]
+        def step(row: tf.Tensor, arrays: list[list[tf.TensorArray]]) -> tuple[Any, Any]:
+            parts = {n: _row(self.given.specs[n], rows, row) for n, rows in inputs.items()}
+            pairs = zip(specs, arrays, mapped(parts, row), strict=True)
+            return row + 1, [_written(spec, own, row, result) for spec, own, result in pairs]
 
         @tf.function(autograph=False)  # which keeps the order of ops on a generator's state
         def loop() -> list[Rows]:
@@ -131,7 +126,16 @@ class Maps(TracedMaps):
                 for spec, own in zip(specs, arrays, strict=True)
             ]
 
-        return Mapped(at_once() if self._takes_batches else loop(), fills, lines)
+        batch, results = {number: rows.values for number, rows in inputs.items()}, None
+        if not any(spec.varies for spec in (*self.given.specs, *self.schema.specs)):
+            if all(isinstance(each, Map) and each.takes_any_batch for each in self.stages):
+                results = tf.function(lambda: mapped(batch, is_batch=True), autograph=False)()
+            elif not self.is_random:
+                results = vectorized(mapped, batch)
+        if results is None:
+            return Mapped(loop(), fills, lines)
+        shapes = ([None, *spec.shape] for spec in specs)
+        return Mapped(list(map(Rows, map(tf.ensure_shape, results, shapes))), fills, lines)
 
     def runner(
         self,
@@ -169,14 +173,6 @@ class Maps(TracedMaps):
         schema = schema.with_doubles([spec.name for spec in schema.specs if spec.is_narrowed])
         return replace(self, stages=(*self.stages, *stages), schema=schema)
 
-    @property
-    def _takes_batches(self) -> bool:
-        """Whether the maps were written for batches, and give a record the same in any batch."""
-        is_plain = not any(spec.varies for spec in (*self.given.specs, *self.schema.specs))
-        return is_plain and all(
-            isinstance(each, Map) and each.takes_any_batch for each in self.stages
-        )
-
     def _record(self, parts: Sequence[Any], record: Record) -> list[Any]:
         """Stages flatten a dict by its sorted keys, and a schema in the order that it has."""
         results = apply(self.stages, tf.nest.flatten(self.given.nest(parts)), record)
@@ -212,9 +208,7 @@ def _names(rows: Sequence[Rows]) -> list[str]:
     return [tensor.name for own in rows for tensor in own if tensor is not None]
 
 
-def _row(spec: FieldSpec, rows: Rows | None, row: tf.Tensor) -> tf.Tensor | None:
-    if rows is None:
-        return None
+def _row(spec: FieldSpec, rows: Rows, row: tf.Tensor) -> tf.Tensor:
     value = tf.gather(rows.values, row)
     if rows.shapes is not None:
         value = tf.slice(value, tf.zeros([len(spec.shape)], tf.int64), rows.shapes[row])

@@ -76,7 +76,10 @@ class Replay:
         if "output_shapes" in attrs and op.type.endswith(("If", "Case")):
             del attrs["output_shapes"]
         dtypes = [each.dtype for each in op.outputs]
-        return graph.create_op(op.type, list(inputs), dtypes, name=name, attrs=attrs)
+        copy = graph.create_op(op.type, list(inputs), dtypes, name=name, attrs=attrs)
+        if op.type == "LookupTableFindV2" and op.inputs[2].shape.rank == 0:  # the default value
+            copy.outputs[0].set_shape(copy.inputs[1].shape)  # as the table's Python class does
+        return copy
 
     def _control_flow(self, op: tf.Operation, inputs: list[Any], key: tf.Tensor) -> list[Value]:
         graphs = bodies(op) or [_callee(op, each) for each in _functions(op)]

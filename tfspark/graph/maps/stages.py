@@ -93,6 +93,7 @@ class Map:
 
     @property
     def takes_any_batch(self) -> bool:
+        """Whether it was written for batches, and gives a record the same in any batch."""
         is_open = self.rows == 1 and all(
             s.shape[0] is None for s in tf.nest.flatten(self.input_spec)
         )

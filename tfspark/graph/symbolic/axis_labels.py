@@ -291,18 +291,16 @@ def _each(names: str, rule: Callable[[OpResult], Labels]) -> dict[str, Callable[
 
 
 _RULES: dict[str, Callable[[OpResult], Labels]] = {
-    **dict.fromkeys(op_types.ELEMENTWISE, _elementwise),
+    **dict.fromkeys(op_types.ELEMENTWISE | op_types.STRING_POINTWISE, _elementwise),
     **dict.fromkeys(op_types.REDUCTIONS, _reduction),
     **dict.fromkeys(op_types.MATMULS, _matmul),
     **_each(
-        "Acos Acosh Angle AsString Asin Asinh Atan Atanh BesselI0e BesselI1e Betainc BitwiseAnd "
+        "Acos Acosh Angle Asin Asinh Atan Atanh BesselI0e BesselI1e Betainc BitwiseAnd "
         "BitwiseOr BitwiseXor Bucketize Erfinv Igamma Igammac Invert Ndtri Polygamma Zeta "
         "Complex ComplexAbs Conj Cosh Digamma EluGrad Erfc Imag IsInf LeakyReluGrad LeftShift "
         "Lgamma Mod OnesLike Real ReciprocalGrad RegexFullMatch RegexReplace Relu6Grad ReluGrad "
         "RightShift RsqrtGrad SeluGrad SigmoidGrad Sinh SoftplusGrad SoftsignGrad SqrtGrad "
-        "StaticRegexFullMatch StaticRegexReplace StringJoin StringLength StringLower StringStrip "
-        "StringToHashBucket StringToHashBucketFast StringToHashBucketStrong StringToNumber "
-        "StringUpper Tan TanhGrad TruncateDiv TruncateMod ZerosLike",
+        "StringJoin StringToHashBucket Tan TanhGrad TruncateDiv TruncateMod ZerosLike",
         _elementwise,
     ),
     **_each("Cumprod Cumsum CumulativeLogsumexp ReverseV2", _along(1)),
