@@ -15,6 +15,7 @@ def test_sparks_python_workers_do_not_load_tensorflow(tmp_path):
     names += " sources.rdd_readers sources.tfrecord_format sources.frame_segments"
     modules = ", ".join(f"tfspark.spark.{name}" for name in names.split())
     modules += ", tfspark.adapt.moments, tfspark.adapt.quantiles, tfspark.adapt.token_counts"
+    modules += ", tfspark.graph.maps.runner"
     script = f"import sys, {modules}; print({{'tensorflow', 'ml_dtypes'}} & set(sys.modules))"
     assert run([sys.executable, "-c", script], tmp_path).stdout == "set()\n"
 

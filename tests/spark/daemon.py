@@ -9,7 +9,7 @@ import importlib
 
 from pyspark import daemon
 
-from tfspark.spark.executor_env import import_tensorflow
+from tfspark.graph.preload import import_tensorflow
 
 if __name__ == "__main__":
     import_tensorflow()

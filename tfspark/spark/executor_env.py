@@ -1,30 +1,20 @@
 """The environment variables with which TensorFlow runs on an executor."""
 
 import os
-import sys
 from collections.abc import Mapping
 from typing import Any
 
-from tfspark.worker import preload
+from tfspark.graph.preload import TENSORFLOW_DEFAULTS
 
 # By default glibc returns a step's tensors to the kernel, and faults them in again a step later.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 # With huge pages, a table is filled with far fewer faults, and its rows are found sooner.
 ALLOCATOR |= {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-TENSORFLOW_DEFAULTS = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
 
 
 def worker_environment() -> dict[str, str]:
     """The environment of a worker and its fork server, which reads these variables at start-up."""
     return {**TENSORFLOW_DEFAULTS, **ALLOCATOR, **os.environ, "OPENBLAS_NUM_THREADS": "1"}
-
-
-def import_tensorflow() -> None:
-    """Import TensorFlow into a Spark task with tfspark's defaults, unless it is already loaded."""
-    if "tensorflow" not in sys.modules:
-        for name, value in TENSORFLOW_DEFAULTS.items():
-            os.environ.setdefault(name, value)
-        preload.import_tensorflow()
 
 
 def visible_gpus(resources: Mapping[str, Any], environment: Mapping[str, str]) -> str:

@@ -24,9 +24,9 @@ import psutil
 
 from tfspark.data.watchdog import watchdog
 from tfspark.distributed.bootstrap import kill_worker
+from tfspark.graph.preload import import_tensorflow
 from tfspark.worker.main import run_worker
 from tfspark.worker.neighbours import is_alive, is_own_user
-from tfspark.worker.preload import import_tensorflow
 
 NUMBER = struct.Struct("!q")  # the server sends the worker's pid, and later its exit code
 _IDLE_SECONDS = 300

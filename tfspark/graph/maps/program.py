@@ -41,7 +41,7 @@ class Rows(NamedTuple):
 class Mapped(NamedTuple):
     outputs: list[Rows]
     fills: list[tf.Operation]  # of the tables and variables, to run once
-    lines: list[SourceLine]  # see ``replay.LINE_MARK``
+    lines: list[SourceLine]  # see ``runner.LINE_MARK``
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,14 +13,13 @@ import tensorflow as tf
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph
 
 from tfspark.graph.maps.draws import STATELESS, Streams, streams_of
+from tfspark.graph.maps.runner import LINE_MARK
 from tfspark.graph.traversal import bodies
 from tfspark.tracebacks import SourceLine, frames_of, user_line
 
 #: None stands for an input that the records lack, and for whatever is computed from one.
 Value: TypeAlias = tf.Tensor | None
 
-#: In a copied op's name, before the number of its line in ``Replay.lines``.
-LINE_MARK = "_at_line_"
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _ITERATION_STRIDE = 0x1E3779B97F4A7C15  # odd, so that no two iterations of a loop have one key
 

@@ -1,4 +1,7 @@
-"""Runs compiled maps on rows of records, in a worker or a Spark task, and names what fails."""
+"""Runs compiled maps on rows of records, in a worker or a Spark task, and names what fails.
+
+A task imports this module as it is unpickled, so TensorFlow is left for ``import_tensorflow``.
+"""
 
 from __future__ import annotations
 
@@ -10,18 +13,18 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
-import tensorflow.compat.v1 as tf
 
 from tfspark.data.blocks import Block
 from tfspark.data.column import Column, to_arrow
+from tfspark.data.feeds import Run
 from tfspark.data.processor import BadRecordError, Epochs, Processor, record_name
 from tfspark.data.sampler import derived_seed, random_keys
 from tfspark.data.schema import FieldSpec, Schema
 from tfspark.data.transform import Transform
-from tfspark.graph import op_libraries
-from tfspark.graph.maps.replay import LINE_MARK
-from tfspark.graph.session import Run, make_callable, new_session, worker_config
+from tfspark.graph.preload import import_tensorflow
 
+#: In a copied op's name, before the number of its line in ``Program.lines``.
+LINE_MARK = "_at_line_"
 _EACH_EPOCH, _ALL_EPOCHS = 3, 4  # for ``derived_seed``, after the samplers' and the transform's
 _NODE = re.compile(r"\{\{.*?\}\}|\[\[.*|\s+Detected at node.*", re.S)
 
@@ -34,7 +37,7 @@ class Program:
     feeds: Sequence[str]  # the keys, then each input and, if they vary, its shapes
     fetches: Sequence[str]  # each output, likewise
     fills: Sequence[str]
-    lines: Sequence[str]  # the user's; see ``replay.LINE_MARK``
+    lines: Sequence[str]  # the user's
 
     def __hash__(self) -> int:
         return hash(self.graph_def)
@@ -75,9 +78,11 @@ class MapRunner(Processor):
             feeds.append(column.batch(rows))
             feeds += [np.array(column.shapes(rows))] * column.spec.varies
         run = _open(self.program, self.threads)
+        from tensorflow import errors
+
         try:
             fetched = iter(self._in_parts(run, feeds))
-        except tf.errors.OpError as error:
+        except errors.OpError as error:
             raise self._first_failure(run, feeds, columns, rows, positions) or error from None
         specs, arrays = self.specs if schema is None else schema.specs, []
         for spec in specs:
@@ -105,18 +110,21 @@ class MapRunner(Processor):
         rows: np.ndarray,
         positions: np.ndarray,
     ) -> BadRecordError | None:
+        from tensorflow import errors
+
         for number, position in enumerate(positions.tolist()):
             try:
                 run(*(feed[number : number + 1] for feed in feeds))
-            except tf.errors.OpError as error:
+            except errors.OpError as error:
                 values = [next(iter(each.records(rows[number : number + 1]))) for each in columns]
                 name = record_name(self.split, self.partition, position, values)
-                return BadRecordError(f"the map failed on {name}: {self._cause(error)}", position)
+                cause = self._cause(error, isinstance(error, errors.NotFoundError))
+                return BadRecordError(f"the map failed on {name}: {cause}", position)
         return None
 
-    def _cause(self, error: Any) -> str:
+    def _cause(self, error: Any, is_missing: bool) -> str:
         cause = " ".join(_NODE.sub("", error.message).split())[:300]
-        if isinstance(error, tf.errors.NotFoundError):
+        if is_missing:
             cause += "; the executors read the files, so give absolute paths that they all see"
         line = re.search(rf"{LINE_MARK}(\d+)", error.message)
         return cause + (f"\n  --> {self.program.lines[int(line[1])]}" if line else "")
@@ -124,6 +132,12 @@ class MapRunner(Processor):
 
 @lru_cache(maxsize=2)  # one for each split; Spark's Python workers live on, and see many
 def _open(program: Program, threads: int) -> Run:
+    import_tensorflow()
+    import tensorflow.compat.v1 as tf
+
+    from tfspark.graph import op_libraries
+    from tfspark.graph.session import make_callable, new_session, worker_config
+
     graph_def = tf.GraphDef.FromString(program.graph_def)
     op_libraries.load(graph_def)
     with tf.Graph().as_default() as graph:

@@ -15,8 +15,9 @@ from pyspark import TaskContext
 from tfspark.compiler.inference_graph import InferenceGraph
 from tfspark.data.blocks import group_by_size
 from tfspark.data.feeds import MakeRun, Run
+from tfspark.graph.preload import import_tensorflow
 from tfspark.spark.backend import Backend, Shared
-from tfspark.spark.executor_env import import_tensorflow, visible_gpus
+from tfspark.spark.executor_env import visible_gpus
 from tfspark.spark.scoring.shared_weights import ArrayChunk, ArraySpecs, map_arrays
 
 # Spark's default 1 GB heap can serve any number of broadcasts of this size.
