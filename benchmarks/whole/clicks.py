@@ -6,7 +6,7 @@ RECORDS, BATCH = 204_800, 1024
 CONTENDERS = ("TFOptimizer", "KerasModel", "KerasEstimator", "PyTorch", "Keras")
 PARTS = ("reading", "scoring", "partitions")
 NUMBERS, IDS = [f"n{n}" for n in range(13)], [f"c{n}" for n in range(26)]
-FEATURES, ADAPTED, TRANSFORMS = NUMBERS + IDS, [], {}
+FEATURES, ADAPTED = NUMBERS + IDS, []
 TABLE_ROWS, WIDTH, HIDDEN, RATE = 100_000, 16, (256, 128), 0.05
 
 

@@ -3,8 +3,8 @@
 A contender trains for one epoch on two cores, and then scores the table. Its clock starts once
 the driver has imported its framework and Spark has run a first task.
 
-A job's file has ``RECORDS``, ``BATCH``, ``FEATURES``, the ``ADAPTED`` ones among them, a dataset's
-``TRANSFORMS``, the names of its ``CONTENDERS`` and ``PARTS``, and the functions of clicks.py.
+A job's file has ``RECORDS``, ``BATCH``, ``FEATURES``, the ``ADAPTED`` ones among them, the names of
+its ``CONTENDERS`` and ``PARTS``, and the functions of clicks.py. ``mapped`` adds a dataset's maps.
 """
 
 import importlib

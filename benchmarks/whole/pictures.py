@@ -6,10 +6,7 @@ import numpy as np
 from PIL import Image
 
 RECORDS, BATCH = 4096, 128
-CONTENDERS, PARTS = (
-    ("TFOptimizer", "KerasModel", "PyTorch"),
-    (),
-)  # an estimator has no transform
+CONTENDERS, PARTS = ("TFOptimizer", "KerasModel", "PyTorch"), ()  # an estimator has no map
 FEATURES, ADAPTED = ["jpeg"], []
 STORED, CROPPED, FILTERS, RATE = 72, 64, (16, 32, 64), 0.001
 
@@ -32,10 +29,21 @@ def pixels(jpeg, is_training):
     return crop[:, ::-1] if flips % 2 else crop
 
 
-TRANSFORMS = {
-    "transform": lambda record: ([pixels(record[0][0], True)], record[1]),
-    "val_transform": lambda record: ([pixels(record[0][0], False)], record[1]),
-}
+def mapped(dataset):
+    import tensorflow as tf
+
+    def decode(features, label):
+        jpeg = tf.reshape(tf.nest.flatten(features)[0], [])
+        return tf.io.decode_jpeg(jpeg, 3), label
+
+    def augment(picture, label):
+        crop = tf.image.random_crop(picture, (CROPPED, CROPPED, 3))
+        return tf.image.random_flip_left_right(crop), label
+
+    def centre(picture, label):
+        return tf.image.resize_with_crop_or_pad(picture, CROPPED, CROPPED), label
+
+    return dataset.map(decode).map(augment, training_only=True).map(centre)
 
 
 def keras_model(lookups):

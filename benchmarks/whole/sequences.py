@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 RECORDS, BATCH = 10_240, 256
 CONTENDERS, PARTS = ("TFOptimizer", "KerasModel", "KerasEstimator", "PyTorch"), ()
-FEATURES, ADAPTED, TRANSFORMS = ["tokens"], [], {}
+FEATURES, ADAPTED = ["tokens"], []
 TOKENS, WIDTH, UNITS, RATE = 5000, 32, 64, 0.003
 
 

@@ -2,10 +2,9 @@
 
 import clicks
 import pyarrow as pa
-from clicks import BATCH, FEATURES, TABLE_ROWS, TRANSFORMS, keras_model, torch_batches, torch_model
+from clicks import BATCH, FEATURES, TABLE_ROWS, keras_model, torch_batches, torch_model
 
-__all__ = ["BATCH", "FEATURES", "TABLE_ROWS", "TRANSFORMS"]
-__all__ += ["keras_model", "torch_batches", "torch_model"]
+__all__ = ["BATCH", "FEATURES", "TABLE_ROWS", "keras_model", "torch_batches", "torch_model"]
 
 RECORDS, ADAPTED = 102_400, clicks.IDS
 CONTENDERS, PARTS = clicks.CONTENDERS, ("reading", "adapting")

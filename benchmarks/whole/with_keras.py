@@ -13,7 +13,8 @@ from tfspark import KerasEstimator, KerasModel, TFDataset, TFOptimizer, TFPredic
 
 
 def dataset_of(job, folder):
-    return TFDataset.from_parquet(folder, job.FEATURES, "label", job.BATCH, **job.TRANSFORMS)
+    dataset = TFDataset.from_parquet(folder, job.FEATURES, "label", job.BATCH)
+    return job.mapped(dataset) if hasattr(job, "mapped") else dataset
 
 
 def lookups_of(job):
@@ -33,7 +34,7 @@ def adapted_model(job, dataset):
 
 def tfspark_figures(job, model, dataset, history):
     def score(frame):
-        if job.TRANSFORMS:
+        if hasattr(job, "mapped"):
             return TFPredictor.from_keras(model, dataset).predict(frame).select("prediction")
         return TFPredictor.from_keras(model).predict(frame, job.FEATURES).select("prediction")
 
