@@ -111,7 +111,7 @@ class TFNet:
         as the inputs are named. A sparse or a ragged input takes one column of vectors or arrays.
 
         Args:
-            model_path: The SavedModel's folder, or its fsspec URL.
+            model_path: The SavedModel's folder, or its URL.
             tag: Its tags, separated by commas; by default ``"serve"``.
             signature: The signature's key; by default ``"serving_default"``.
             inputs: Names of tensors or of the signature's inputs; by default all of the latter.

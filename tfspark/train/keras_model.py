@@ -44,7 +44,7 @@ class KerasModel:
 
     Args:
         model: A compiled Keras 3 or tf-keras model. It is trained in place.
-        model_dir: A folder or fsspec URL for checkpoints.
+        model_dir: A folder or URL for checkpoints.
         optimizer: An optim method to use in place of the model's own optimizer.
 
     Example:
@@ -214,7 +214,7 @@ class KerasModel:
         """Save the model with Keras's ``model.save``.
 
         Args:
-            path: The file, such as ``model.keras``, or its fsspec URL.
+            path: The file, such as ``model.keras``, or its URL.
             overwrite: Whether to replace an existing file. If not, Keras asks about a local file,
                 and a URL is refused.
         """
@@ -237,7 +237,7 @@ class KerasModel:
         """Save the weights with Keras's ``model.save_weights``.
 
         Args:
-            filepath: The file, such as ``model.weights.h5``, or its fsspec URL.
+            filepath: The file, such as ``model.weights.h5``, or its URL.
             *args, **options: Arguments of that method, such as ``overwrite``.
         """
         keras_files.save(self.model.save_weights, filepath, *args, **options)

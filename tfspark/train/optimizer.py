@@ -431,7 +431,7 @@ class TFOptimizer:
         take.
 
         Args:
-            path: The folder to write, or its fsspec URL.
+            path: The folder to write, or its URL.
             inputs, outputs: A tensor, a list or a dict by name. Leave both out for a Keras model.
                 After ``from_function``, ``outputs`` is a function of the features; by default it
                 is the module.

@@ -52,7 +52,7 @@ class SessionOptions(TypedDict, total=False):
         Option(None, "The ``ConfigProto`` of the workers' sessions, and of a new ``sess``."),
     ]
     model_dir: Annotated[
-        str | os.PathLike[str] | None, Option(None, "A folder or fsspec URL for checkpoints.")
+        str | os.PathLike[str] | None, Option(None, "A folder or URL for checkpoints.")
     ]
 
 

@@ -50,7 +50,7 @@ class TrainSummary(_Summary):
     Pass it to ``TFOptimizer.set_train_summary``.
 
     Args:
-        log_dir: A folder or fsspec URL.
+        log_dir: A folder or URL.
         app_name: The run's name. The files go to ``<log_dir>/<app_name>/train``.
 
     Example:
@@ -90,7 +90,7 @@ class ValidationSummary(_Summary):
     Pass it to ``TFOptimizer.set_val_summary``.
 
     Args:
-        log_dir: A folder or fsspec URL.
+        log_dir: A folder or URL.
         app_name: The run's name. The files go to ``<log_dir>/<app_name>/validation``.
     """
 
