@@ -8,7 +8,7 @@ from tests.data.reading import declared, read_back
 from tfspark import DataError, TFDataset
 from tfspark.data.blocks import BLOCK_BYTES
 from tfspark.data.schema import STRING, FieldSpec, Schema
-from tfspark.spark.sources.arrays import _blocks
+from tfspark.spark.sources.arrays import array_blocks
 
 pytestmark = [
     pytest.mark.usefixtures("sc"),
@@ -74,5 +74,5 @@ def test_a_bad_column_is_named(column, kind, message):
 
 def test_one_long_text_does_not_make_every_block_small():
     texts = np.array(["a"] * 500 + ["b" * BLOCK_BYTES] + ["c"] * 500, object)
-    blocks = _blocks(Schema([FieldSpec("text", (), STRING)]), [texts])
+    blocks = array_blocks(Schema([FieldSpec("text", (), STRING)]), [texts])
     assert [block.rows for block in blocks] == [500, 501]
