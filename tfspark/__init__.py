@@ -21,7 +21,7 @@ _MODULES = {
     "triggers": "EarlyStopping EveryEpoch MaxEpoch MaxIteration MaxScore MinLoss "
     "SeveralIteration TriggerAnd TriggerOr",
     "metrics.methods": "Accuracy AUC Loss MAE MSE Top1Accuracy Top5Accuracy",
-    "frontends.zoo_optimizer": "ZooOptimizer",
+    "frontends.train_op": "ZooOptimizer",
     "predict.predictor": "TFPredictor",
     "predict.tfnet": "TFNet",
     "train.keras_model": "KerasModel",
@@ -43,7 +43,7 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from tfspark.errors import TFSparkError as TFSparkError
     from tfspark.errors import TFSparkWarning as TFSparkWarning
     from tfspark.errors import TrainingError as TrainingError
-    from tfspark.frontends.zoo_optimizer import ZooOptimizer as ZooOptimizer
+    from tfspark.frontends.train_op import ZooOptimizer as ZooOptimizer
     from tfspark.lint import Finding as Finding
     from tfspark.lint import check_shapes as check_shapes
     from tfspark.metrics.methods import AUC as AUC

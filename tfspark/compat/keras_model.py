@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfspark.frontends.keras.adapters import adapter_for
-from tfspark.frontends.keras.metric_names import by_reported_name
 from tfspark.train import keras_model
 
 # Each row has the names that Keras, TFPark and BigDL give to one metric.
@@ -78,8 +77,7 @@ class KerasModel(keras_model.KerasModel):
     def evaluate(self, *arguments: Any, **keywords: Any) -> Results:
         """The metrics are listed under the names of ``model.evaluate``, on Spark as locally."""
         values = super().evaluate(*arguments, **keywords)
-        is_graph_mode = not adapter_for(self.model).is_eager
-        metrics = by_reported_name(self.model) if is_graph_mode else {}
+        metrics = adapter_for(self.model).renamed_metrics()
         names = {name: metric.name for name, metric in metrics.items()}
         if names.keys() <= values.keys():  # they come from Spark
             values = {names.get(name, name): value for name, value in values.items()}

@@ -18,7 +18,7 @@ from tfspark.compat.summaries import Summaries
 from tfspark.compat.tfpark import TFOptimizer
 from tfspark.data.schema import Split
 from tfspark.dataset import TFDataset, distributed
-from tfspark.frontends.zoo_optimizer import ZooOptimizer
+from tfspark.frontends.train_op import ZooOptimizer
 from tfspark.graph.session import new_session
 from tfspark.log import warn
 from tfspark.optim.clipping import Clipping

@@ -1,5 +1,7 @@
 """Changes to a Keras model between ``from_keras`` and ``optimize``, and unadapted layers."""
 
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -125,3 +127,11 @@ def test_an_unchanged_graph_mode_model_is_not_built_again():
         trainer = run_of(optimizer).trainer
         optimizer.optimize(MaxEpoch(0))
     assert run_of(optimizer).trainer is trainer
+
+
+def test_a_model_in_a_graph_of_its_own_leaves_the_process_in_eager_mode():
+    with tf.Graph().as_default():
+        history = optimizer_of(mlp("sgd", tf_keras, metrics=["accuracy"])).optimize(MaxEpoch(1))
+    assert "accuracy" in history.epochs[0]
+    assert tf.executing_eagerly()
+    assert "tfspark.compat" not in sys.modules

@@ -1,11 +1,13 @@
-"""One interface to models of Keras 3, of tf-keras, and of tf-keras in graph mode."""
+"""One interface to models of Keras 3 and of tf-keras."""
 
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
+from importlib.machinery import PathFinder
 from typing import Any
 
 import tensorflow.compat.v1 as tf
@@ -19,9 +21,8 @@ def adapter_for(model: Any) -> KerasAdapter:
     """Choose the adapter. This imports neither Keras: the model's own is already imported."""
     keras, legacy = sys.modules.get("keras"), sys.modules.get("tf_keras")
     if legacy is not None and isinstance(model, legacy.Model):
-        from tfspark.frontends.keras.graph_mode import GraphModeAdapter
-
-        return GraphModeAdapter(model) if _is_v1(model) else TfKerasAdapter(model)
+        is_v1 = any(kind.__module__.endswith(".training_v1") for kind in type(model).__mro__)
+        return _graph_mode_adapter()(model) if is_v1 else TfKerasAdapter(model)
     if keras is None or not isinstance(model, keras.Model):
         raise TypeError(f"expected a Keras model, not a {type(model).__name__}")
     if keras.backend.backend() != "tensorflow":
@@ -37,8 +38,19 @@ def adapter_for(model: Any) -> KerasAdapter:
     return Keras3Adapter(model)
 
 
-def _is_v1(model: Any) -> bool:
-    return any(kind.__module__.endswith(".training_v1") for kind in type(model).__mro__)
+@cache
+def _graph_mode_adapter() -> type[KerasAdapter]:
+    """Load one file of ``compat`` without importing that package.
+
+    The import would turn eager mode off for the whole process, although a model may be in graph
+    mode only within its ``tf.Graph``.
+    """
+    package: Any = importlib.util.find_spec("tfspark.compat")
+    name = f"{package.name}.graph_mode_keras"
+    spec: Any = PathFinder.find_spec(name, package.submodule_search_locations)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.GraphModeAdapter
 
 
 class KerasAdapter(EagerValues):
@@ -51,6 +63,8 @@ class KerasAdapter(EagerValues):
 
     def __init__(self, model: Any) -> None:
         self.model = model
+        #: The object with the steps, ``compute_loss``, ``compute_metrics`` and the optimizer.
+        self.trainer = model
 
     @property
     def optimizer(self) -> Any:
@@ -65,11 +79,6 @@ class KerasAdapter(EagerValues):
         """What ``compile`` was given, if it was called."""
         return getattr(self.model, "loss", None)
 
-    @property
-    def trainer(self) -> Any:
-        """The object with the steps, ``compute_loss``, ``compute_metrics`` and the optimizer."""
-        return self.model
-
     def metrics(self) -> list[Any]:
         return self.model.metrics
 
@@ -79,6 +88,10 @@ class KerasAdapter(EagerValues):
 
     def metric_results(self) -> dict[str, tf.Tensor]:
         return self.model.get_metrics_result()
+
+    def renamed_metrics(self) -> dict[str, Any]:
+        """The metrics under the names that tfspark reports, if Keras may give them others."""
+        return {}
 
     def loss_tracker(self) -> Any:
         """Keras's own metric for the step's loss, if it has one that weights batches by size."""

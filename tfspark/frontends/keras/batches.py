@@ -209,8 +209,7 @@ class KerasBatches:
 
     def _sees_labels(self, method: str) -> bool:
         """Whether code of the user's gets the labels before they are paired with the outputs."""
-        is_seen = self._has_own_loss or preprocessing.overrides_step(self._adapter, method)
-        return self._adapter.is_eager and bool(is_seen)
+        return bool(self._has_own_loss or preprocessing.overrides_step(self._adapter, method))
 
     def _features(self, form: Form, specs: Any, tensors: Mapping[str, tf.Tensor]) -> Any:
         model = self._model

@@ -14,7 +14,7 @@ from tfspark.errors import TrainingError
 from tfspark.frontends.keras.optimizers import by_name
 from tfspark.frontends.keras.patching import private, with_attributes
 from tfspark.frontends.keras.update_steps import fast_updates, members
-from tfspark.frontends.zoo_optimizer import mark
+from tfspark.frontends.train_op import mark
 from tfspark.graph.tracing import GraphBuilder, Trace
 
 _UNKNOWN_VARIABLE = ("Unknown variable", "cannot recognize variable")  # Keras 3's and tf-keras's

@@ -106,7 +106,7 @@ def step_function(adapter: KerasAdapter, method: str) -> Callable[[Any], Any]:
 
 def overrides_logs(adapter: KerasAdapter) -> str | None:
     """The name of a class whose ``compute_metrics`` decides what Keras's own steps return."""
-    return adapter.overrider("compute_metrics") if adapter.is_eager else None
+    return adapter.overrider("compute_metrics")
 
 
 def reported(adapter: KerasAdapter, method: str, logs: Any) -> dict[str, tf.Tensor]:

@@ -1,16 +1,21 @@
-"""The adapter for a tf-keras model that was built in graph mode, as a TF 1 script's is."""
+"""The adapter for a tf-keras model that was built in graph mode, as a TF 1 script's is.
+
+``adapter_for`` loads this file without its package, so it must import nothing else of ``compat``.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
+from tf_keras.src import backend
+from tf_keras.src.engine.compile_utils import LossesContainer, MetricsContainer
+from tf_keras.src.utils.generic_utils import to_snake_case
 
 from tfspark.frontends.keras.adapters import TfKerasAdapter
-from tfspark.frontends.keras.metric_names import by_reported_name
 from tfspark.graph.variable_store import SessionStore
 
 
@@ -25,19 +30,16 @@ class GraphModeAdapter(TfKerasAdapter):
     is_eager = shares_label = False
 
     def __init__(self, model: Any) -> None:
-        from tf_keras.src import backend
-        from tf_keras.src.engine import compile_utils
-
         super().__init__(model)
-        self._backend, self._containers = backend, compile_utils
         self._graph = tf.get_default_graph()
         self._losses: Any = None
-        self._trainer = _GraphModeTrainer(self)
+        self.trainer = _GraphModeTrainer(self)
         self._added_losses: list[tf.Tensor] = []  # by the layers, in the last forward pass
 
-    @property
-    def trainer(self) -> Any:
-        return self._trainer
+    def overrider(self, *names: str, skipped: type | None = None) -> str | None:
+        """Graph-mode Keras never calls ``compute_loss`` or ``compute_metrics``."""
+        called = (name for name in names if name not in ("compute_loss", "compute_metrics"))
+        return super().overrider(*called, skipped=skipped)
 
     def loss_tracker(self) -> Any:
         return self._losses and self._losses._total_loss_mean
@@ -61,8 +63,7 @@ class GraphModeAdapter(TfKerasAdapter):
     def compute_loss(self, x: Any, y: Any, predicted: Any, weights: Any) -> tf.Tensor:
         model = self.model
         if self._losses is None:
-            make = self._containers.LossesContainer
-            self._losses = make(model.loss, model.loss_weights, model.output_names)
+            self._losses = LossesContainer(model.loss, model.loss_weights, model.output_names)
         return self._losses(y, predicted, weights, regularization_losses=self._added_losses)
 
     def update_metrics(self, x: Any, y: Any, predicted: Any, weights: Any) -> None:
@@ -71,8 +72,8 @@ class GraphModeAdapter(TfKerasAdapter):
             tf.nest.pack_sequence_as(predicted, [list(named.values()) for named in by_output])
             for by_output in (model._per_output_metrics, model._per_output_weighted_metrics)
         )
-        make = self._containers.MetricsContainer
-        container = make(plain, weighted, model.output_names, from_serialized=True)  # keeps names
+        # As ``from_serialized``, the container keeps the metrics' names.
+        container = MetricsContainer(plain, weighted, model.output_names, from_serialized=True)
         with self._restoring_model():
             container.update_state(y, predicted, weights)
 
@@ -86,8 +87,30 @@ class GraphModeAdapter(TfKerasAdapter):
     def metric_results(self) -> dict[str, tf.Tensor]:
         with self._restoring_model():
             losses = {each.name: each for each in (self._losses.metrics if self._losses else ())}
-            named = losses | by_reported_name(self.model)
+            named = losses | self.renamed_metrics()
             return {name: metric.result() for name, metric in named.items()}
+
+    def renamed_metrics(self) -> dict[str, Any]:
+        """Graph-mode Keras renames what ``compile`` was given: ``"accuracy"`` becomes ``acc``."""
+        model, named = self.model, dict[str, Any]()
+        outputs = model.output_names if hasattr(model, "_per_output_metrics") else ()
+        for number, output in enumerate(outputs):
+            prefix = f"{output}_" if len(outputs) > 1 else ""
+            for given, made in (
+                (model._compile_metrics, model._per_output_metrics[number]),
+                (model._compile_weighted_metrics, model._per_output_weighted_metrics[number]),
+            ):
+                given = _of_output(given or [], number, output)
+                if len(given) != len(made):  # Keras merged two spellings, so its own names stand
+                    continue
+                for each, metric in zip(given, made.values(), strict=True):
+                    name = _eager_name(each, metric)
+                    name = prefix + (f"weighted_{name}" if prefix + name in named else name)
+                    named[metric.name if metric is each else name] = metric
+        compiled = set(map(id, named.values()))
+        return named | {
+            metric.name: metric for metric in model.metrics if id(metric) not in compiled
+        }
 
     def evaluate(self, tensors: Sequence[Any]) -> list[np.ndarray]:
         return list(map(np.asarray, self._session().run(list(tensors))))
@@ -104,7 +127,7 @@ class GraphModeAdapter(TfKerasAdapter):
     def _session(self) -> tf.Session:
         """Return Keras's session. The call also initializes any new variables."""
         with self._graph.as_default():
-            return self._backend.get_session()
+            return backend.get_session()
 
     def _build(self, x: Any) -> None:
         """Give a model that declares no inputs placeholders of its own graph, as ``fit`` does."""
@@ -112,9 +135,7 @@ class GraphModeAdapter(TfKerasAdapter):
         with tf.init_scope():
             model._set_inputs(
                 tf.nest.map_structure(
-                    lambda each: self._backend.placeholder(
-                        [None, *each.shape[1:]], dtype=each.dtype
-                    ),
+                    lambda each: backend.placeholder([None, *each.shape[1:]], dtype=each.dtype),
                     x,
                 )
             )
@@ -160,3 +181,19 @@ class _GraphModeTrainer:
 
     def predict_step(self, data: Any) -> Any:
         return self._adapter.forward(data[0] if isinstance(data, tuple) else data, training=False)
+
+
+def _eager_name(given: Any, metric: Any) -> str:
+    if not isinstance(given, str):
+        return getattr(given, "name", None) or given.__name__
+    kind = type(metric).__name__  # the string names either a function or a class
+    return given if kind == "MeanMetricWrapper" else to_snake_case(kind)
+
+
+def _of_output(given: Any, number: int, output: str) -> list[Any]:
+    """``compile`` takes a dict by output, a list for each output, or one list for all."""
+    if isinstance(given, Mapping):
+        given = given.get(output, [])
+    elif any(isinstance(each, list) for each in given):
+        given = given[number]
+    return list(given) if isinstance(given, list) else [given]
