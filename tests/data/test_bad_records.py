@@ -14,6 +14,8 @@ from tfspark import (
     TFSparkWarning,
 )
 from tfspark.data.schema import Split
+from tfspark.dataset import distributed
+from tfspark.spark import jobs
 
 pytestmark = pytest.mark.usefixtures("without_spark")
 
@@ -88,3 +90,12 @@ def test_records_that_do_not_fit_are_left_out_too(sc, spark, source):
         assert joined(epochs_of(dataset(2))[0], 1).tolist() == [0, 2, 3, 4, 6]
     with pytest.raises(DataError, match="record 5 "):
         len(dataset(1))
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_a_holdout_of_the_good_records_is_counted_once(pictures, monkeypatch):
+    dataset = TFDataset.from_ndarrays((pictures, Y), 4, max_bad_records=2).map(decode)
+    divided = distributed(dataset).with_holdout(0.3)
+    assert [divided.count(split) for split in Split] == [7, 3]
+    monkeypatch.setattr(jobs, "Job", None)
+    assert [divided.count(split) for split in Split] == [7, 3]

@@ -73,7 +73,7 @@ def test_a_holdout_reads_the_one_cache_in_few_tasks(spark, sc):
     is_held = random_holdout(np.arange(50), 50, 0.2)
     for split, wanted in ((Split.TRAINING, ~is_held), (Split.VALIDATION, is_held)):
         assert read_back(dataset, split) == [(n,) for n in np.flatnonzero(wanted)]
-        assert distributed(dataset).splits[split].grouped_blocks().getNumPartitions() <= 6
+        assert distributed(dataset).splits[split].blocks(is_grouped=True).getNumPartitions() <= 6
     assert len(set(sc._jsc.getPersistentRDDs()) - before) == 1
 
 

@@ -47,7 +47,7 @@ def aggregate(
     reducers = min(len(split.segments()), split.source.backend.parallelism(), _MOST_REDUCERS)
     read = partial(_read, split.transform(), schema)
     task = partial(_map, split.name, read, split.layout(), statistics, reducers)
-    parts = split.grouped_blocks().mapPartitions(task)
+    parts = split.blocks(is_grouped=True).mapPartitions(task)
     reduced = parts.partitionBy(reducers, int).mapPartitions(partial(_reduce, statistics))
     states = jobs.results(reduced, doing)
     return [

@@ -7,23 +7,29 @@ from tfspark.spark.jobs import Job
 from tfspark.waiting import Wait
 
 _GRACE_SECONDS = 2.0  # a cancelled job fills the log, so a short one may finish
-_jobs: list[Job] = []
+_jobs: dict[Any, Job] = {}  # by the partitions that they collect
 
 
-def start(partitions: Any, doing: str) -> Job:
-    job = Job(partitions, doing)
-    _jobs[:] = [*(other for other in _jobs if not other.ended.is_set()), job]
-    return job
+def start(partitions: Any, doing: str) -> None:
+    if partitions not in _jobs:
+        _jobs[partitions] = Job(partitions, doing)
 
 
-def stop(job: Job) -> None:
-    job.ended.wait(_GRACE_SECONDS)
-    job.cancel()
+def collect(partitions: Any, doing: str) -> list[Any]:
+    """Waits for the job that ``start`` has started, or else runs one."""
+    return (_jobs.pop(partitions, None) or Job(partitions, doing)).wait() or []
+
+
+def stop(partitions: Any) -> None:
+    if job := _jobs.get(partitions):
+        job.ended.wait(_GRACE_SECONDS)
+        job.cancel()
+        _jobs.pop(partitions, None)
 
 
 def wait_while_running() -> None:
     """Waits for these jobs, so that their task slots count as free, unless they have none."""
-    for job in list(_jobs):
+    for job in list(_jobs.values()):
         with Wait(job.doing, job.progress):
             while not job.ended.wait(_GRACE_SECONDS) and job.running_tasks():
                 pass
@@ -31,5 +37,5 @@ def wait_while_running() -> None:
 
 @atexit.register
 def _stop_all() -> None:
-    for job in _jobs:
-        stop(job)
+    for partitions in list(_jobs):
+        stop(partitions)

@@ -60,7 +60,12 @@ class Source:
 
 
 class CachedSplit:
-    """Evaluates its source once, on first use, and keeps the blocks on the executors' disks."""
+    """Evaluates its source once, on first use, and keeps the blocks on the executors' disks.
+
+    A subclass with ``parts`` is a view of those splits' records, and stores nothing itself.
+    """
+
+    parts: Sequence[CachedSplit] = ()
 
     def __init__(self, name: str, source: Source, stored: Schema, function: Any) -> None:
         """``function`` is the split's transform, its ``Maps``, or None."""
@@ -69,7 +74,6 @@ class CachedSplit:
         self._segments: list[SegmentStats] | None = None
         self._is_in_order = True  # whether the partitions hold the segments in their order
         self._buckets: BucketLayout | None = None
-        self._reading: list[jobs.Job] = []  # the job that reads ahead, until it is waited for
         self._read_as: dict[tuple[str, ...], CachedSplit] = {}
 
     @cached_property
@@ -86,16 +90,17 @@ class CachedSplit:
 
     @property
     def is_cached(self) -> bool:
-        return self._cache is not None
+        return all(each._cache is not None for each in self._holders())
 
-    def blocks(self) -> Partitions:
-        """Returns the encoded segments, in the source's partitions."""
-        return self._cached().items()
+    def blocks(self, is_grouped: bool = False) -> Partitions:
+        """Returns the encoded segments, in the source's partitions.
 
-    def grouped_blocks(self) -> Partitions:
-        """Returns the encoded segments in any order, and in few partitions if they are small."""
+        With ``is_grouped``, they are in any order, and in few partitions if they are small.
+        """
+        if not is_grouped or self.source.is_stored:
+            return self._cached().items()
         tasks = task_count(self.source.backend, sum(each.nbytes for each in self.segments()))
-        return self._cached().items(None if self.source.is_stored else tasks)
+        return self._cached().items(tasks)
 
     def segments(self) -> list[SegmentStats]:
         """Returns the stats of the segments, in their order. The first call reads the source."""
@@ -111,11 +116,13 @@ class CachedSplit:
 
     def read_ahead(self) -> None:
         """Starts what ``segments`` would wait for."""
-        if self._segments is None and not self._reading:
-            self._reading.append(background.start(self._cached(), self._doing))
+        for each in self._holders():
+            if each._segments is None:
+                background.start(each._cached(), each._doing)
 
     def stop_reading(self) -> None:
-        _stop(self._reading)
+        for each in self._holders():
+            background.stop(each._cache)
 
     def layout(self) -> Layout:
         return layout_of(self.segments())
@@ -174,17 +181,25 @@ class CachedSplit:
         sharder = Sharder(
             self.name, self.stored, sampler, self.layout(), self._buckets, has_transform
         )
-        return self.grouped_blocks().mapPartitions(sharder.shard)
+        return self.blocks(is_grouped=True).mapPartitions(sharder.shard)
 
     def forget_count(self) -> None:
         self._segments = self._buckets = None
+        for part in self.parts:
+            part.forget_count()
 
     def release(self) -> None:
         """Free the executors' disks. The source is evaluated anew if it is needed again."""
         if self._cache is not None:
             self._unpersist.detach()
-            _free(self._cache, self._reading)
+            _free(self._cache)
         self._cache = self._segments = self._buckets = None
+        for part in self.parts:
+            part.release()
+
+    def _holders(self) -> list[CachedSplit]:
+        """The splits whose caches hold the records."""
+        return [each for part in self.parts for each in part._holders()] or [self]
 
     @property
     def _doing(self) -> str:
@@ -199,22 +214,19 @@ class CachedSplit:
             encode = partial(_encode_in_task, stored, read, backend.task_attempts())
             if source.keyed is None:
                 encoded = source.partitions(self.stored).mapPartitionsWithIndex(
-                    partial(_encode_partition, encode)
+                    lambda number, records: encode((number,), records)
                 )
             else:
                 encoded = source.keyed().mapPartitions(partial(_encode_keyed, encode))
             level = None if source.is_stored else StorageLevel.DISK_ONLY
             self._cache = backend.cache(encoded, SegmentStats, level)
-            self._unpersist = cleaner.when_collected(
-                self, partial(_free, self._cache, self._reading)
-            )
+            self._unpersist = cleaner.when_collected(self, partial(_free, self._cache))
         return self._cache
 
     def _scan(self, function: Callable[[int, Iterator[Block]], Any], doing: str) -> dict[Key, Any]:
         task = partial(_scan_segments, function, self.layout())
-        found = sorted(
-            jobs.collect(self.grouped_blocks().mapPartitions(task), doing), key=itemgetter(0)
-        )
+        scanned = self.blocks(is_grouped=True).mapPartitions(task)
+        found = sorted(jobs.collect(scanned, doing), key=itemgetter(0))
         for _, result in found:
             if isinstance(result, TFSparkError):
                 raise result
@@ -232,9 +244,8 @@ class CachedSplit:
         report(self.name, problems, records + len(problems), self.source.left_out.most)
 
     def _collect_stats(self) -> list[SegmentStats]:
-        job = self._reading.pop() if self._reading else jobs.Job(self._cached(), self._doing)
         try:
-            found = job.wait() or []
+            found = background.collect(self._cached(), self._doing)
         except DiskError:
             self.release()
             raise
@@ -246,12 +257,8 @@ class CachedSplit:
                 continue
             self.release()
             if error.index is not None and stats.left_out:  # there was no room for one more
-                self._report(
-                    [
-                        *segments[: segments.index(stats)],
-                        replace(stats, left_out=(*stats.left_out, error)),
-                    ]
-                )
+                last = replace(stats, left_out=(*stats.left_out, error))
+                self._report([*segments[: segments.index(stats)], last])
             if error.is_complete:
                 raise DataError(error.problem)
             what = (
@@ -273,13 +280,8 @@ def identity_reader(_: Schema, blocks: Iterable[Block]) -> Iterable[Block]:
     return blocks
 
 
-def _stop(reading: list[jobs.Job]) -> None:
-    while reading:
-        background.stop(reading.pop())
-
-
-def _free(cache: Cache, reading: list[jobs.Job]) -> None:
-    _stop(reading)
+def _free(cache: Cache) -> None:
+    background.stop(cache)
     cache.unpersist()
 
 
@@ -293,10 +295,6 @@ def _encode_in_task(
     task = TaskContext.get()
     will_retry = task is not None and task.attemptNumber() + 1 < attempts
     return encode_segment(schema, key, records, will_retry, read)
-
-
-def _encode_partition(encode: Any, number: int, records: Iterable[Any]) -> Iterator[Item]:
-    return encode((number,), records)
 
 
 def _encode_keyed(encode: Any, pairs: Iterable[tuple[Key, Any]]) -> Iterator[Item]:

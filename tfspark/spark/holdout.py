@@ -45,12 +45,13 @@ class Division:
     _counted: tuple[Sequence[SegmentStats], list[int]] | None = None
 
     def mask(self) -> _Mask:
-        return partial(_is_held, self.holdout, self.whole.count(), self.fraction)
+        holdout, records, fraction = self.holdout, self.whole.count(), self.fraction
+        return lambda positions: holdout(positions, records, fraction)
 
     def held_counts(self) -> list[int]:
         """Returns the number of held-out records in each segment. No record is read for that."""
         segments = self.whole.segments()
-        if self._counted is None or self._counted[0] is not segments:
+        if self._counted is None or self._counted[0] != segments:
             backend, extents = self.whole.source.backend, list(self.whole.layout().values())
             tasks = max(1, min(backend.parallelism(), len(extents)))
             counting = partial(_count_held, self.mask(), extents, tasks)
@@ -60,27 +61,22 @@ class Division:
 
 
 class Share(CachedSplit):
-    """The held-out records, for validation, or the others. It stores nothing itself."""
+    """The held-out records, for validation, or the others."""
 
     def __init__(self, name: Split, division: Division, function: Any) -> None:
         whole = division.whole
         source = replace(whole.source, kind=f"share of the {whole.source.kind}", origin=whole)
         super().__init__(name, source, whole.stored, function)
         self._division, self._whole, self._is_held = division, whole, name == Split.VALIDATION
+        self.parts = [whole]
 
     @cached_property
     def rdd(self) -> Partitions:
         return self._whole.rdd
 
-    @property
-    def is_cached(self) -> bool:
-        return self._whole.is_cached
-
-    def blocks(self) -> Partitions:
-        return self._own(self._whole.blocks())
-
-    def grouped_blocks(self) -> Partitions:
-        return self._own(self._whole.grouped_blocks())
+    def blocks(self, is_grouped: bool = False) -> Partitions:
+        own = partial(own_records, self._division.mask(), self._whole.layout(), self._is_held)
+        return self._whole.blocks(is_grouped).mapPartitions(own)
 
     def segments(self) -> list[SegmentStats]:
         pairs = zip(self._whole.segments(), self._division.held_counts(), strict=True)
@@ -89,32 +85,16 @@ class Share(CachedSplit):
             for stats, held in pairs
         ]
 
-    def read_ahead(self) -> None:
-        self._whole.read_ahead()
-
-    def stop_reading(self) -> None:
-        self._whole.stop_reading()
-
     def fingerprint(self) -> int:
         return self._whole.fingerprint()
 
     def read_as(self, stored: Schema) -> CachedSplit:
-        division = Division(
-            self._whole.read_as(stored), self._division.holdout, self._division.fraction
-        )
+        division = replace(self._division, whole=self._whole.read_as(stored))
         return Share(Split(self.name), division, self.function)
 
-    def forget_count(self) -> None:
-        super().forget_count()
-        self._whole.forget_count()
-
-    def _own(self, encoded: Partitions) -> Partitions:
-        mask, layout = self._division.mask(), self._whole.layout()
-        return encoded.mapPartitions(partial(own_records, mask, layout, self._is_held))
-
-
-def _is_held(holdout: Holdout, records: int, fraction: float, positions: np.ndarray) -> np.ndarray:
-    return holdout(positions, records, fraction)
+    def release(self) -> None:
+        """The whole stays, since another order of its records would mix the two shares."""
+        self._buckets = None
 
 
 def _count_held(

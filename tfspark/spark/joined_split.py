@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,7 +31,7 @@ def side_by_side(schemas: Sequence[Schema]) -> Schema:
 
 
 class JoinedSplit(CachedSplit):
-    """It stores nothing itself. A segment's key begins with the number of its part."""
+    """A segment's key begins with the number of its part."""
 
     def __init__(self, parts: Sequence[CachedSplit], stored: Schema, function: Any) -> None:
         def partitions(_: Schema) -> Partitions:
@@ -39,35 +39,30 @@ class JoinedSplit(CachedSplit):
 
         source = Source("datasets", parts[0].source.backend, partitions, identity_reader)
         super().__init__(parts[0].name, source, stored, function)
-        self._parts, self._is_in_order = parts, False
+        self.parts, self._is_in_order = parts, False
 
-    @property
-    def is_cached(self) -> bool:
-        return all(each.is_cached for each in self._parts)
-
-    def blocks(self) -> Partitions:
-        return self._joined(lambda part: part.blocks())
-
-    def grouped_blocks(self) -> Partitions:
-        return self._joined(lambda part: part.grouped_blocks())
+    def blocks(self, is_grouped: bool = False) -> Partitions:
+        as_part = partial(_as_part, [each.stored for each in self.parts], self.stored)
+        parts = [
+            each.blocks(is_grouped).mapPartitions(partial(as_part, number))
+            for number, each in enumerate(self.parts)
+        ]
+        return self.source.backend.union(parts)
 
     def segments(self) -> list[SegmentStats]:
-        for each in self._parts:
+        for each in self.parts:
             each.require_records()
-        found = [
+        return [
             replace(stats, key=(number, *stats.key))
-            for number, each in enumerate(self._parts)
+            for number, each in enumerate(self.parts)
             for stats in each.segments()
         ]
-        if found != self._segments:  # a view of this split tells a recount by the list
-            self._segments = found
-        return self._segments
 
     def left_out(self) -> list[str]:
-        return [problem for each in self._parts for problem in each.left_out()]
+        return [problem for each in self.parts for problem in each.left_out()]
 
     def fingerprint(self) -> int:
-        return sum(n * each.fingerprint() for n, each in enumerate(self._parts, 1)) % 2**64
+        return sum(n * each.fingerprint() for n, each in enumerate(self.parts, 1)) % 2**64
 
     def read_as(self, stored: Schema) -> CachedSplit:
         def widened(part: CachedSplit) -> CachedSplit:
@@ -76,36 +71,11 @@ class JoinedSplit(CachedSplit):
                 part.stored.with_doubles([a.name for a, b in pairs if b.is_widened])
             )
 
-        return JoinedSplit(list(map(widened, self._parts)), stored, self.function)
-
-    def read_ahead(self) -> None:
-        for each in self._parts:
-            each.read_ahead()
-
-    def stop_reading(self) -> None:
-        for each in self._parts:
-            each.stop_reading()
-
-    def forget_count(self) -> None:
-        for each in self._parts:
-            each.forget_count()
-
-    def release(self) -> None:
-        for each in self._parts:
-            each.release()
-
-    def _joined(self, items: Callable[[CachedSplit], Partitions]) -> Partitions:
-        schemas = [each.stored for each in self._parts]
-        return self.source.backend.union(
-            [
-                items(each).mapPartitions(partial(_as_part, number, schemas, self.stored))
-                for number, each in enumerate(self._parts)
-            ]
-        )
+        return JoinedSplit(list(map(widened, self.parts)), stored, self.function)
 
 
 def _as_part(
-    number: int, schemas: Sequence[Schema], common: Schema, items: Iterable[Item]
+    schemas: Sequence[Schema], common: Schema, number: int, items: Iterable[Item]
 ) -> Iterator[Item]:
     is_beside = common.specs[0] == _PART
     start = 1 + sum(len(each.specs) for each in schemas[:number]) if is_beside else 0
@@ -133,11 +103,8 @@ def _empty(spec: FieldSpec, rows: int) -> pa.Array:
 
 def _widened(spec: FieldSpec, column: Column, array: pa.Array) -> pa.Array:
     """The same records under ``spec``, which may have a wider type or sizes that vary."""
-    if (spec.shape, spec.dtype, spec.is_sparse) == (
-        column.spec.shape,
-        column.spec.dtype,
-        column.spec.is_sparse,
-    ):
+    own = column.spec
+    if (spec.shape, spec.dtype, spec.is_sparse) == (own.shape, own.dtype, own.is_sparse):
         return array
     rows = np.arange(len(array))
     elements = column.elements(rows)

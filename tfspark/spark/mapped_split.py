@@ -22,7 +22,7 @@ from tfspark.spark.sources.config import DatasetConfig
 
 
 class MappedSplit(CachedSplit):
-    """It stores nothing itself. ``function`` makes records of ``schema``, if there is one."""
+    """``function`` makes records of ``schema``, if there is one."""
 
     def __init__(
         self, split: CachedSplit, function: Any, schema: Schema, config: DatasetConfig
@@ -30,7 +30,7 @@ class MappedSplit(CachedSplit):
         self.whole: CachedSplit = split.whole if isinstance(split, MappedSplit) else split
         stored = schema if function is None else split.stored
         super().__init__(split.name, split.source, stored, function)
-        self._schema, self._config = schema, config
+        self.parts, self._schema, self._config = [self.whole], schema, config
         self._bad: tuple[Sequence[SegmentStats], list[BadRecordError]] | None = None
 
     def bad_records(self) -> list[BadRecordError]:
@@ -42,7 +42,7 @@ class MappedSplit(CachedSplit):
         if not most or self.function is None:
             return []
         segments = self.whole.segments()
-        if self._bad is None or self._bad[0] is not segments:
+        if self._bad is None or self._bad[0] != segments:
             task = partial(_bad_records, cast(Processor, self.transform()), self._schema, most)
             found = self.whole.scan(task, f"looking for bad {self.name} records")
             errors = [error for own in found for error in own]
@@ -59,20 +59,17 @@ class MappedSplit(CachedSplit):
     def rdd(self) -> Partitions:
         return self.whole.rdd
 
-    @property
-    def is_cached(self) -> bool:
-        return self.whole.is_cached
-
-    def blocks(self) -> Partitions:
-        return self._good(self.whole.blocks())
-
-    def grouped_blocks(self) -> Partitions:
-        return self._good(self.whole.grouped_blocks())
+    def blocks(self, is_grouped: bool = False) -> Partitions:
+        encoded = self.whole.blocks(is_grouped)
+        if not self.bad_records():
+            return encoded
+        is_bad = partial(np.isin, test_elements=self._positions())
+        return encoded.mapPartitions(partial(own_records, is_bad, self.whole.layout(), False))
 
     def segments(self) -> list[SegmentStats]:
-        if not self.bad_records():
-            return self.whole.segments()
         segments = self.whole.segments()
+        if not self.bad_records():
+            return segments
         ends = np.cumsum([stats.records for stats in segments])
         counts = np.diff(np.searchsorted(self._positions(), ends), prepend=0).tolist()
         return [replace(s, records=s.records - n) for s, n in zip(segments, counts, strict=True)]
@@ -83,28 +80,8 @@ class MappedSplit(CachedSplit):
     def read_as(self, stored: Schema) -> CachedSplit:
         return MappedSplit(self.whole.read_as(stored), self.function, stored, self._config)
 
-    def read_ahead(self) -> None:
-        self.whole.read_ahead()
-
-    def stop_reading(self) -> None:
-        self.whole.stop_reading()
-
-    def forget_count(self) -> None:
-        super().forget_count()
-        self.whole.forget_count()
-
-    def release(self) -> None:
-        super().release()
-        self.whole.release()
-
     def _positions(self) -> np.ndarray:
         return np.array([error.position for error in self.bad_records()])
-
-    def _good(self, encoded: Partitions) -> Partitions:
-        if not self.bad_records():
-            return encoded
-        is_bad = partial(np.isin, test_elements=self._positions())
-        return encoded.mapPartitions(partial(own_records, is_bad, self.whole.layout(), False))
 
 
 def _one_line(error: BadRecordError) -> str:
