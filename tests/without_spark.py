@@ -14,7 +14,7 @@ from pyspark import TaskContext, cloudpickle
 from pyspark.sql import SparkSession
 
 from tfspark.spark import backends, context
-from tfspark.spark.backend import Backend, Cache
+from tfspark.spark.backend import Backend, Cache, TaskCounts
 
 SLOTS = 3
 _task = threading.local()
@@ -40,13 +40,6 @@ class LazyPartitions:
         pairs = _once(self.collect)
         return LazyPartitions(count, lambda n: [p for p in pairs() if choose(p[0]) % count == n])
 
-    def persist(self, level):
-        self.compute = cache(lambda number, compute=self.compute: list(compute(number)))
-        return self
-
-    def unpersist(self):
-        pass
-
     def collect(self):
         def run(number):
             _task.context = SimpleNamespace(
@@ -63,7 +56,7 @@ class ListCache(Cache):
         self.owner, self._summary = owner, summary
         self._items = LazyPartitions(partitions.count, partitions.compute)
         if level is not None:
-            self._items.persist(level)
+            self._items.compute = cache(lambda number: list(partitions.compute(number)))
 
     def items(self, most_partitions=None):
         return self._items
@@ -128,16 +121,13 @@ class ThreadBackend(Backend):
         finally:
             del self._running[tag]
 
-    def running_tasks(self, tag):
-        return self._running[tag]
-
-    def task_progress(self, tag):
-        return 0, 0
+    def task_counts(self, tag):
+        return TaskCounts(self._running[tag])
 
     def _nothing(self, *_):
         pass
 
-    require_running = prepare = delete_shuffle = cancel = _nothing
+    prepare = delete_shuffle = cancel = _nothing
 
 
 def _once(function):

@@ -78,14 +78,15 @@ def test_a_source_that_resolves_differently_each_time_is_read_once(sc, spark, tm
 
     backend = backends.of(spark)
     backend.prepare()
-    cached = backend.arrow_batches(frame).mapPartitions(note).persist(StorageLevel.DISK_ONLY)
-    first = cached.collect()
+    read = backend.arrow_batches(frame).mapPartitions(note)
+    cached = backend.cache(read, int, StorageLevel.DISK_ONLY)
+    first = cached.items().collect()
     for size in range(10):  # the server keeps only its last few plans
         assert spark.range(size).columns
     assert cached.collect() == first
     assert len(list(tmp_path.glob("read-*"))) == 1
 
-    derived = cached.to_frame(lambda _: iter(()), "id long")
+    derived = cached.items().to_frame(lambda _: iter(()), "id long")
     cached.unpersist()
     del cached
     gc.collect()

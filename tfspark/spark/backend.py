@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 
 from tfspark.data import limits
+from tfspark.errors import ClusterError
 from tfspark.settings import Settings, spark_bytes
 
 
@@ -22,10 +23,6 @@ class Partitions(Protocol):
     def mapPartitionsWithIndex(self, f: Callable[[int, Any], Iterable[Any]], /) -> Partitions: ...
 
     def partitionBy(self, count: int, choose: Callable[[Any], int], /) -> Partitions: ...
-
-    def persist(self, level: StorageLevel, /) -> Partitions: ...
-
-    def unpersist(self) -> Any: ...
 
     def collect(self) -> list[Any]: ...
 
@@ -54,9 +51,17 @@ class Shared(Protocol):
     def value(self) -> Any: ...
 
 
+class TaskCounts(NamedTuple):
+    running: int = 0
+    ended: int = 0
+    total: int = 0  # as far as Spark knows yet
+
+
 class Backend(ABC):
     """One SparkContext or one Connect session. ``backends`` finds the right one."""
 
+    #: What it stands for, in messages.
+    kind: str
     #: How many free task slots were found at the last count.
     counted_slots: int | None = None
     #: Whether the executors can connect to this process; None until that has been tried.
@@ -100,8 +105,9 @@ class Backend(ABC):
     @abstractmethod
     def is_stopped(self) -> bool: ...
 
-    @abstractmethod
-    def require_running(self) -> None: ...
+    def require_running(self) -> None:
+        if self.is_stopped():
+            raise self._stopped_error() from None
 
     @abstractmethod
     def prepare(self) -> None:
@@ -158,18 +164,23 @@ class Backend(ABC):
 
     @abstractmethod
     def collect(self, partitions: Any, tag: str, doing: str) -> list[Any]:
-        """Run a job that ``cancel`` and ``running_tasks`` find by ``tag``."""
+        """Run a job that ``cancel`` and ``task_counts`` find by ``tag``."""
 
     @abstractmethod
     def cancel(self, tag: str) -> None: ...
 
     @abstractmethod
-    def running_tasks(self, tag: str) -> int: ...
-
-    @abstractmethod
-    def task_progress(self, tag: str) -> tuple[int, int]:
-        """How many of the job's tasks have ended, and how many it is known to have."""
+    def task_counts(self, tag: str) -> TaskCounts: ...
 
     def is_decommissioned(self, executor: str) -> bool:
         """Whether Spark is known to be waiting for this executor's tasks, to shut it down."""
         return False
+
+    def removal_reason(self, executor: str) -> str | None:
+        """Why Spark has lost an executor; None while it has not, and '' if it cannot say."""
+        return ""
+
+    def _stopped_error(self) -> ClusterError:
+        return ClusterError(
+            f"the dataset's {self.kind} has stopped; start another, and make the dataset again"
+        )

@@ -65,9 +65,6 @@ class ByteCache(Cache):
 class ClassicFramePartitions(FramePartitions):
     """A classic session's DataFrame as Arrow batches, with the functions that are mapped on it."""
 
-    def persist(self, level: StorageLevel) -> Any:
-        return ByteCache(self.session.sparkContext, self, NoneType, None).items().persist(level)
-
     def collect(self) -> list[Any]:
         """Many small items travel as one, since each row costs the JVM a round of copies."""
         pickled = self.mapPartitions(_pickled_groups)

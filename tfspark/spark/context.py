@@ -20,7 +20,7 @@ from pyspark.sql.utils import is_remote
 from tfspark.data.watchdog import SPARK_CRASH_LOG
 from tfspark.errors import ClusterError
 from tfspark.log import warn
-from tfspark.spark import disks, jvm
+from tfspark.spark import disks
 from tfspark.spark.classic import use_own_python
 from tfspark.spark.core import SparkContext
 
@@ -120,11 +120,10 @@ def init_nncontext(
     context.setLogLevel(spark_log_level)
     use_own_python(context)
     if str(context.master).startswith("local"):
-        scratch = (
-            folders or context.getConf().get("spark.local.dir") or jvm.temporary_folder(context)
-        )
-        disks.make_private(scratch, started)
-    _check_java(context.version, jvm.java_version(context))
+        folders = folders or context.getConf().get("spark.local.dir")
+        disks.make_private(folders or _java_property(context, "java.io.tmpdir"), started)
+    java = _java_property(context, "java.specification.version").removeprefix("1.")
+    _check_java(context.version, int(java))
     return context
 
 
@@ -171,6 +170,11 @@ def _warn_of_unapplied(settings: Mapping[str, str], live: SparkContext) -> None:
             f"a SparkContext is already running, so {', '.join(unapplied)} cannot be set; stop it "
             "first, or give the settings where it is started"
         )
+
+
+def _java_property(context: SparkContext, name: str) -> str:
+    """PySpark has only a private handle on the driver's JVM."""
+    return context._jvm.System.getProperty(name)  # type: ignore[union-attr]
 
 
 def _check_java(spark: str, java: int) -> None:

@@ -39,11 +39,11 @@ class Job:
         self._backend.start_thread(self._run)
 
     def running_tasks(self) -> int:
-        return self._backend.running_tasks(self._tag)
+        return self._backend.task_counts(self._tag).running
 
     def progress(self) -> tuple[int, int]:
         """How many of its tasks have ended, and how many it is known to have."""
-        return self._backend.task_progress(self._tag)
+        return self._backend.task_counts(self._tag)[1:]
 
     def cancel(self) -> None:
         # Repeated, because a cancel that arrives before the job is submitted is lost.

@@ -11,10 +11,8 @@ from tfspark.errors import ClusterError
 from tfspark.graph.variable_specs import VariableSpec
 from tfspark.log import warn
 from tfspark.settings import spark_bytes
-from tfspark.spark import capacity, hadoop, jvm
+from tfspark.spark import capacity, hadoop
 from tfspark.spark.backend import Backend
-from tfspark.spark.classic import ClassicBackend
-from tfspark.spark.context import live_context
 
 _GB = 1 << 30
 _OVERHEAD = "spark.executor.memoryOverhead"
@@ -83,14 +81,11 @@ def require_no_kill(backend: Backend, executors: Iterable[str], seconds: float =
     Spark learns the reason only some ``seconds`` after an executor has gone. A Spark Connect
     client cannot ask for it.
     """
-    context = live_context()
-    if not (context and isinstance(backend, ClassicBackend) and has_containers(backend)):
+    if not has_containers(backend):
         return
     deadline = time.monotonic() + seconds
     for executor in executors:
-        while (reason := jvm.removal_reason(context, executor)) is None:
-            if time.monotonic() >= deadline:
-                break
+        while (reason := backend.removal_reason(executor)) is None and time.monotonic() < deadline:
             time.sleep(0.2)
         if error := kill_error(f"executor {executor}", reason or ""):
             raise error from None

@@ -1,5 +1,6 @@
 """The back end of a Spark Connect session, whose client has no JVM."""
 
+import contextlib
 import hashlib
 import ipaddress
 import pickle
@@ -18,7 +19,7 @@ from pyspark.sql import DataFrame
 
 from tfspark.errors import ClusterError
 from tfspark.spark import disks, py_files
-from tfspark.spark.backend import Backend
+from tfspark.spark.backend import Backend, TaskCounts
 from tfspark.spark.connect.partitions import FrameCache, FramePartitions
 
 _OLDEST = (4, 1)  # for ``repartitionById``
@@ -37,13 +38,14 @@ class Artifact:
 
 
 class ConnectBackend(Backend):
+    kind = "Spark Connect session"
+
     def __init__(self, session: Any) -> None:
         self._session = session
         self._sent: set[str] = set()
         self._sending = threading.Lock()
         self._is_prepared = False
-        self._running: dict[str, int] = {}  # tasks, by their job's tag
-        self._progress: dict[str, tuple[int, int]] = {}
+        self._counts: dict[str, TaskCounts] = {}  # by the job's tag
         self._own = threading.local()
 
     def conf(self) -> dict[str, str]:
@@ -60,13 +62,6 @@ class ConnectBackend(Backend):
 
     def is_stopped(self) -> bool:
         return self._session.is_stopped
-
-    def require_running(self) -> None:
-        if self.is_stopped():
-            raise ClusterError(
-                "the dataset's Spark Connect session has stopped; start another, and make the "
-                "dataset again"
-            ) from None
 
     def prepare(self) -> None:
         self.require_running()
@@ -153,25 +148,19 @@ class ConnectBackend(Backend):
         try:
             return partitions.collect()
         finally:
-            self._running.pop(tag, None)
-            self._progress.pop(tag, None)
+            self._counts.pop(tag, None)
 
     def cancel(self, tag: str) -> None:
         """It does not wait, since the client retries a call to a lost server for minutes."""
 
         def interrupt() -> None:
-            try:
+            with contextlib.suppress(Exception):  # the query fails in the same way, and reports it
                 self._session.interruptTag(tag)
-            except Exception:
-                return  # the query itself fails in the same way, and reports it
 
         threading.Thread(target=interrupt, daemon=True).start()
 
-    def running_tasks(self, tag: str) -> int:
-        return self._running.get(tag, 0)
-
-    def task_progress(self, tag: str) -> tuple[int, int]:
-        return self._progress.get(tag, (0, 0))
+    def task_counts(self, tag: str) -> TaskCounts:
+        return self._counts.get(tag, TaskCounts())
 
     def _send(self, path: Path, **kind: bool) -> None:
         """The name holds a digest of the content, so no file is sent twice."""
@@ -183,9 +172,9 @@ class ConnectBackend(Backend):
     def _note_progress(self, stages: Any, inflight_tasks: int, **_: Any) -> None:
         """PySpark calls this in the thread that runs the query."""
         if tag := getattr(self._own, "tag", None):
-            self._running[tag] = inflight_tasks
-            done = sum(stage.num_completed_tasks for stage in stages or ())
-            self._progress[tag] = done, sum(stage.num_tasks for stage in stages or ())
+            ended = sum(stage.num_completed_tasks for stage in stages or ())
+            total = sum(stage.num_tasks for stage in stages or ())
+            self._counts[tag] = TaskCounts(inflight_tasks, ended, total)
 
 
 def _address_towards(host: str) -> str:

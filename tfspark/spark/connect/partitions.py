@@ -49,13 +49,13 @@ class FramePartitions:
     """A DataFrame, and the functions that one ``mapInArrow`` applies to each of its partitions.
 
     With ``is_pickled``, the frame's rows are pickled items. Otherwise the items are its Arrow
-    record batches. As with an RDD, ``persist`` affects only what is derived afterwards.
+    record batches.
     """
 
-    def __init__(self, frame: DataFrame, is_pickled: bool) -> None:
+    def __init__(self, frame: DataFrame, is_pickled: bool, view: _View | None = None) -> None:
         self._frame, self._is_pickled = frame, is_pickled
         self._steps: tuple[_Step, ...] = ()
-        self._view: _View | None = None  # if the frame reads one
+        self._view = view  # if the frame reads one
         self._shuffle: tuple[DataFrame, int] | None = None  # its input, and its partitions
 
     @property
@@ -89,15 +89,6 @@ class FramePartitions:
         rows = reduce(lambda some, more: some.union(more), (part._rows() for part in parts))
         return FramePartitions(rows, is_pickled=True)
 
-    def persist(self, level: StorageLevel) -> FramePartitions:
-        self._view = view = _View(self._rows())
-        self._frame = self.session.table(view.name).persist(level)
-        self._is_pickled, self._steps, self._shuffle = True, (), None
-        return self
-
-    def unpersist(self) -> None:
-        self._frame.unpersist()
-
     def collect(self) -> list[Any]:
         return [pickle.loads(row.item) for row in self._rows().select("item").collect()]
 
@@ -128,9 +119,7 @@ class FrameCache(Cache):
 
     def items(self, most_partitions: int | None = None) -> FramePartitions:
         rows = self._rows if most_partitions is None else self._rows.coalesce(most_partitions)
-        items = FramePartitions(rows, is_pickled=True)
-        items._view = self._view
-        return items
+        return FramePartitions(rows, is_pickled=True, view=self._view)
 
     def collect(self) -> list[Any]:
         return [pickle.loads(row.item) for row in self._rows.where("target = 1").collect()]

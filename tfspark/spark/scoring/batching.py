@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
 from operator import itemgetter
+from types import NoneType
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,8 @@ from tfspark.spark.backend import Partitions
 
 # The limit on rows bounds a DataFrame's other columns, which wait for the predictions.
 _POOL_BYTES, _POOL_ROWS = 32 << 20, 8192
+#: A batch's part of a block: its position, whether the batch is all here, the block and its rows.
+_Piece = tuple[int, bool, Block, np.ndarray]
 
 
 def by_shape(columns: Sequence[Column], rows: np.ndarray) -> list[np.ndarray]:
@@ -40,9 +43,9 @@ def pooled(blocks: Iterable[Block]) -> Iterator[Block]:
 @contextmanager
 def cached(blocks: Partitions) -> Iterator[Partitions]:
     """Keep the blocks on the executors' disks, so that their source is computed once."""
-    kept = blocks.persist(StorageLevel.DISK_ONLY)
+    kept = backends.of(blocks).cache(blocks, NoneType, StorageLevel.DISK_ONLY)
     try:
-        yield kept
+        yield kept.items()
     finally:
         kept.unpersist()
 
@@ -64,8 +67,8 @@ def in_whole_batches(blocks: Partitions, counts: Mapping[int, int], rows: int) -
     spans = {n: (start, start + counts[n]) for n, start in zip(counts, starts, strict=False)}
     shared = sorted({(end - 1) // rows for _, end in spans.values() if end % rows or end == total})
     spans = {n: (start, min(end, total - 1)) for n, (start, end) in spans.items()}
-    inner = blocks.mapPartitionsWithIndex(partial(_inner_batches, spans, rows))
-    edges = blocks.mapPartitionsWithIndex(partial(_edges, spans, rows))
+    pieces = blocks.mapPartitionsWithIndex(partial(_pieces, spans, rows))
+    inner, edges = pieces.mapPartitions(partial(_inner_batches, rows)), pieces.mapPartitions(_edges)
     targets = {batch: target for target, batch in enumerate(shared)}
     met = edges.partitionBy(len(shared), lambda position: targets[position // rows])
     return backends.of(blocks).union([inner, met.mapPartitions(_shared_batch)])
@@ -78,8 +81,7 @@ def _count(partition: int, blocks: Iterable[Block]) -> list[tuple[int, int]]:
 
 def _pieces(
     spans: Mapping[int, tuple[int, int]], rows: int, partition: int, blocks: Iterable[Block]
-) -> Iterator[tuple[int, bool, Block, np.ndarray]]:
-    """Yield each batch's part of each block: its position, and whether the batch is all here."""
+) -> Iterator[_Piece]:
     first, end = spans.get(partition, (0, 0))
     start = first
     for block in filter(lambda each: each.rows, blocks):
@@ -89,18 +91,12 @@ def _pieces(
             start += len(own)
 
 
-def _inner_batches(
-    spans: Mapping[int, tuple[int, int]], rows: int, partition: int, blocks: Iterable[Block]
-) -> Iterator[Block]:
-    pieces = _pieces(spans, rows, partition, blocks)
+def _inner_batches(rows: int, pieces: Iterable[_Piece]) -> Iterator[Block]:
     parts = (block.take(own) for _, is_inner, block, own in pieces if is_inner)
     return map(_joined, group_by_size(parts, lambda part: part.rows, rows))
 
 
-def _edges(
-    spans: Mapping[int, tuple[int, int]], rows: int, partition: int, blocks: Iterable[Block]
-) -> Iterator[tuple[int, Block]]:
-    pieces = _pieces(spans, rows, partition, blocks)
+def _edges(pieces: Iterable[_Piece]) -> Iterator[tuple[int, Block]]:
     return ((start, block.take(own)) for start, is_inner, block, own in pieces if not is_inner)
 
 

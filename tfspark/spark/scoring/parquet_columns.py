@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
@@ -19,7 +20,6 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_type
 
-from tfspark.spark import jvm
 from tfspark.spark.sources.dataframe_columns import ResolvedColumn, quote
 
 _LEAST_COLUMNS = 8  # a file's name costs as much as a few numbers
@@ -44,7 +44,7 @@ def names_in_files(frame: DataFrame, found: Sequence[ResolvedColumn]) -> list[st
         or not all(isinstance(each.kind, _NUMBERS) or each.kind == T.StringType() for each in found)
         or any("." in name for name in names)
         or any(str(conf.get(f"spark.sql.{each}")).lower() == "true" for each in _SETTINGS)
-        or not jvm.are_scanned_from_parquet(frame, names)
+        or not _are_scanned_from_parquet(frame, names)
     ):
         return None
     types = dict(zip(names, (to_arrow_type(each.kind) for each in found), strict=True))
@@ -91,6 +91,41 @@ class _FileReader:
             own = own - self._start
             is_dense = own[-1] - own[0] == len(own) - 1
             yield self._batch.slice(own[0], len(own)) if is_dense else self._batch.take(own)
+
+
+def _are_scanned_from_parquet(frame: Any, names: Sequence[str]) -> bool:
+    """Whether a DataFrame's columns come from Parquet files through projections and filters alone.
+
+    Reads its plan through ``_jdf``. Under Spark Connect there is none to read.
+    """
+    if "_jdf" not in vars(frame):
+        return False
+
+    def kind(java: Any) -> str:
+        return java.getClass().getSimpleName()
+
+    def items(sequence: Any) -> list[str]:
+        return sequence.mkString("\0").split("\0")
+
+    plan = frame._jdf.queryExecution().withCachedData()
+    # An attribute prints as its name and its id, and a changed column has a new id.
+    wanted = {each for each in items(plan.output()) if each.rpartition("#")[0] in names}
+    while kind(plan) in ("Filter", "Project"):
+        plan = plan.child()
+    if kind(plan) != "LogicalRelation" or plan.isStreaming() or plan.catalogTable().isDefined():
+        return False
+    if kind(files := plan.relation()) != "HadoopFsRelation":
+        return False
+    folders = {name.lower() for name in files.partitionSchema().fieldNames()}
+    columns = {name.lower() for name in (*files.schema().fieldNames(), *frame.columns)}
+    return (
+        kind(files.fileFormat()) == "ParquetFileFormat"  # Delta's subclass changes what is read
+        and len(wanted) == len(set(names))
+        and wanted <= set(items(plan.output()))
+        and not folders & set(map(str.lower, names))
+        and "_metadata" not in columns
+        and not any(word in files.options().toString().lower() for word in ("ignore", "fieldid"))
+    )
 
 
 def _open(url: str) -> pq.ParquetFile:
