@@ -1,10 +1,11 @@
-"""Follows the ids that lookup tables give, to the rows and columns of variables that they index."""
+"""Follows ids, such as a lookup table's, to the rows and columns of variables that they index."""
 
 from __future__ import annotations
 
+import heapq
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -15,9 +16,11 @@ from tfspark.graph.traversal import ancestors, value_ancestors
 
 _GRADIENT = re.compile(r"(^|/)(gradient_tape|gradients(_\d+)?)/")
 _GATHERS = frozenset({"Gather", "GatherV2", "ResourceGather"})
+SELECTS = frozenset({"Select", "SelectV2"})
+_JOINS = frozenset({"ConcatV2", "Pack"})
 _READS = op_types.IDENTITIES | {"Cast", "ReadVariableOp"}
 # The input whose values such an op only moves or repeats, and the output that gets them.
-_MOVES = {
+MOVES = {
     **dict.fromkeys(op_types.REARRANGEMENTS - {"Merge"}, (0, 0)),
     **dict.fromkeys(["BroadcastTo", "Gather", "GatherNd", "GatherV2", "Pad", "PadV2"], (0, 0)),
     **dict.fromkeys(["ReverseV2", "Slice", "StridedSlice", "Tile", "Unique"], (0, 0)),
@@ -77,36 +80,75 @@ class IdFlow:
 
 
 def follow_ids(ops: Collection[tf.Operation], tables: Collection[str]) -> IdFlow:
-    """Follow the ids of the named tables through the forward pass among ``ops``."""
+    """Follow the ids of the named tables or ``Bucketize`` ops through the forward pass."""
     walk = _Walk(tables)
-    for op in next(iter(ops)).graph.get_operations():
-        if op in ops and not _GRADIENT.search(op.name):
-            walk.visit(op)
+    for op in _forward(ops):
+        walk.visit(op)
     return walk.flow
+
+
+def variables_reached(
+    ops: Collection[tf.Operation], sources: Collection[tf.Operation]
+) -> Iterator[tuple[tf.Operation, set[str], set[str]]]:
+    """Yield each source, the variables whose rows it chooses, and the others that it reaches."""
+    ordered = _forward(ops) if sources else []
+    places = {op: place for place, op in enumerate(ordered)}
+    for source in (op for op in ordered if op in sources):
+        walk, waiting, seen = _Walk(()), [places[source]], {source}
+        walk.start(source)
+        while waiting:
+            if (op := ordered[heapq.heappop(waiting)]) is not source:
+                walk.visit(op)
+            for user in (u for t in op.outputs if t in walk.marks for u in t.consumers()):
+                if user in places and user not in seen:
+                    seen.add(user)
+                    heapq.heappush(waiting, places[user])
+        yield source, set(walk.flow.rows), {*walk.flow.spans, *walk.flow.lost}
+
+
+def ids_of(op: tf.Operation) -> tf.Tensor | None:
+    """The ids by which the op takes rows of a variable, or that it encodes, if it does either."""
+    if op.type in _ENCODINGS:
+        return op.inputs[_ENCODINGS[op.type][0]]
+    return op.inputs[1] if op.type in _GATHERS and _variable_of(op.inputs[0]) else None
+
+
+def _forward(ops: Collection[tf.Operation]) -> list[tf.Operation]:
+    """The ops in the order of their making, without those of gradients."""
+    made = next(iter(ops)).graph.get_operations()
+    return [op for op in made if op in ops and not _GRADIENT.search(op.name)]
 
 
 class _Walk:
     def __init__(self, tables: Collection[str]) -> None:
         self.flow, self._tables = IdFlow(), tables
-        self._marks: dict[tf.Tensor, _Mark] = {}
+        self.marks: dict[tf.Tensor, _Mark] = {}
+
+    def start(self, op: tf.Operation) -> None:
+        """Take the op's results as ids. A call may also use them itself, on its variables."""
+        for tensor in op.outputs:
+            self.marks[tensor] = _Ids(op.name) if tensor.dtype.is_integer else _Lost(op.name)
+        variables = filter(None, map(_variable_of, op.inputs))
+        self.flow.lost.update((variable.name, op.name) for variable in variables)
 
     def visit(self, op: tf.Operation) -> None:
-        marks = [self._marks.get(tensor) for tensor in op.inputs]
+        marks = [self.marks.get(tensor) for tensor in op.inputs]
         first = next(filter(None, marks), None)
         if op.type in _GATHERS and self._gathers_rows(op, marks[1]):
             return
         if first is None:
             if op.type == "LookupTableFindV2" and op.inputs[0].op.name in self._tables:
-                self._marks[op.outputs[0]] = _Ids(op.inputs[0].op.name)
+                self.marks[op.outputs[0]] = _Ids(op.inputs[0].op.name)
+            elif op.type == "Bucketize" and op.name in self._tables:
+                self.start(op)
         elif op.type == "IdentityN":
-            self._marks.update((t, mark) for t, mark in zip(op.outputs, marks, strict=True) if mark)
-        elif not (
-            op.type in op_types.SHAPE_READERS or self._ids(op, marks) or self._spans(op, marks)
-        ):
+            self.marks.update((t, mark) for t, mark in zip(op.outputs, marks, strict=True) if mark)
+        elif not (_drops_ids(op) or self._ids(op, marks) or self._spans(op, marks)):
             table = first[0].table if isinstance(first, tuple) else first.table
-            variables = self._nearest_variables(op.inputs)
+            # What lies beside the ids does not depend on them, but the next layer does.
+            variables = [] if op.type in _JOINS else self._nearest_variables(op.inputs)
             self.flow.lost.update((variable.name, table) for variable in variables)
-            self._marks.update(dict.fromkeys(() if variables else op.outputs, _Lost(table)))
+            self.marks.update(dict.fromkeys(() if variables else op.outputs, _Lost(table)))
 
     def _gathers_rows(self, op: tf.Operation, mark: _Mark | None) -> bool:
         variable = _variable_of(op.inputs[0])
@@ -120,32 +162,30 @@ class _Walk:
 
     def _ids(self, op: tf.Operation, marks: list[_Mark | None]) -> bool:
         """Handle an op that passes ids on or encodes them. Return whether it is one."""
-        source, other = _MOVES.get(op.type) or _ENCODINGS.get(op.type, (0, 0))
-        if op.type in ("Select", "SelectV2"):
+        source, other = MOVES.get(op.type) or _ENCODINGS.get(op.type, (0, 0))
+        if op.type in SELECTS:
             # The other branch is the id of the mask or of OOV, or counts a negative id backwards.
             branches = {mark for mark in marks[1:] if mark}
             if op.inputs[0].op.type == "Less" and isinstance(marks[2], _Ids):
                 branches = {marks[2]}
             mark = branches.pop() if len(branches) == 1 else None
-        elif op.type in ("ConcatV2", "Pack"):
+        elif op.type in _JOINS:
             parts = set(marks[: len(marks) - (op.type == "ConcatV2")])
             mark = parts.pop() if len(parts) == 1 else None
         else:
             mark = marks[source]
         if not isinstance(mark, _Ids):
             return False
-        if op.type in op_types.COMPARISONS:  # with one number, it is a mask or a check
-            return op.inputs[1].shape.num_elements() == 1
         if op.type in _ENCODINGS:
             is_last = op.type != "OneHot" or op.get_attr("axis") in (-1, op.inputs[0].shape.rank)
             width = tf.get_static_value(op.inputs[other]) or _width(op.outputs[0])
             if is_last and width:
-                self._marks[op.outputs[0]] = (Span(mark.table, 0, int(width)),)
-        elif op.type in (*_MOVES, "ConcatV2", "Pack", "Select", "SelectV2"):
-            self._marks[op.outputs[other]] = mark
+                self.marks[op.outputs[0]] = (Span(mark.table, 0, int(width)),)
+        elif op.type in (*MOVES, *_JOINS, *SELECTS):
+            self.marks[op.outputs[other]] = mark
         elif op.type in ("SplitV", "Unpack"):
-            self._marks.update(dict.fromkeys(op.outputs, mark))
-        return any(tensor in self._marks for tensor in op.outputs)
+            self.marks.update(dict.fromkeys(op.outputs, mark))
+        return any(tensor in self.marks for tensor in op.outputs)
 
     def _spans(self, op: tf.Operation, marks: list[_Mark | None]) -> bool:
         """Handle an op on an encoding. Return whether it is one whose effect is known."""
@@ -186,7 +226,7 @@ class _Walk:
                 )
         else:
             return False
-        self._marks.update(dict.fromkeys(op.outputs, spans))
+        self.marks.update(dict.fromkeys(op.outputs, spans))
         return True
 
     def _nearest_variables(self, tensors: Iterable[tf.Tensor]) -> list[tf.Operation]:
@@ -199,11 +239,18 @@ class _Walk:
             return () if op.type in op_types.SHAPE_READERS else unmarked(op.inputs)
 
         def unmarked(tensors: Iterable[tf.Tensor]) -> list[tf.Tensor]:
-            return [tensor for tensor in tensors if tensor not in self._marks]
+            return [tensor for tensor in tensors if tensor not in self.marks]
 
         found = ancestors(unmarked(tensors), follow=follow)
         variables = (op for op in found if op.type in op_types.VARIABLES)
         return [op for op in variables if op.get_attr("dtype").is_floating]
+
+
+def _drops_ids(op: tf.Operation) -> bool:
+    """Whether it reads only a shape, or compares ids with one number, as a mask or a check does."""
+    if op.type in op_types.COMPARISONS:
+        return op.inputs[0].dtype.is_integer and op.inputs[1].shape.num_elements() == 1
+    return op.type in op_types.SHAPE_READERS
 
 
 def _variable_of(tensor: tf.Tensor) -> tf.Operation | None:

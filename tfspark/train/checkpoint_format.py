@@ -47,6 +47,8 @@ def write(folder: Path, weights: Values, state: TrainingState) -> bytes:
         content["optimizer_starts"] = dict(state.position.optimizer_starts)
     if state.preprocessing is not None:
         content |= {"slot_names": dict(state.slot_names), "fingerprint": state.fingerprint}
+    if state.id_rules is not None:
+        content["id_rules"] = dict(state.id_rules)
     manifest = {"format_version": FORMAT_VERSION, "sha256": _digest(content), "content": content}
     return json.dumps(manifest, indent=1).encode()
 
@@ -69,9 +71,12 @@ def read(folder: Path) -> tuple[Values, TrainingState]:
     )
     if version == 1:
         return weights, state
-    names, fingerprint = content.get("slot_names", {}), content.get("fingerprint")
     return weights, replace(
-        state, preprocessing=preprocessing, slot_names=names, fingerprint=fingerprint
+        state,
+        preprocessing=preprocessing,
+        id_rules=content.get("id_rules"),
+        slot_names=content.get("slot_names", {}),
+        fingerprint=content.get("fingerprint"),
     )
 
 

@@ -412,6 +412,8 @@ class TFOptimizer:
             path: An earlier ``model_dir``, a run's or a step's folder in it, or a ``.keras`` file.
             allow_unmatched: The beginnings of the names of variables that may stay as they are, or
                 go unused, if they cannot be matched. True allows any. Others are an error.
+                The name of a ``Discretization`` whose boundaries have changed lets each of its
+                bins start from the saved bin that holds its middle.
 
         Returns:
             A report of what was ``loaded``, ``moved``, left ``fresh`` and ``unused``.

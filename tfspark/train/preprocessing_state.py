@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,31 +23,22 @@ from tfspark.adapt.state import (
     state_name,
 )
 from tfspark.compiler.model_spec import ModelSpec
+from tfspark.data.schema import Schema
 from tfspark.errors import TrainingError
 from tfspark.frontends.captures import CaptureStore
 from tfspark.frontends.keras.variable_names import layer_titles
+from tfspark.graph.id_rules import Settings
+from tfspark.graph.op_types import TABLES
 from tfspark.graph.source_map import where
-from tfspark.graph.traversal import is_written
+from tfspark.graph.traversal import ancestors, is_written
 from tfspark.graph.variable_store import VariableStore
-from tfspark.train.state import Values
+from tfspark.spark.distributed_dataset import DistributedDataset
+from tfspark.train.id_rules import layer_of, map_rules, read_rules
+from tfspark.train.state import IdRules, Values
+from tfspark.train.warm_start.places import Change, OtherBins, OtherTokens, Vocabulary
 
 _LAYERS, _TABLES = "layers/", "tables/"
 _TRACED_STEPS = "train_function", "test_function", "predict_function"
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    tokens: np.ndarray
-    ids: np.ndarray
-    has_buckets: bool = False  # whether ids for OOV tokens may follow the last token's
-
-    @property
-    def start(self) -> int:
-        return int(self.ids.min()) if len(self.ids) else 0
-
-    @property
-    def end(self) -> int:
-        return int(self.ids.max(initial=-1)) + 1
 
 
 class Preprocessing:
@@ -57,6 +47,7 @@ class Preprocessing:
         is_eager = tf.executing_eagerly()
         holders = store.owner().holders if isinstance(store, CaptureStore) and is_eager else ()
         self._store, self._holders, self._layers = store, holders, dict(_by_title(holders))
+        self._model = model
         self._tables: list[tf.Operation] = []  # those that belong to no layer
         self._lookups: dict[str, str] = {}  # the layers' titles, by their tables' ops
         titles = {
@@ -64,9 +55,9 @@ class Preprocessing:
             for title, layer in self._layers.items()
             if hasattr(layer, "lookup_table")
         }
-        for op in model.tables:
-            # A table that the graph writes to is only a cache.
-            if op not in model.training_ops or is_written(op, model.ops):
+        used = model.training_ops or ancestors(tf.nest.flatten(model.outputs, True))
+        for op in sorted((op for op in used if op.type in TABLES), key=lambda op: op.name):
+            if is_written(op, model.ops):  # then it is only a cache
                 continue
             if isinstance(store, CaptureStore) and id(store.original(op.name)) in titles:
                 self._lookups[op.name] = titles[id(store.original(op.name))]
@@ -83,6 +74,20 @@ class Preprocessing:
             names = f"{_TABLES}{op.name}/keys", f"{_TABLES}{op.name}/values"
             values.update(zip(names, self._store.table(op.name), strict=True))
         return values
+
+    def id_rules(self, dataset: DistributedDataset) -> IdRules:
+        """The rules that make ids, in the model and in the dataset's maps."""
+        return self.own_id_rules(dataset.schema, map_rules(self._model, dataset))
+
+    def own_id_rules(self, schema: Schema, of_inputs: Settings) -> IdRules:
+        """A layer's tokens or boundaries are no part of its rule, since ``read`` has them."""
+        known = {**of_inputs, **{op: "Discretization" for op, _ in self._binnings()}}
+        for name, title in self._lookups.items():
+            layer, table = self._layers[title], self._model.graph.get_operation_by_name(name)
+            start = int(layer.vocabulary_size()) - int(layer.lookup_table.size())
+            finds = (op for op in table.outputs[0].consumers() if op.type == "LookupTableFindV2")
+            known |= dict.fromkeys(finds, f"tokens from {start}")
+        return read_rules(self._model, schema, known, self._holders)
 
     def changes(self, saved: Values, may_restore: bool) -> dict[str, State]:
         """The saved state of each layer that has another now. Refuses what cannot be restored."""
@@ -111,10 +116,10 @@ class Preprocessing:
 
     def changed_vocabularies(
         self, saved: Values | None, restored: Collection[str]
-    ) -> dict[str, tuple[str, Vocabulary | None, Vocabulary]]:
-        """By its table's op, each changed lookup's name, and its vocabulary then and now."""
+    ) -> dict[str, Change]:
+        """Each lookup that has other entries, by its table's op."""
         states, tables = (_group(saved or {}, prefix) for prefix in (_LAYERS, _TABLES))
-        changed: dict[str, tuple[str, Vocabulary | None, Vocabulary]] = {}
+        changed: dict[str, Change] = {}
         for name, title in self._lookups.items():
             layer, then = self._layers[title], states.get(title, {}).get("tokens")
             now = read_state(layer).get("tokens")
@@ -125,14 +130,29 @@ class Preprocessing:
             start = layer.vocabulary_size() - len(now)
             earlier = None if then is None else Vocabulary(then, start + np.arange(len(then)))
             today = Vocabulary(now, start + np.arange(len(now)))
-            changed[name] = f"the layer {layer.name!r}", earlier, today
+            changed[name] = OtherTokens(f"the layer {layer.name!r}", earlier, today)
         digests = {_digest(each["keys"], each["values"]) for each in tables.values()}
         for op in self._tables:
             keys, ids = self._store.table(op.name)
             if ids.dtype.kind == "i" and ids.ndim == 1 and _digest(keys, ids) not in digests:
                 old = tables.get(op.name)
                 earlier = None if old is None else Vocabulary(old["keys"], old["values"])
-                changed[op.name] = f"the table {op.name!r}", earlier, Vocabulary(keys, ids, True)
+                today = Vocabulary(keys, ids, has_buckets=True)
+                changed[op.name] = OtherTokens(f"the table {op.name!r}", earlier, today)
+        return changed
+
+    def changed_bins(
+        self, saved: Values | None, restored: Collection[str], allowed: bool | Collection[str]
+    ) -> dict[str, Change]:
+        """Each ``Discretization`` that has other boundaries, by its op."""
+        states, changed = _group(saved or {}, _LAYERS), dict[str, Change]()
+        for op, title in self._binnings():
+            name, now = self._layers[title].name, np.array(op.get_attr("boundaries"), np.float32)
+            then = states.get(title, {}).get("boundaries")
+            then = None if then is None else then.astype(np.float32)
+            if title not in restored and (then is None or not np.array_equal(now, then)):
+                may_differ = allowed if isinstance(allowed, bool) else name in allowed
+                changed[op.name] = OtherBins(name, then, now, may_differ)
         return changed
 
     def describe(self, title: str) -> str:
@@ -146,6 +166,20 @@ class Preprocessing:
         for holder, name in itertools.product(self._holders if changes else (), _TRACED_STEPS):
             if getattr(holder, name, None) is not None:
                 setattr(holder, name, None)
+
+    def _binnings(self) -> Iterator[tuple[tf.Operation, str]]:
+        """Yield each op of a ``Discretization``, with the layer's title."""
+        titles = {id(e): t for t, e in self._layers.items() if hasattr(e, "bin_boundaries")}
+        bins = {
+            key: np.float32(read_state(self._layers[t])["boundaries"]) for key, t in titles.items()
+        }
+        for op in self._model.graph.get_operations() if titles else ():
+            if op.type == "Bucketize":
+                # Nested models may use one name twice, so the boundaries must agree too.
+                own = np.float32(op.get_attr("boundaries"))
+                layers = (e for e in self._holders if np.array_equal(bins.get(id(e), own), own))
+                if title := titles.get(id(layer_of(op, layers))):
+                    yield op, title
 
 
 def layers_state(holders: Sequence[Any]) -> dict[str, np.ndarray]:

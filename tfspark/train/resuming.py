@@ -5,6 +5,7 @@ from tfspark.log import logger
 from tfspark.train.checkpoint_matching import match_checkpoint
 from tfspark.train.checkpoint_migration import from_format_1
 from tfspark.train.checkpoints import CheckpointStore
+from tfspark.train.id_rules import changed_rules
 from tfspark.train.preprocessing_state import Preprocessing, other_preprocessing
 from tfspark.train.trainer import Trainer
 
@@ -28,6 +29,13 @@ def resume(trainer: Trainer, source: CheckpointStore, version: int | None, may_a
         if changes:
             raise other_preprocessing(preprocessing.describe(min(changes))) from None
         raise
+    rules = changed_rules(state.id_rules, preprocessing.id_rules(trainer.dataset))
+    if name := min(rules.keys() & weights.keys(), default=None):
+        raise TrainingError(
+            f"{rules[name]} since the checkpoint, so {name!r} no longer fits and nothing was "
+            "loaded; build the model as it was, or use warm_start with allow_unmatched=, which "
+            "starts that variable afresh"
+        )
     preprocessing.restore(changes)
     trainer.variable_store.write(weights)
     trainer.state = state

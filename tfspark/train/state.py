@@ -1,6 +1,6 @@
 """Everything besides the weights that one ``optimize()`` hands to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from tfspark.training_progress import TrainingProgress
 
 Values = Mapping[str, np.ndarray]
+#: For a variable, each rule that makes its ids: a digest of the settings, and a title for messages.
+IdRules = Mapping[str, Sequence[Sequence[str]]]
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class TrainingState:
     best_step: int | None = None
     # Vocabularies and the like; see ``Preprocessing``. None if they are not known.
     preprocessing: Values | None = None
+    id_rules: IdRules | None = None  # None if they are not known
     # What each variable of a Keras optimizer is for; see ``slot_names``.
     slot_names: Mapping[str, str] = field(default_factory=dict)
     fingerprint: int | None = None  # of the records that were trained on last

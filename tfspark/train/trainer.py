@@ -104,9 +104,13 @@ class Trainer:
         self._saved_step = self.state.position.steps
         if self.store is not None:
             self.store.prepare()
-            preprocessing = Preprocessing(self.model, self.variable_store).read()
-            names = slot_names(self.variable_store)
-            self.state = replace(self.state, preprocessing=preprocessing, slot_names=names)
+            preprocessing = Preprocessing(self.model, self.variable_store)
+            self.state = replace(
+                self.state,
+                preprocessing=preprocessing.read(),
+                id_rules=preprocessing.id_rules(self.dataset),
+                slot_names=slot_names(self.variable_store),
+            )
         try:
             with self.while_training():
                 self._launch_until_done(fit_options)

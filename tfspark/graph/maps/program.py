@@ -63,19 +63,24 @@ class Maps(TracedMaps):
         return Maps(stages, self.pipeline.schema, self.schema) if stages else None
 
     @cached_property
-    def lineage(self) -> list[set[int]]:
-        """For each output, the numbers of the inputs that it is computed from."""
+    def traced(self) -> tuple[Sequence[tf.Tensor], Sequence[tf.Tensor]]:
+        """The inputs and the outputs of one record, in a function's graph of their own."""
 
         def record(keys: tf.Tensor, *parts: tf.Tensor) -> None:
-            for output in self._record(parts, Record(keys)):
-                ops = ancestors([output], follow=lambda op: op.inputs)
-                found.append({number for number, part in enumerate(parts) if part.op in ops})
+            found.append((parts, self._record(parts, Record(keys))))
 
-        found: list[set[int]] = []
+        found: list[tuple[Sequence[tf.Tensor], Sequence[tf.Tensor]]] = []
         specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in self.given.specs]
         with tf.__internal__.eager_context.eager_mode():
             tf.function(record, autograph=False).get_concrete_function(_KEYS, *specs)
-        return found[-len(self.schema.specs) :]
+        return found[-1]
+
+    @cached_property
+    def lineage(self) -> list[set[int]]:
+        """For each output, the numbers of the inputs that it is computed from."""
+        parts, outputs = self.traced
+        behind = (ancestors([output], follow=lambda op: op.inputs) for output in outputs)
+        return [{n for n, part in enumerate(parts) if part.op in ops} for ops in behind]
 
     def needs(self, outputs: Sequence[int]) -> tuple[int, ...]:
         """The inputs that these outputs need. There is at least one, to count the records by."""

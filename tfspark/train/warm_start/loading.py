@@ -42,11 +42,12 @@ def warm_start(
 ) -> WarmStart:
     """``allowed`` is ``allow_unmatched``, and ``may_adapt`` is as for ``resume``."""
     store = trainer.variable_store
-    saved = read_saved(path, trainer.model, store)
     preprocessing = Preprocessing(trainer.model, store)
+    saved = read_saved(path, trainer, preprocessing)
     unadapted = preprocessing.unadapted(saved.preprocessing or {}) if may_adapt else {}
-    vocabularies = preprocessing.changed_vocabularies(saved.preprocessing, unadapted)
-    matching = _Matching(trainer, saved, {op: Change(*each) for op, each in vocabularies.items()})
+    changes = preprocessing.changed_vocabularies(saved.preprocessing, unadapted)
+    changes |= preprocessing.changed_bins(saved.preprocessing, unadapted, allowed)
+    matching = _Matching(trainer, saved, changes)
     report = matching.report()
     _require_allowed(report, allowed)
     preprocessing.restore(unadapted)
@@ -65,7 +66,7 @@ class _Matching:
     def __init__(self, trainer: Trainer, saved: Saved, changes: Mapping[str, Change]) -> None:
         self._model, self._store = model, store = trainer.model, trainer.variable_store
         self._saved, self._changes = saved.values, changes
-        self._is_keras_file = saved.is_keras_file
+        self._is_keras_file, self._other_ids = saved.is_keras_file, saved.other_ids
         self._flow, self._names = follow_ids(model.training_ops, changes), slot_names(store)
         self._trained = set(trainer.train_step.step_spec.weights)
         self._required = replace(model, constraints={}).variables.keys()
@@ -127,6 +128,8 @@ class _Matching:
             raise Unmatched("rows have moved, and it is not known which weight this state is for")
         else:
             places = find_places(spec.name, spec.shape, value.shape, self._flow, self._changes)
+            if spec.name in self._other_ids:
+                raise Unmatched(f"{self._other_ids[spec.name]}; undo that to keep its values")
             self._places[name], self._shapes[name] = places, spec.shape
         if places:
             value = moved(value, self._initial(spec, name, weight), places)

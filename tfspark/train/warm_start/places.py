@@ -1,4 +1,4 @@
-"""Finds where each row or column of a variable was, before its vocabulary changed."""
+"""Finds where each row or column of a variable was, before its vocabulary or its bins changed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ import pandas as pd
 
 from tfspark.data.schema import shape_text
 from tfspark.graph.id_flow import IdFlow, Span
-from tfspark.train.preprocessing_state import Vocabulary
 
 #: For some axes, the earlier index of each index, or -1 for one that is new.
 Places: TypeAlias = dict[int, np.ndarray]
@@ -22,7 +21,22 @@ class Unmatched(Exception):
 
 
 @dataclass(frozen=True)
-class Change:
+class Vocabulary:
+    tokens: np.ndarray
+    ids: np.ndarray
+    has_buckets: bool = False  # whether ids for OOV tokens may follow the last token's
+
+    @property
+    def start(self) -> int:
+        return int(self.ids.min()) if len(self.ids) else 0
+
+    @property
+    def end(self) -> int:
+        return int(self.ids.max(initial=-1)) + 1
+
+
+@dataclass(frozen=True)
+class OtherTokens:
     """A lookup whose entries have changed. ``then`` is None if the earlier ones are not known."""
 
     name: str
@@ -47,8 +61,51 @@ class Change:
         return np.where(places < earlier_size, places, -1)[:size]
 
     @property
+    def count(self) -> int:
+        return self.now.end
+
+    @property
     def growth(self) -> int:
         return 0 if self.then is None else self.now.end - self.then.end
+
+
+@dataclass(frozen=True)
+class OtherBins:
+    """The same for a ``Discretization``, with its boundaries then and now."""
+
+    layer: str
+    then: np.ndarray | None
+    now: np.ndarray
+    may_differ: bool  # whether a bin may start from a saved bin that it does not lie within
+
+    def earlier(self, size: int, earlier_size: int) -> np.ndarray:
+        if (then := self.then) is None:
+            raise Unmatched(f"it depends on {self.name}, whose earlier boundaries were not saved")
+        if not (self.may_differ or np.isin(then, self.now).all()):
+            raise Unmatched(
+                f"{self.name} has other bin boundaries; list {self.layer!r} itself, and each bin "
+                "starts from the saved bin that holds its middle"
+            )
+        edges = np.concatenate([[-np.inf], self.now, [np.inf]])
+        places = np.arange(max(size, self.count))
+        places[self.count : len(then) + 1] = -1
+        places[: self.count] = np.searchsorted(then, (edges[:-1] + edges[1:]) / 2, side="right")
+        return np.where(places < earlier_size, places, -1)[:size]
+
+    @property
+    def name(self) -> str:
+        return f"the layer {self.layer!r}"
+
+    @property
+    def count(self) -> int:
+        return len(self.now) + 1
+
+    @property
+    def growth(self) -> int:
+        return 0 if self.then is None else len(self.now) - len(self.then)
+
+
+Change: TypeAlias = OtherTokens | OtherBins
 
 
 def find_places(
@@ -62,7 +119,7 @@ def find_places(
     if name in flow.lost:
         raise Unmatched(
             f"it depends on {changes[flow.lost[name]].name}, which has changed, other than by a "
-            "row or a column for each token"
+            "row or a column for each id"
         )
     found: list[tuple[int, np.ndarray]] = []
     if len(shape) == len(earlier):
@@ -104,7 +161,7 @@ def _columns(
     """The places of an axis on which encodings lie side by side with other features."""
     growths = [changes[span.table].growth for span in spans]
     # An encoding that is wider than its vocabulary may have a fixed width.
-    is_tight = [span.width == changes[span.table].now.end for span in spans]
+    is_tight = [span.width == changes[span.table].count for span in spans]
     options = np.multiply(growths, is_tight), np.zeros(len(spans), int), np.array(growths)
     growth = next((each for each in options if each.sum() == size - earlier_size), None)
     if growth is None:
