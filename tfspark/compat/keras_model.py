@@ -60,19 +60,8 @@ def with_compiled_clipping(model: Any, options: dict[str, Any]) -> dict[str, Any
 
 
 class KerasModel(keras_model.KerasModel):
-    def fit(
-        self,
-        x: Any = None,
-        y: Any = None,
-        batch_size: int | None = None,
-        epochs: int = 1,
-        validation_data: Any = None,
-        distributed: bool = False,
-        **options: Any,
-    ) -> Any:
-        if not self._fits_locally(x, distributed):
-            options = with_compiled_clipping(self.model, {"optimizer": self.optimizer, **options})
-        return super().fit(x, y, batch_size, epochs, validation_data, distributed, **options)
+    def _completed(self, options: dict[str, Any]) -> dict[str, Any]:
+        return with_compiled_clipping(self.model, super()._completed(options))
 
     def evaluate(self, *arguments: Any, **keywords: Any) -> Results:
         """The metrics are listed under the names of ``model.evaluate``, on Spark as locally."""

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,9 @@ FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 WEIGHTS = "weights"
 _BUNDLES = WEIGHTS, "optimizer", "best", "preprocessing"
+# These fields of ``TrainingProgress`` and ``EvalResult`` are keys of the format, under these names.
+_COUNTERS = "steps", "epochs", "epoch_steps", "epoch_loss_sum", "batch_loss", "call_start"
+_RESULT = "step", "batch_loss", "epoch_loss", "validation"
 
 
 class Damaged(Exception):
@@ -66,14 +68,14 @@ def read(folder: Path) -> tuple[Values, TrainingState]:
     )
     position = _decode_position(content["position"], content.get("optimizer_starts", {}))
     batching = content["batching"] and tuple(content["batching"])
-    state = TrainingState(
-        content["seed"], position, optimizer, batching, best, content["best_step"]
-    )
-    if version == 1:
-        return weights, state
-    return weights, replace(
-        state,
-        preprocessing=preprocessing,
+    return weights, TrainingState(
+        content["seed"],
+        position,
+        optimizer,
+        batching,
+        best,
+        content["best_step"],
+        preprocessing=None if version == 1 else preprocessing,
         id_rules=content.get("id_rules"),
         slot_names=content.get("slot_names", {}),
         fingerprint=content.get("fingerprint"),
@@ -81,45 +83,17 @@ def read(folder: Path) -> tuple[Values, TrainingState]:
 
 
 def _encode_position(position: TrainingProgress) -> dict[str, Any]:
-    """The keys are part of the format, and stay as they are when a field is renamed."""
-    return {
-        "steps": position.steps,
-        "epochs": position.epochs,
-        "epoch_steps": position.epoch_steps,
-        "epoch_loss_sum": position.epoch_loss_sum,
-        "batch_loss": position.batch_loss,
-        "call_start": position.call_start,
-        "reviews": [
-            {
-                "step": result.step,
-                "batch_loss": result.batch_loss,
-                "epoch_loss": result.epoch_loss,
-                "validation": result.validation,
-            }
-            for result in position.eval_results
-        ],
-    }
+    reviews = [{key: getattr(result, key) for key in _RESULT} for result in position.eval_results]
+    return {key: getattr(position, key) for key in _COUNTERS} | {"reviews": reviews}
 
 
 def _decode_position(saved: dict[str, Any], optimizer_starts: dict[str, int]) -> TrainingProgress:
-    return TrainingProgress(
-        steps=saved["steps"],
-        epochs=saved["epochs"],
-        epoch_steps=saved["epoch_steps"],
-        epoch_loss_sum=saved["epoch_loss_sum"],
-        batch_loss=saved["batch_loss"],
-        call_start=saved["call_start"],
-        eval_results=EvalResults(
-            EvalResult(
-                step=result["step"],
-                batch_loss=result["batch_loss"],
-                epoch_loss=result["epoch_loss"],
-                validation=tuple(map(tuple, result["validation"])),
-            )
-            for result in saved["reviews"]
-        ),
-        optimizer_starts=optimizer_starts,
+    results = EvalResults(
+        EvalResult(**each | {"validation": tuple(map(tuple, each["validation"]))})
+        for each in saved["reviews"]
     )
+    counters = {key: saved[key] for key in _COUNTERS}
+    return TrainingProgress(**counters, eval_results=results, optimizer_starts=optimizer_starts)
 
 
 def _read_manifest(path: Path) -> tuple[int, dict[str, Any]]:

@@ -129,8 +129,7 @@ class KerasModel:
         validates = AfterEpochs(options.pop("validation_freq", 1), done - counted)
         fit = Fit(self.model, batch_size, range(counted, counted + epochs), options)
         dataset = fit.dataset(x, y, validation_data)
-        options = {"model_dir": self.model_dir, "optimizer": self.optimizer, **options}
-        optimizer = TFOptimizer.from_keras(self.model, dataset, **options)
+        optimizer = TFOptimizer.from_keras(self.model, dataset, **self._completed(options))
         if source is not None:
             optimizer.warm_start(source, allow_unmatched=allowed)
             run_of(optimizer).retrace_if_changed()
@@ -253,6 +252,9 @@ class KerasModel:
             What that method returns.
         """
         return keras_files.load_weights(self.model, filepath, *args, **options)
+
+    def _completed(self, options: dict[str, Any]) -> dict[str, Any]:
+        return {"model_dir": self.model_dir, "optimizer": self.optimizer, **options}
 
     def _fits_locally(self, x: Any, distributed: bool) -> bool:
         """Keras's own ``fit`` can neither write checkpoints nor run an optim method."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,7 @@ from tfspark.train.callbacks.tensorboard import TensorBoard, TrainSummary, Valid
 from tfspark.train.config import TrainerConfig
 from tfspark.train.history import History
 from tfspark.train.interrupts import Interrupts
+from tfspark.train.resuming import take_over
 from tfspark.train.trainer import FitOptions, Trainer
 from tfspark.training_progress import TRAINING_LOSS
 from tfspark.triggers import EveryEpoch, MaxEpoch, MinLoss, Trigger, require_trigger
@@ -60,8 +62,7 @@ class TrainingRun:
         """Compile a Keras model again if it has changed, and keep the counters and the state."""
         if self.keras is not None and self.keras.has_changed():
             earlier, self.trainer = self.trainer, self.keras.trace(self._compile)
-            self.trainer.state = earlier.state  # for its seed, which a checkpoint may have set
-            self.trainer.resume_from(earlier)
+            take_over(self.trainer, earlier.state)
 
     def fit(
         self,
@@ -73,7 +74,7 @@ class TrainingRun:
     ) -> History:
         """Train for more epochs, with the counters and the optimizer state of ``after``."""
         if after is not None:
-            self.trainer.resume_from(after.trainer)
+            take_over(self.trainer, replace(after.trainer.state, seed=self.trainer.state.seed))
         end_trigger = MaxEpoch(self.trainer.state.position.epochs + epochs)
         return self.optimize(end_trigger, checkpoint_trigger, callbacks, first_epoch)
 
@@ -161,7 +162,7 @@ class TrainingRun:
         with waiting.shown(self._shows_progress):
             steps = trainer.dataset.epoch_plan(Split.TRAINING, 1, None).steps
         if skipped := hooks.begin(position, steps, end.last_step(position, steps)):
-            trainer.skip_epochs(skipped, steps)
+            trainer.state = trainer.state.after_epochs(skipped, steps)
         if not end.fires(trainer.state.position):
             hooks.on_resume()
         return [hooks]

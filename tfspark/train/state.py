@@ -1,7 +1,8 @@
 """Everything besides the weights that one ``optimize()`` hands to the next."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,3 +30,18 @@ class TrainingState:
     # What each variable of a Keras optimizer is for; see ``slot_names``.
     slot_names: Mapping[str, str] = field(default_factory=dict)
     fingerprint: int | None = None  # of the records that were trained on last
+
+    def at(self, **counters: Any) -> Self:
+        """The same state, with these fields of ``position`` changed."""
+        return replace(self, position=replace(self.position, **counters))
+
+    def at_new_call(self) -> Self:
+        """The same state, in which early stopping counts from here."""
+        return replace(self.at(call_start=self.position.steps), best={}, best_step=None)
+
+    def after_epochs(self, epochs: int, steps_per_epoch: int) -> Self:
+        """The same state, with the counters at the start of a later epoch."""
+        now = self.position
+        steps = now.steps - now.epoch_steps + epochs * steps_per_epoch
+        later = self.at(steps=steps, epochs=now.epochs + epochs, call_start=steps)
+        return later.at(epoch_steps=0, epoch_loss_sum=0.0)

@@ -1,4 +1,4 @@
-"""The driver's loop: it launches the workers, relaunches them, and keeps their snapshots."""
+"""The driver's loop: it launches the workers, and relaunches them after a loss or a resize."""
 
 from __future__ import annotations
 
@@ -7,22 +7,13 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from tfspark.compiler.batch_sizes import BatchSizes, default_workers
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.compiler.train_step import TrainStep
 from tfspark.data.bucket_sampler import BucketBatchSampler
 from tfspark.data.epochs import EpochPlan
 from tfspark.data.schema import Split
-from tfspark.distributed.messages import (
-    BEFORE_VALIDATION,
-    Diverged,
-    InitialState,
-    Report,
-    Resume,
-    Snapshot,
-)
+from tfspark.distributed.messages import Diverged, InitialState, Report, Resume, Snapshot
 from tfspark.errors import ClusterError, DataError, DiskError
 from tfspark.graph import failed_ops
 from tfspark.graph.source_map import line_of_failed_op
@@ -35,16 +26,13 @@ from tfspark.spark.distributed_dataset import DistributedDataset
 from tfspark.spark.resizing import Resize
 from tfspark.spark.slots import SlotSearch, SlotShortage, WorkerCount
 from tfspark.train.callbacks.callback_list import CallbackList
-from tfspark.train.checkpoint_matching import match_variables
 from tfspark.train.checkpoints import CheckpointStore
-from tfspark.train.held_weights import HeldWeights
 from tfspark.train.interrupts import Interrupts
-from tfspark.train.map_variables import MapVariables
 from tfspark.train.non_finite import describe_non_finite
 from tfspark.train.preprocessing_state import Preprocessing
 from tfspark.train.slot_names import slot_names
-from tfspark.train.state import TrainingState, Values
-from tfspark.train.table_rows import TableRows
+from tfspark.train.snapshots import Snapshots
+from tfspark.train.state import TrainingState
 from tfspark.triggers import Trigger, find_early_stopping
 from tfspark.worker.config import Pauses, WorkerConfig
 
@@ -92,16 +80,11 @@ class Trainer:
         self, fit_options: FitOptions, callbacks: CallbackList, interrupts: Interrupts
     ) -> None:
         """Train. Even after an error, ``variable_store`` and ``state`` hold the latest snapshot."""
-        tables = self.train_step.together.split.names
-        self._weights = weights = HeldWeights(self.variable_store, self.model.variables, tables)
-        self._rows = TableRows((), self._value_of)
-        self._map_variables = MapVariables(self.dataset, self.model, self.variable_store)
-        self.has_restored_best = False
+        self._snapshots = snapshots = Snapshots(self, callbacks, interrupts)
         self._callbacks, self._interrupts = callbacks, interrupts
         self._diverged: Diverged | None = None
         self._resize: Resize | None = None  # until the new workers have taken a step
-        self._before_validation: dict[float, Resume] = {}  # the last such reply, by its step
-        self._saved_step = self.state.position.steps
+        self.has_restored_best = False
         if self.store is not None:
             self.store.prepare()
             preprocessing = Preprocessing(self.model, self.variable_store)
@@ -115,26 +98,18 @@ class Trainer:
             with self.while_training():
                 self._launch_until_done(fit_options)
             if not interrupts.received:
-                self._save(weights.values)
                 self._finish(fit_options)
         except DiskError:
             self.dataset.release()  # so that the records leave the disk
             raise
         finally:
-            self._rows.close()
-            weights.write(weights.unwritten)
-            values, weights.values, weights.unwritten = weights.values, {}, {}
-            self._before_validation = {}
-            # A signal to the whole job may also have ended Spark, with an error.
-            if interrupts.received and not interrupts.is_forced:
-                self._save(values)
+            snapshots.close()
 
     def watch_for_best(self, end_trigger: Trigger) -> None:
         """Let early stopping count from here, unless the state has the best weights so far."""
-        stopper, position = find_early_stopping(end_trigger), self.state.position
-        if stopper is not None and stopper.best_step(position) != self.state.best_step:
-            position = replace(position, call_start=position.steps)
-            self.state = replace(self.state, position=position, best={}, best_step=None)
+        stopper, state = find_early_stopping(end_trigger), self.state
+        if stopper is not None and stopper.best_step(state.position) != state.best_step:
+            self.state = state.at_new_call()
 
     def has_other_records(self) -> bool:
         """Whether the counters come from a checkpoint of other records than the dataset's."""
@@ -142,18 +117,6 @@ class Trainer:
         if state.fingerprint is not None:
             return state.fingerprint != records.fingerprint()
         return state.batching is not None and state.batching[0] != records.count()
-
-    def skip_epochs(self, epochs: int, steps_per_epoch: int) -> None:
-        """Advance the counters to the start of a later epoch."""
-        now = self.state.position
-        steps = now.steps - now.epoch_steps + epochs * steps_per_epoch
-        later = replace(now, steps=steps, epochs=now.epochs + epochs, call_start=steps)
-        self.state = replace(self.state, position=replace(later, epoch_steps=0, epoch_loss_sum=0.0))
-
-    def resume_from(self, other: Trainer) -> None:
-        """Take over another trainer's counters, and the optimizer state that still matches."""
-        kept = match_variables(self.train_step.step_spec.stored, other.state.optimizer)
-        self.state = replace(other.state, seed=self.state.seed, optimizer=kept)
 
     def _launch_until_done(self, fit_options: FitOptions) -> None:
         interrupts = self._interrupts
@@ -198,7 +161,7 @@ class Trainer:
                 steps = self.state.position.steps
                 retries, lost_at = 1 if steps > lost_at else retries + 1, steps
                 if retries > self.resources.max_retries:
-                    self._save(self._weights.values)
+                    self._snapshots.save()
                     raise ClusterError(
                         f"{loss}\nGave up (max_retries={self.resources.max_retries}); the session "
                         f"has the weights of step {steps}, and optimize() goes on from there"
@@ -222,12 +185,6 @@ class Trainer:
                 cause = f": {describe_non_finite(self.dataset, self._diverged.inputs)}"
         steps = self.state.position.steps
         return f"{cause}. The session has the last finite weights, those of step {steps}"
-
-    def _save(self, weights: Values) -> None:
-        """Write a checkpoint, unless this step has one."""
-        if self.store is not None and self.state.position.steps != self._saved_step:
-            self._saved_step = self.state.position.steps
-            self.store.save(weights, self.state)
 
     def _slot_search(self) -> SlotSearch:
         batch_size = self.dataset.config.batch_size
@@ -264,18 +221,13 @@ class Trainer:
         )
         position = self.state.position
         last_step = fit_options.end_trigger.last_step(position, training.steps)
-        self._callbacks.on_launch(last_step)
+        self._callbacks.call("on_launch", last_step)
         ends_epoch = last_step >= position.steps - position.epoch_steps + training.steps
         step_spec = self.train_step.spec_for(workers)
         if tables := step_spec.split.weights:
             names = ", ".join(each.name for each in tables)
             logger.info("each worker holds its own rows of %s", textwrap.shorten(names, 200))
-        self._rows.close()
-        self._rows = rows = TableRows(
-            [each.whole for each in step_spec.split.shards],
-            self._value_of,
-            may_use_disk=not settings.encrypts_disks,
-        )
+        rows = self._snapshots.begin_launch(step_spec, may_use_disk=not settings.encrypts_disks)
         config = WorkerConfig(
             step_spec=step_spec,
             schema=dataset.schema,
@@ -327,11 +279,9 @@ class Trainer:
                 "the records, batch size, bucketing or shuffling changed in the middle of "
                 f"epoch {position.epochs + 1}, so that epoch starts again"
             )
-            position = replace(position, epoch_steps=0, epoch_loss_sum=0.0)
+            self.state = self.state.at(epoch_steps=0, epoch_loss_sum=0.0)
         fingerprint = self.dataset.splits[Split.TRAINING].fingerprint()
-        self.state = replace(
-            self.state, position=position, batching=batching, fingerprint=fingerprint
-        )
+        self.state = replace(self.state, batching=batching, fingerprint=fingerprint)
 
     def _record_optimizer_starts(self) -> None:
         """Record this step as the start of each optimizer slot that the driver has no value for."""
@@ -343,26 +293,21 @@ class Trainer:
                 starts.setdefault(slot.slot_of, position.optimizer_starts.get(slot.slot_of, 0))
             else:
                 starts[slot.slot_of] = position.steps
-        later = {name: start for name, start in starts.items() if start}
-        self.state = replace(self.state, position=replace(position, optimizer_starts=later))
+        self.state = self.state.at(optimizer_starts={n: step for n, step in starts.items() if step})
 
     def _initial_state(self, workers: int, overlaps: bool) -> InitialState:
         feeds = {}
         for table in self.train_step.step_spec.tables:
             feeds[table.keys], feeds[table.values] = self.variable_store.table(table.name)
-        names = (each.name for each in self.train_step.spec_for(workers).stored)
+        stored = self.train_step.spec_for(workers).stored
+        values = {each.name: self._snapshots.value_of(each.name) for each in stored}
         return InitialState(
             *self.train_step.for_launch(workers, overlaps),
-            values={name: value for name in names if (value := self._value_of(name)) is not None},
+            values={name: value for name, value in values.items() if value is not None},
             feeds=feeds,
             training_constants=self.train_step.constants,
             validation_constants={t.name: value for t, value in self.model.eval_feeds.items()},
         )
-
-    def _value_of(self, name: str) -> np.ndarray | None:
-        """None stands for optimizer state that no step has changed yet."""
-        held = self.state.optimizer, self.train_step.initial_state, self._weights.values
-        return next((values[name] for values in held if name in values), None)
 
     def _on_report(self, message: Report) -> Resume | None:
         if self._resize is not None:
@@ -372,86 +317,12 @@ class Trainer:
             self._diverged = message if isinstance(message, Diverged) else self._diverged
             self._callbacks.on_report(message)
             return None
-        if message.pause == BEFORE_VALIDATION:
-            return self._to_workers(self._pause_before_validation(message), is_kept=False)
-        self._keep(message)
-        if message.pause is None:
-            if message.save:
-                self._save(self._weights.values)
-            return None
-        reply = self._to_workers(self._pause_after_step(message), is_kept=True)
-        self._weights.borrow_tables()
-        return reply
-
-    def _keep(self, message: Snapshot) -> None:
-        """Make the snapshot the state that a relaunch starts from."""
-        weights, tables = self._weights, self._rows.next_snapshot(in_place=True)
-        values = {**message.values, **tables}
-        trained = {name: value for name, value in values.items() if name in weights.values}
-        state = replace(
-            self.state,
-            position=self.state.position.advanced(message.counters, message.eval_results),
-            optimizer={name: value for name, value in values.items() if name not in trained},
-        )
-        self.state, weights.unwritten, weights.values = state, trained, weights.values | trained
-        self._rows.apply()
-        if message.is_best:
-            # Later snapshots change the tables in place, and their slots are never restored.
-            slots = tables.keys() - self.train_step.model_state
-            best = {n: v.copy() if n in tables else v for n, v in trained.items() if n not in slots}
-            self.state = replace(state, best=best, best_step=state.position.steps)
-
-    def _pause_after_step(self, message: Snapshot) -> Resume:
-        weights = self._weights
-        trained, weights.unwritten = weights.unwritten, {}  # callbacks may change the model
-        reply = self._pause(trained, message)
-        weights.values |= reply.changed
-        return reply
-
-    def _pause_before_validation(self, message: Snapshot) -> Resume:
-        """A relaunch starts from an earlier step, and is then given the same reply."""
-        weights, tables = self._weights, self._rows.next_snapshot(in_place=False)
-        self._rows.apply()
-        if (step := message.counters["steps"]) not in self._before_validation:
-            values = {**message.values, **tables}
-            trained = {name: value for name, value in values.items() if name in weights.values}
-            weights.unwritten = {name: weights.values[name] for name in trained}
-            self._before_validation = {step: self._pause(trained, message)}
-        return self._before_validation[step]
-
-    def _pause(self, trained: Values, message: Snapshot) -> Resume:
-        """Give the model the workers' values, run the callbacks, and find what they changed."""
-        weights, is_validating = self._weights, message.pause == BEFORE_VALIDATION
-        weights.write(trained)
-        before = {**weights.values, **trained}
-        try:
-            self._callbacks.on_pause(is_validating)
-        finally:
-            # A resumed run repeats the hooks that begin a step, but not those that end one.
-            if message.save and not self._interrupts.is_forced:
-                self._save({**before, **weights.changes(before)})
-        stop = self._callbacks.stop_training or self._interrupts.received
-        if not (is_validating or message.is_last or stop):
-            self._callbacks.on_resume()
-        self._map_variables.require_unchanged()
-        return Resume(weights.changes(before), stop, stop and not self._interrupts.received)
-
-    def _to_workers(self, reply: Resume, is_kept: bool) -> Resume:
-        """Take the split tables out of a reply, since each worker asks for its own rows."""
-        changed, split = dict(reply.changed), self.train_step.spec_for(self._workers).split
-        tables = {name: changed.pop(name) for name in split.names & changed.keys()}
-        self._rows.replaced = {} if is_kept else tables
-        return replace(reply, changed=changed, changed_tables=tuple(tables))
+        return self._snapshots.answer(message)
 
     def _finish(self, fit_options: FitOptions) -> None:
+        self._snapshots.save()
         state, stopper = self.state, find_early_stopping(fit_options.end_trigger)
-        best_step = None if stopper is None else stopper.best_step(state.position)
-        if state.best and best_step == state.best_step:
-            # The global step and the state of the graph's own optimizer are not restored.
-            weights = self.train_step.model_state
-            best = {name: value for name, value in state.best.items() if name in weights}
-            self._weights.unwritten = {**self._weights.unwritten, **best}
+        if state.best and stopper and stopper.best_step(state.position) == state.best_step:
+            self._snapshots.restore_best()
             self.has_restored_best = True
-            logger.info("restored the best weights, those of step %d", state.best_step)
-        position = replace(state.position, call_start=state.position.steps)
-        self.state = replace(state, position=position, best={}, best_step=None)
+        self.state = state.at_new_call()

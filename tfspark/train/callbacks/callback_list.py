@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -70,57 +71,42 @@ class CallbackList:
 
     def __init__(self, *callbacks: Callback) -> None:
         self._callbacks = callbacks
-        self._last_step = self._last_eval = self._last_histograms = self._last_timings = 0
+        self._last_steps: dict[type, float] = {}  # for each kind of report
 
     def __enter__(self) -> CallbackList:
-        for callback in self._callbacks:
-            callback.on_train_begin()
+        self.call("on_train_begin")
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for callback in self._callbacks:
-            callback.on_train_end()
-
-    def on_launch(self, last_step: float) -> None:
-        for callback in self._callbacks:
-            callback.on_launch(last_step)
+        self.call("on_train_end")
 
     @property
     def stop_training(self) -> bool:
         return any(callback.stop_training for callback in self._callbacks)
 
-    def on_pause(self, is_before_validation: bool) -> None:
+    def call(self, hook: str, *arguments: Any) -> None:
+        """``hook`` names a method of ``Callback``."""
         for callback in self._callbacks:
-            callback.on_pause(is_before_validation)
-
-    def on_resume(self) -> None:
-        for callback in self._callbacks:
-            callback.on_resume()
+            getattr(callback, hook)(*arguments)
 
     def on_report(self, message: Report) -> None:
-        if isinstance(message, Steps):
-            if reports := [row for row in message.reports() if row.step > self._last_step]:
-                self._last_step = int(reports[-1].step)
-                for callback in self._callbacks:
-                    callback.on_steps(reports)
-        elif isinstance(message, Evaluated) and message.result.step > self._last_eval:
-            self._last_eval = message.result.step
-            for callback in self._callbacks:
-                callback.on_eval(message.result, message.training_metrics)
-        elif isinstance(message, Histograms) and message.step > self._last_histograms:
-            self._last_histograms = message.step
-            for callback in self._callbacks:
-                callback.on_histograms(message.step, message.by_variable)
-        elif isinstance(message, Timings) and message.step > self._last_timings:
-            self._last_timings = message.step
-            for callback in self._callbacks:
-                callback.on_timings(message.seconds)
-        elif isinstance(message, Profile):
-            for callback in self._callbacks:
-                callback.on_profile(message.content)
-        elif isinstance(message, MetricSums):
-            for callback in self._callbacks:
-                callback.on_metric_sums(message)
-        elif isinstance(message, Diverged):
-            for callback in self._callbacks:
-                callback.on_diverged()
+        def is_new(step: float) -> bool:
+            last = self._last_steps.get(type(message), 0)
+            self._last_steps[type(message)] = max(last, step)
+            return step > last
+
+        match message:
+            case Steps() if reports := [row for row in message.reports() if is_new(row.step)]:
+                self.call("on_steps", reports)
+            case Evaluated() if is_new(message.result.step):
+                self.call("on_eval", message.result, message.training_metrics)
+            case Histograms() if is_new(message.step):
+                self.call("on_histograms", message.step, message.by_variable)
+            case Timings() if is_new(message.step):
+                self.call("on_timings", message.seconds)
+            case Profile():
+                self.call("on_profile", message.content)
+            case MetricSums():
+                self.call("on_metric_sums", message)
+            case Diverged():
+                self.call("on_diverged")
