@@ -46,33 +46,9 @@ class Estimator(Summaries, ABC):
         self._checkpoint: tuple[Path, int | None] | None = None
 
     @staticmethod
-    def from_graph(
-        *,
-        inputs: Any,
-        outputs: Any = None,
-        labels: Any = None,
-        loss: tf.Tensor | None = None,
-        optimizer: Any = None,
-        metrics: Mapping[str, tf.Tensor] | None = None,
-        clip_norm: float | None = None,
-        clip_value: float | tuple[float, float] | None = None,
-        updates: Sequence[Any] | None = None,
-        sess: tf.Session | None = None,
-        model_dir: Path | None = None,
-        backend: str = "bigdl",
-    ) -> GraphEstimator:
-        """Make an estimator for a graph on placeholders.
-
-        With a ``tf.train`` optimizer, ``clip_norm`` clips each gradient separately, before
-        ``clip_value`` acts. With an optim method, both act as in ``TFOptimizer``.
-        """
-        made = GraphEstimator(inputs, outputs, labels, loss, optimizer, sess, model_dir)
-        made.metrics, made.updates = dict(metrics or {}), updates
-        if clip_value is not None:
-            made._clipping = made._clipping.by_value(clip_value)
-        if clip_norm is not None:
-            made._clipping = made._clipping.by_norm(clip_norm)
-        return made
+    def from_graph(**arguments: Any) -> GraphEstimator:
+        """Takes the arguments of ``GraphEstimator``."""
+        return GraphEstimator(**arguments)
 
     @staticmethod
     def from_keras(
@@ -243,23 +219,35 @@ class Estimator(Summaries, ABC):
 
 
 class GraphEstimator(Estimator):
+    """An estimator for a graph on placeholders.
+
+    With a ``tf.train`` optimizer, ``clip_norm`` clips each gradient separately, before
+    ``clip_value`` acts. With an optim method, both act as in ``TFOptimizer``.
+    """
+
     _placeholders: Placeholders
 
     def __init__(
         self,
+        *,
         inputs: Any,
-        outputs: Any,
-        labels: Any,
-        loss: tf.Tensor | None,
-        optimizer: Any,
-        sess: tf.Session | None,
-        model_dir: Path | None,
+        outputs: Any = None,
+        labels: Any = None,
+        loss: tf.Tensor | None = None,
+        optimizer: Any = None,
+        metrics: Mapping[str, tf.Tensor] | None = None,
+        clip_norm: float | None = None,
+        clip_value: float | tuple[float, float] | None = None,
+        updates: Sequence[Any] | None = None,
+        sess: tf.Session | None = None,
+        model_dir: Path | None = None,
+        backend: str = "bigdl",
     ) -> None:
         super().__init__(model_dir)
         self.inputs, self.outputs, self.labels, self.loss = inputs, outputs, labels, loss
         self.optimizer, self.train_op = optimizer, None
-        self.metrics: dict[str, tf.Tensor] = {}
-        self.updates: Sequence[Any] | None = None
+        self.metrics, self.updates = dict(metrics or {}), updates
+        self._clipping = Clipping.of(clip_value, clip_norm)
         self._clips_separately = True
         self._placeholders = Placeholders(inputs, labels)
         graph = self._placeholders.graph

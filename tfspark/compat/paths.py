@@ -96,32 +96,25 @@ _ORCA = {
 _MNIST = _in("compat.datasets", "read_data_sets TRAIN_MEAN TRAIN_STD TEST_MEAN TEST_STD")
 _TRANSFORMER = _in("compat.datasets", "normalizer np")
 
+# BigDL 2 gathered these under ``bigdl.dllib``. Each row has the earlier path, and the path there.
+_MOVED = [
+    ("zoo.common.nncontext", "nncontext", _CONTEXT),
+    ("zoo.pipeline.api.keras.metrics", "keras.metrics", _METRICS),
+    ("zoo.pipeline.api.keras.optimizers", "keras.optimizers", _ZOO_METHODS),
+    ("zoo.util.triggers", "utils.triggers", _TRIGGERS),
+    ("zoo.util.tf", "utils.tf", _UTIL_TF),
+    ("zoo.feature.common", "feature.common", _FEATURES),
+    ("zoo.feature.image", "feature.image", _IMAGES),
+    ("bigdl.util.common", "utils.common", _UTIL_COMMON),
+    ("bigdl.optim.optimizer", "optim.optimizer", _OPTIMIZER),
+    ("bigdl.dataset.mnist", "feature.dataset.mnist", _MNIST),
+    ("bigdl.dataset.transformer", "feature.dataset.transformer", _TRANSFORMER),
+]
 MODULES: dict[str, Names] = {
     "zoo": _CONTEXT,
     "zoo.common": _CONTEXT,
-    "zoo.common.nncontext": _CONTEXT,
     "zoo.pipeline.api.net": _TFPARK,
-    "zoo.pipeline.api.keras.metrics": _METRICS,
-    "zoo.pipeline.api.keras.optimizers": _ZOO_METHODS,
-    "zoo.util.triggers": _TRIGGERS,
-    "zoo.util.tf": _UTIL_TF,
-    "zoo.feature.common": _FEATURES,
-    "zoo.feature.image": _IMAGES,
-    "bigdl.util.common": _UTIL_COMMON,
-    "bigdl.dllib.keras.metrics": _METRICS,
-    "bigdl.dllib.keras.optimizers": _ZOO_METHODS,
-    "bigdl.dllib.utils.common": _UTIL_COMMON,
-    "bigdl.dllib.utils.triggers": _TRIGGERS,
-    "bigdl.dllib.utils.tf": _UTIL_TF,
-    "bigdl.dllib.feature.common": _FEATURES,
-    "bigdl.dllib.feature.image": _IMAGES,
-    "bigdl.optim.optimizer": _OPTIMIZER,
-    "bigdl.dllib.optim.optimizer": _OPTIMIZER,
-    "bigdl.dllib.nncontext": _CONTEXT,
-    "bigdl.dataset.mnist": _MNIST,
-    "bigdl.dataset.transformer": _TRANSFORMER,
-    "bigdl.dllib.feature.dataset.mnist": _MNIST,
-    "bigdl.dllib.feature.dataset.transformer": _TRANSFORMER,
+    **{path: names for old, new, names in _MOVED for path in (old, f"bigdl.dllib.{new}")},
     **{
         f"{package}{module}": _TFPARK
         for package in ("zoo.tfpark", "bigdl.orca.tfpark")

@@ -19,6 +19,11 @@ class Clipping:
     bounds: tuple[float, float] | None = None
     norm: float | None = None
 
+    @classmethod
+    def of(cls, clip_value: float | Sequence[float] | None, clip_norm: float | None) -> Clipping:
+        clipping = cls() if clip_value is None else cls().by_value(clip_value)
+        return clipping if clip_norm is None else clipping.by_norm(clip_norm)
+
     def by_value(self, clip_value: float | Sequence[float]) -> Clipping:
         """A number ``c`` means ``(-c, c)``."""
         if isinstance(clip_value, Real):

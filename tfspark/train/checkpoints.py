@@ -113,7 +113,8 @@ class CheckpointStore:
         faults = []
         for entry in (each for each in wanted if each.run == run):  # another run is another model
             try:
-                weights, state = self._read(entry.path)
+                with entry.path.reading() as local:
+                    weights, state = checkpoint_format.read(Path(local))
             except (Damaged, FileNotFoundError) as fault:
                 if entry not in self._entries():  # a running job has replaced it by later ones
                     return self.load(version)
@@ -191,10 +192,6 @@ class CheckpointStore:
                 for path in Path(local).iterdir():
                     sync(path)
         (folder / MANIFEST).write_bytes(manifest)
-
-    def _read(self, folder: Location) -> tuple[Values, TrainingState]:
-        with folder.reading() as local:
-            return checkpoint_format.read(Path(local))
 
     def _prune(self, folder: Location) -> None:
         """Delete all but a run's last ``KEEP`` complete checkpoints."""

@@ -47,8 +47,6 @@ class TrainerConfig:
             )
         if (threads := options["threads_per_worker"]) is not None:
             threads = check_int("threads_per_worker", threads, least=1)
-        bounds, norm = options["clip_value"], options["clip_norm"]
-        clipping = Clipping() if bounds is None else Clipping().by_value(bounds)
         session, folder, ignore = options["session_config"], options["model_dir"], options["ignore"]
         return cls(
             resources=Resources(
@@ -59,7 +57,7 @@ class TrainerConfig:
                 compress_gradients=compression is not None,
             ),
             store=None if folder is None else CheckpointStore(folder),
-            clipping=clipping if norm is None else clipping.by_norm(norm),
+            clipping=Clipping.of(options["clip_value"], options["clip_norm"]),
             val_split=check_float("val_split", options["val_split"], least=0, below=1),
             ignore=(ignore,) if isinstance(ignore, str) else tuple(ignore),
             progress=options["progress"],
