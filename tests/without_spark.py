@@ -52,10 +52,10 @@ class LazyPartitions:
 
 
 class ListCache(Cache):
-    def __init__(self, owner, partitions, summary, level):
+    def __init__(self, owner, partitions, summary, stores):
         self.owner, self._summary = owner, summary
         self._items = LazyPartitions(partitions.count, partitions.compute)
-        if level is not None:
+        if stores:
             self._items.compute = cache(lambda number: list(partitions.compute(number)))
 
     def items(self, most_partitions=None):
@@ -103,8 +103,8 @@ class ThreadBackend(Backend):
     def without_locality(self, shuffled):
         return shuffled
 
-    def cache(self, partitions, summary, level):
-        return ListCache(self, partitions, summary, level)
+    def cache(self, partitions, summary, stores=True):
+        return ListCache(self, partitions, summary, stores)
 
     def arrow_batches(self, frame):
         raise TypeError("a test with a DataFrame needs the fixture sc")

@@ -5,7 +5,6 @@ import socket
 import uuid
 
 import pytest
-from pyspark import StorageLevel
 from pyspark.sql import SparkSession
 
 from tests.backends.programs import TABLE, assert_same_weights, fitted, new_model
@@ -79,7 +78,7 @@ def test_a_source_that_resolves_differently_each_time_is_read_once(sc, spark, tm
     backend = backends.of(spark)
     backend.prepare()
     read = backend.arrow_batches(frame).mapPartitions(note)
-    cached = backend.cache(read, int, StorageLevel.DISK_ONLY)
+    cached = backend.cache(read, int)
     first = cached.items().collect()
     for size in range(10):  # the server keeps only its last few plans
         assert spark.range(size).columns

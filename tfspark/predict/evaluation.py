@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from functools import partial
+from types import NoneType
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def evaluate(model: ModelSpec, records: Records, own_rows: int | None) -> dict[s
 
     def gather(eval_pass: EvalPass) -> Tables:
         task = partial(predictor.evaluate, eval_pass)
-        tables = jobs.results(blocks.mapPartitions(task), "evaluating")
+        tables = jobs.collect(blocks.mapPartitions(task), "evaluating")
         if not tables:
             raise DataError("there are no records to evaluate; check their source and any filter")
         return {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
@@ -64,7 +65,9 @@ def evaluate(model: ModelSpec, records: Records, own_rows: int | None) -> dict[s
 
     with ExitStack() as stack:
         if mixes or validation.divisors:  # each pass must meet the same records
-            blocks = stack.enter_context(batching.cached(blocks))
+            kept = records.backend.cache(blocks, NoneType)
+            stack.callback(kept.unpersist)
+            blocks = kept.items()
         if mixes:
             counts = batching.count_records(blocks)
             _check_batches(plan, sum(counts.values()), rows, where(obstacle) if obstacle else "")

@@ -49,7 +49,7 @@ def aggregate(
     task = partial(_map, split.name, read, split.layout(), statistics, reducers)
     parts = split.blocks(is_grouped=True).mapPartitions(task)
     reduced = parts.partitionBy(reducers, int).mapPartitions(partial(_reduce, statistics))
-    states = jobs.results(reduced, doing)
+    states = jobs.collect(reduced, doing)
     return [
         statistic.merge([state for owner, state in states if owner == number])
         for number, statistic in enumerate(statistics)

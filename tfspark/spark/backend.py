@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 
 from tfspark.data import limits
@@ -127,6 +126,11 @@ class Backend(ABC):
     def range(self, count: int) -> Partitions:
         """So many partitions, each of which holds its own number."""
 
+    def tasks(self, count: int, task: Callable[[int], Any]) -> Partitions:
+        """So many partitions, each of which holds the result of ``task`` for its number."""
+        # Spark reuses only a Python worker that has read all its input.
+        return self.range(count).mapPartitions(lambda own: map(task, list(own)))
+
     @abstractmethod
     def union(self, parts: Sequence[Any]) -> Partitions: ...
 
@@ -149,8 +153,8 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def cache(self, partitions: Any, summary: type, level: StorageLevel | None) -> Cache:
-        """Summaries are the items of the type ``summary``. Without a level, nothing is stored."""
+    def cache(self, partitions: Any, summary: type, stores: bool = True) -> Cache:
+        """Summaries are the items of the type ``summary``. It ``stores`` on executors' disks."""
 
     @abstractmethod
     def arrow_batches(self, frame: DataFrame) -> Partitions:

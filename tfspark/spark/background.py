@@ -17,7 +17,7 @@ def start(partitions: Any, doing: str) -> None:
 
 def collect(partitions: Any, doing: str) -> list[Any]:
     """Waits for the job that ``start`` has started, or else runs one."""
-    return (_jobs.pop(partitions, None) or Job(partitions, doing)).wait() or []
+    return (_jobs.pop(partitions, None) or Job(partitions, doing)).wait()
 
 
 def stop(partitions: Any) -> None:

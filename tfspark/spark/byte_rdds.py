@@ -29,10 +29,8 @@ _LAST_PIECE, _SUMMARY, _MORE_FOLLOWS = (number.to_bytes(8) for number in range(3
 
 
 class ByteCache(Cache):
-    def __init__(
-        self, context: Any, partitions: Any, summary: type, level: StorageLevel | None
-    ) -> None:
-        self.owner, self._partitions, self._level = context, partitions, level
+    def __init__(self, context: Any, partitions: Any, summary: type, stores: bool) -> None:
+        self.owner, self._partitions, self._stores = context, partitions, stores
         self._encode = partial(_tagged_pieces, summary)
 
     @cached_property
@@ -45,7 +43,7 @@ class ByteCache(Cache):
             rows = source.to_frame(partial(_as_rows, self._encode), "piece binary")._jdf
             binary = self.owner._jvm.org.apache.spark.sql.Encoders.BINARY()
             made = RDD(getattr(rows, "as")(binary).javaRDD(), self.owner, NoOpSerializer())
-        return made if self._level is None else made.persist(self._level)
+        return made.persist(StorageLevel.DISK_ONLY) if self._stores else made
 
     def items(self, most_partitions: int | None = None) -> RDD:
         held = self._bytes
@@ -68,7 +66,7 @@ class ClassicFramePartitions(FramePartitions):
     def collect(self) -> list[Any]:
         """Many small items travel as one, since each row costs the JVM a round of copies."""
         pickled = self.mapPartitions(_pickled_groups)
-        groups = ByteCache(self.session.sparkContext, pickled, NoneType, None).items()
+        groups = ByteCache(self.session.sparkContext, pickled, NoneType, stores=False).items()
         return [pickle.loads(each) for group in groups.collect() for each in group]
 
 

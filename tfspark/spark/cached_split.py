@@ -9,7 +9,7 @@ from itertools import groupby
 from operator import attrgetter, itemgetter
 from typing import Any
 
-from pyspark import StorageLevel, TaskContext
+from pyspark import TaskContext
 
 from tfspark.data.bad_records import LeftOut, report
 from tfspark.data.blocks import Block, records_in, within_limit
@@ -207,19 +207,10 @@ class CachedSplit:
 
     def _cached(self) -> Cache:
         if self._cache is None:
-            source, backend = self.source, self.source.backend
+            backend = self.source.backend
             backend.prepare()
-            read = partial(_read_within, backend.record_limit(), source.read)
-            stored = replace(self.stored, left_out=source.left_out)
-            encode = partial(_encode_in_task, stored, read, backend.task_attempts())
-            if source.keyed is None:
-                encoded = source.partitions(self.stored).mapPartitionsWithIndex(
-                    lambda number, records: encode((number,), records)
-                )
-            else:
-                encoded = source.keyed().mapPartitions(partial(_encode_keyed, encode))
-            level = None if source.is_stored else StorageLevel.DISK_ONLY
-            self._cache = backend.cache(encoded, SegmentStats, level)
+            encoded = _encoded(self.source, self.stored)
+            self._cache = backend.cache(encoded, SegmentStats, stores=not self.source.is_stored)
             self._unpersist = cleaner.when_collected(self, partial(_free, self._cache))
         return self._cache
 
@@ -285,21 +276,24 @@ def _free(cache: Cache) -> None:
     cache.unpersist()
 
 
-def _read_within(limit: int, read: Reader, schema: Schema, items: Iterable[Any]) -> Iterable[Block]:
-    return within_limit(read(schema, items), limit)
+def _encoded(source: Source, stored: Schema) -> Partitions:
+    limit, attempts = source.backend.record_limit(), source.backend.task_attempts()
+    schema, read = replace(stored, left_out=source.left_out), source.read
 
+    def encode(key: Key, records: Iterable[Any]) -> Iterator[Item]:
+        task = TaskContext.get()
+        will_retry = task is not None and task.attemptNumber() + 1 < attempts
+        return encode_segment(
+            schema, key, records, will_retry, lambda *given: within_limit(read(*given), limit)
+        )
 
-def _encode_in_task(
-    schema: Schema, read: Reader, attempts: int, key: Key, records: Iterable[Any]
-) -> Iterator[Item]:
-    task = TaskContext.get()
-    will_retry = task is not None and task.attemptNumber() + 1 < attempts
-    return encode_segment(schema, key, records, will_retry, read)
+    def encode_keyed(pairs: Iterable[tuple[Key, Any]]) -> Iterator[Item]:
+        for key, own in groupby(pairs, itemgetter(0)):
+            yield from encode(key, _values(own))
 
-
-def _encode_keyed(encode: Any, pairs: Iterable[tuple[Key, Any]]) -> Iterator[Item]:
-    for key, own in groupby(pairs, itemgetter(0)):
-        yield from encode(key, _values(own))
+    if source.keyed is not None:
+        return source.keyed().mapPartitions(encode_keyed)
+    return source.partitions(stored).mapPartitionsWithIndex(lambda n, own: encode((n,), own))
 
 
 def _values(pairs: Iterable[tuple[Any, Any]]) -> Iterator[Any]:

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Any, cast
 
 import pyspark
-from pyspark import InheritableThread, StorageLevel
+from pyspark import InheritableThread
 from pyspark.sql import DataFrame
 
 from tfspark.spark import disks, py_files
@@ -138,8 +138,8 @@ class ClassicBackend(Backend):
         nowhere = self._scala().makeRDD(placed, records.classTag()).toJavaRDD()
         return RDD(records.cartesian(nowhere).keys(), self._context, shuffled._jrdd_deserializer)
 
-    def cache(self, partitions: Any, summary: type, level: StorageLevel | None) -> ByteCache:
-        return ByteCache(self._context, partitions, summary, level)
+    def cache(self, partitions: Any, summary: type, stores: bool = True) -> ByteCache:
+        return ByteCache(self._context, partitions, summary, stores)
 
     def arrow_batches(self, frame: DataFrame) -> ClassicFramePartitions:
         return ClassicFramePartitions(frame, is_pickled=False)

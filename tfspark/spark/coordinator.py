@@ -1,5 +1,6 @@
 """The driver's side of one launch: a job of workers, until they finish or one fails."""
 
+import math
 import queue
 import time
 from collections.abc import Callable
@@ -76,8 +77,7 @@ class Coordinator:
         self._answer_rows, self._backend = answer_rows, search.backend
         self._settings = self._backend.settings()
         self.workers = shards.workers
-        self._connected: set[int] = set()  # the workers that have sent Hello
-        self._hello_due: dict[int, float] = {}
+        self._hello_due: dict[int, float] = {}  # infinite once the worker has sent Hello
         self._done: set[int] = set()
         self._stalls: dict[int, str | None] = {}  # each worker's current stall warning
         self._output = OutputLog()
@@ -95,7 +95,6 @@ class Coordinator:
                 self._run()
             except _ShardGone:
                 self._shards.drop_kept()
-                self._connected.clear()
                 self._hello_due.clear()
                 self._run()
         except Exception:
@@ -115,7 +114,7 @@ class Coordinator:
                 self._watch.close()  # first, or its scouts would take the workers' slots
             finally:
                 group.close()
-            for rank, lines in self._job.result:
+            for rank, lines in filter(None, self._job.result):
                 self._output.add(rank, lines)
 
     def _tasks(self, address: CoordinatorAddress) -> Partitions:
@@ -154,18 +153,18 @@ class Coordinator:
                     self._resize = resize
 
     def _handle(self, event: Event) -> None:
-        rank, message = event.rank, event.message
+        rank, message, timeout = event.rank, event.message, self._settings.heartbeat_timeout
         match message:
             case messages.TaskStarted(spark_host, executor):
                 self._group.add(rank, spark_host, executor)
                 if len(self._group.arrived) == self.workers:
                     self._search.restart()
             case messages.WorkerStarted():
-                self._hello_due[rank] = time.monotonic() + self._settings.heartbeat_timeout
+                self._hello_due.setdefault(rank, time.monotonic() + timeout)
             case messages.Hello() | messages.Listening():
                 if isinstance(message, messages.Hello):
                     worker_logger.debug("%s is process %d", self._name(rank), message.pid)
-                    self._connected.add(rank)
+                    self._hello_due[rank] = math.inf
                 if self._server.introduce(rank, message):
                     self._server.send(0, self._initial_state(isinstance(message, messages.Hello)))
             case messages.Output():
@@ -194,9 +193,8 @@ class Coordinator:
     def _check_start(self, patience: float) -> None:
         """Time the start out: Spark waits for ever for busy slots, and a process may freeze."""
         self._require_kept_shards()
-        now = time.monotonic()
         for rank, due in self._hello_due.items():
-            if rank not in self._connected and now > due:
+            if time.monotonic() > due:
                 raise WorkerLost(f"{self._name(rank)} never called the driver")
         if self._backend.is_stopped():
             raise WorkerLost("Spark has stopped")

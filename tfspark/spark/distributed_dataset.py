@@ -21,7 +21,7 @@ from tfspark.spark.core import RDD
 from tfspark.spark.holdout import Division, Holdout, Share, random_holdout
 from tfspark.spark.shards import Shards
 from tfspark.spark.sources.config import DatasetConfig
-from tfspark.spark.worker_process import warm_up_task
+from tfspark.spark.worker_process import warm_up
 
 
 class DistributedDataset:
@@ -40,13 +40,10 @@ class DistributedDataset:
         self._held_out: tuple[object, DistributedDataset] | None = None  # the latest, to reuse
         self._with_doubles: dict[frozenset[str], DistributedDataset] = {}
 
-    @property
-    def narrowed(self) -> frozenset[str]:
-        return frozenset(spec.name for spec in self.schema.specs if spec.is_narrowed)
-
     def with_doubles(self, names: Iterable[str] | None = None) -> DistributedDataset:
-        """Returns the same records with these ``narrowed`` inputs, by default all, as float64."""
-        wide = self.narrowed if names is None else self.narrowed.intersection(names)
+        """Returns the same records with these narrowed inputs, by default all, as float64."""
+        narrowed = frozenset(spec.name for spec in self.schema.specs if spec.is_narrowed)
+        wide = narrowed if names is None else narrowed.intersection(names)
         if not wide:
             return self
         if wide not in self._with_doubles:
@@ -93,8 +90,8 @@ class DistributedDataset:
         backend.prepare()
         if backend.counted_slots is None:  # no scout has been on the executors yet
             is_fixed = not (backend.is_local or capacity.is_dynamic(backend))
-            tasks = backend.range((is_fixed and capacity.most_slots(backend)) or 1)
-            background.start(tasks.mapPartitions(warm_up_task), "starting Python")
+            count = (is_fixed and capacity.most_slots(backend)) or 1
+            background.start(backend.tasks(count, lambda _: warm_up()), "starting Python")
         training.read_ahead()
         try:
             yield

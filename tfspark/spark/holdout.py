@@ -53,10 +53,10 @@ class Division:
         segments = self.whole.segments()
         if self._counted is None or self._counted[0] != segments:
             backend, extents = self.whole.source.backend, list(self.whole.layout().values())
-            tasks = max(1, min(backend.parallelism(), len(extents)))
-            counting = partial(_count_held, self.mask(), extents, tasks)
-            counts = jobs.collect(backend.range(tasks).mapPartitions(counting), "splitting records")
-            self._counted = segments, [count for _, count in sorted(counts)]
+            mask, count = self.mask(), max(1, min(backend.parallelism(), len(extents)))
+            tasks = backend.tasks(count, lambda n: [_count(mask, own) for own in extents[n::count]])
+            found = jobs.collect(tasks, "splitting records")
+            self._counted = segments, [found[n % count][n // count] for n in range(len(extents))]
         return self._counted[1]
 
 
@@ -97,15 +97,11 @@ class Share(CachedSplit):
         self._buckets = None
 
 
-def _count_held(
-    mask: _Mask, extents: Sequence[Extent], tasks: int, own: Iterable[int]
-) -> Iterator[tuple[int, int]]:
-    for task in own:
-        for number in range(task, len(extents), tasks):
-            start, end = extents[number].start, extents[number].start + extents[number].records
-            firsts = range(start, end, _POSITIONS_AT_ONCE)
-            parts = (np.arange(first, min(first + _POSITIONS_AT_ONCE, end)) for first in firsts)
-            yield number, sum(int(mask(part).sum()) for part in parts)
+def _count(mask: _Mask, extent: Extent) -> int:
+    end = extent.start + extent.records
+    firsts = range(extent.start, end, _POSITIONS_AT_ONCE)
+    parts = (np.arange(first, min(first + _POSITIONS_AT_ONCE, end)) for first in firsts)
+    return sum(int(mask(part).sum()) for part in parts)
 
 
 def own_records(

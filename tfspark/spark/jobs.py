@@ -8,6 +8,7 @@ from typing import Any
 
 from tfspark.data.watchdog import SPARK_CRASH_LOG, STALL_REMEDY, CrashLog
 from tfspark.errors import ClusterError, DataError, TFSparkError
+from tfspark.settings import SLOT_TIMEOUT
 from tfspark.spark import backends, disks, memory
 from tfspark.spark.backend import Cache, Partitions
 from tfspark.waiting import Wait
@@ -53,17 +54,23 @@ class Job:
             self._backend.cancel(self._tag)
             self.ended.wait(0.2)
 
-    def wait(self, seconds: float | None = None) -> list[Any] | None:
-        """Returns the result, or None if the job was cancelled for taking over ``seconds``."""
+    def wait(self, timeout: float | None = None) -> list[Any]:
+        """Returns the result, or raises an error that a task returned to avoid Spark's retries.
+
+        ``timeout`` is for a short job, which would wait for ever if Spark had no executor.
+        """
         try:
             with Wait(self.doing, self.progress):
-                if not self.ended.wait(seconds):
-                    return None
+                if not self.ended.wait(timeout):
+                    raise no_slot(timeout)
         finally:
             self.cancel()
         if self.error is not None:
             self._backend.require_running()
             raise self.error
+        for result in self.result:
+            if isinstance(result, TFSparkError):
+                raise result
         return self.result
 
     def _run(self) -> None:
@@ -76,17 +83,16 @@ class Job:
             self._on_end()
 
 
-def collect(partitions: Partitions, doing: str) -> list[Any]:
-    return Job(partitions, doing).wait() or []
+def collect(partitions: Partitions, doing: str, timeout: float | None = None) -> list[Any]:
+    return Job(partitions, doing).wait(timeout)
 
 
-def results(partitions: Partitions, doing: str) -> list[Any]:
-    """Like ``collect``, but raises an error that a task returned to avoid Spark's retries."""
-    found = collect(partitions, doing)
-    for result in found:
-        if isinstance(result, TFSparkError):
-            raise result
-    return found
+def no_slot(seconds: float | None) -> ClusterError:
+    return ClusterError(
+        f"Spark has no task slot{f' free after {seconds:g} s' if seconds else ''}; let other jobs "
+        "finish, check that the cluster can grant the executors' cores and memory, or raise "
+        + SLOT_TIMEOUT
+    )
 
 
 def _explain_crash(doing: str, report: str) -> SparkFailure:

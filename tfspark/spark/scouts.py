@@ -4,7 +4,6 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Iterable
 from functools import partial
 
 from tfspark.distributed import messages
@@ -23,7 +22,7 @@ _PROGRESS = "spark.connect.progress.reportInterval"
 class Scouts(TaskGroup):
     def __init__(self, backend: Backend, size: int) -> None:
         def tasks(coordinator: CoordinatorAddress) -> Partitions:
-            return backend.range(size).mapPartitionsWithIndex(partial(_hold_slot, coordinator))
+            return backend.tasks(size, partial(_hold_slot, coordinator))
 
         backend.prepare()
         super().__init__(backend, size, tasks, "looking for task slots")
@@ -53,7 +52,7 @@ class SilentScouts:
             raise ClusterError(f"the free task slots cannot be counted; unset {_PROGRESS}")
         self.size, self._found, self._changed = size, 0, time.monotonic()
         self.executors: set[str] = set()  # which stay unknown
-        self.job = Job(backend.range(size).mapPartitions(_sleep), "looking for task slots")
+        self.job = Job(backend.tasks(size, _sleep), "looking for task slots")
 
     def count(self, seconds: float) -> int:
         self.job.ended.wait(seconds)
@@ -68,16 +67,13 @@ class SilentScouts:
         self.job.cancel()
 
 
-def _sleep(_: Iterable[int]) -> list[None]:
+def _sleep(_: int) -> None:
     warm_up()
     threading.Event().wait()  # until the job is cancelled
-    return []
 
 
-def _hold_slot(coordinator: CoordinatorAddress, number: int, own: Iterable[int]) -> list[None]:
-    list(own)  # Spark reuses only a Python worker that has read all its input
+def _hold_slot(coordinator: CoordinatorAddress, number: int) -> None:
     warm_up()
     with contextlib.closing(TaskConnection(coordinator, number)) as driver:
         if driver.wait_for_admission():
             driver.closed.wait()
-    return []

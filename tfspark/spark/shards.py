@@ -48,8 +48,7 @@ class Shards:
     def tasks(self, launch: LaunchConfig) -> Partitions:
         """Returns a launch's tasks. If ``are_kept``, one that finds no shard ends at once."""
         if self.are_kept and self._keepers is not None:
-            task = partial(supervise_kept, launch, self._keepers)
-            return self._backend.range(self.workers).mapPartitions(task)
+            return self._backend.tasks(self.workers, partial(supervise_kept, launch, self._keepers))
         outdated, self._keepers = self._keepers, Keepers(self.workers) if self._keeps else None
         if self._keepers is not None:
             cleaner.when_collected(self, self._keepers.drop)

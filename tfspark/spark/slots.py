@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tfspark.errors import ClusterError
 from tfspark.log import logger, warn
 from tfspark.settings import SLOT_TIMEOUT
-from tfspark.spark import background, capacity, memory
+from tfspark.spark import background, capacity, jobs, memory
 from tfspark.spark.backend import Backend
 from tfspark.spark.connect import reachability
 from tfspark.spark.scouts import Scouts, SilentScouts
@@ -116,7 +116,7 @@ class SlotSearch:
             return time.sleep(0.5)  # for the tasks of other jobs to take them
         self.backend.require_running()
         if not shortage.found and needed == 1:
-            raise reachability.no_slot(self._timeout)
+            raise jobs.no_slot(self._timeout)
         raise ClusterError(
             f"Spark has not had {needed + self._spare} free task slots for {self._timeout:g} s"
             f"{self._spare_note()}; let other jobs finish, lower num_workers, check that the "
@@ -156,7 +156,7 @@ class SlotSearch:
 
     def _require_capacity(self, slots: int | None) -> None:
         if slots == 0:
-            raise reachability.no_slot(None)
+            raise jobs.no_slot(None)
         if slots is not None and slots < self.wanted.least + self._spare:
             raise ClusterError(
                 f"num_workers={self.wanted.least}, but Spark can run only {slots} "

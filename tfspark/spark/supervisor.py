@@ -37,7 +37,7 @@ from tfspark.worker.shard_keeper import Keepers
 _Chunks: TypeAlias = Iterable[tuple[int, ShardChunk]]
 #: Puts a shard into the worker's folder. Returns False if the records differ from those counted.
 _Fill: TypeAlias = Callable[[WorkerContext, threading.Event], bool]
-_Result: TypeAlias = list[tuple[int, messages.Output]]
+_Result: TypeAlias = tuple[int, messages.Output] | None
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class ShardPlan:
     outdated: Keepers | None  # of the same records' earlier shards
 
 
-def supervise(launch: LaunchConfig, plan: ShardPlan, rank: int, chunks: _Chunks) -> _Result:
+def supervise(launch: LaunchConfig, plan: ShardPlan, rank: int, chunks: _Chunks) -> list[_Result]:
     key = secrets.token_bytes(KEY_BYTES) if launch.settings.encrypts_disks else b""
     with contextlib.ExitStack() as lease:
 
@@ -61,15 +61,14 @@ def supervise(launch: LaunchConfig, plan: ShardPlan, rank: int, chunks: _Chunks)
                 lease.enter_context(plan.keepers.keep(rank, worker.shard_folder, key))
             return is_same
 
-        return _supervise(launch, rank, key, fill)
+        return [_supervise(launch, rank, key, fill)]
 
 
-def supervise_kept(launch: LaunchConfig, keepers: Keepers, own: Iterable[int]) -> _Result:
+def supervise_kept(launch: LaunchConfig, keepers: Keepers, _: int) -> _Result:
     """Becomes the task of any worker whose shard is kept on this host, or else returns at once."""
-    list(own)  # Spark reuses only a Python worker that has read all its input
     with keepers.borrow() as kept:
         if kept is None:
-            return []
+            return None
 
         def fill(worker: WorkerContext, _: threading.Event) -> bool:
             kept.link_into(worker.shard_folder)
@@ -85,7 +84,7 @@ def _supervise(launch: LaunchConfig, rank: int, key: bytes, fill: _Fill) -> _Res
     output = OutputBuffer(launch.settings.output_lines)
     with contextlib.closing(TaskConnection(launch.coordinator, rank)) as driver:
         if not driver.wait_for_admission():
-            return []
+            return None
         disk = _local_disk(rank)
         try:
             with tempfile.TemporaryDirectory(prefix="tfspark-", dir=disk) as folder:
@@ -102,7 +101,7 @@ def _supervise(launch: LaunchConfig, rank: int, key: bytes, fill: _Fill) -> _Res
                 text = f"the task of worker {rank} on {driver.host} failed with {error!r:.300}"
                 driver.send(messages.WorkerExited(text, is_root_cause=False))
         driver.closed.wait()
-    return [(rank, output.finish())]
+    return rank, output.finish()
 
 
 def _run(launch: LaunchConfig, fill: _Fill, child: WorkerProcess, driver: TaskConnection) -> None:

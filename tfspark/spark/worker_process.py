@@ -14,7 +14,6 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable
 from pathlib import Path
 
 from tfspark.data.watchdog import KILL_SIGNAL, STALL_REMEDY, CrashLog
@@ -35,12 +34,6 @@ def warm_up() -> None:
     """Start this executor's fork server, so that it imports TensorFlow while records are read."""
     if sys.platform == "linux":
         _start_fork_server(subprocess.DEVNULL)
-
-
-def warm_up_task(own: Iterable[int]) -> list[None]:
-    list(own)  # Spark reuses only a Python worker that has read all its input
-    warm_up()
-    return []
 
 
 def _start_fork_server(output: int) -> None:

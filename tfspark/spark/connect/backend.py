@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import pyspark
-from pyspark import StorageLevel, cloudpickle
+from pyspark import cloudpickle
 from pyspark.sql import DataFrame
 
 from tfspark.errors import ClusterError
@@ -39,6 +39,7 @@ class Artifact:
 
 class ConnectBackend(Backend):
     kind = "Spark Connect session"
+    python = "the Spark Connect server's PYSPARK_PYTHON"
 
     def __init__(self, session: Any) -> None:
         self._session = session
@@ -55,10 +56,6 @@ class ConnectBackend(Backend):
     @cached_property
     def master(self) -> str:
         return self.conf().get("spark.master", "")
-
-    @property
-    def python(self) -> str:
-        return "the Spark Connect server's PYSPARK_PYTHON"
 
     def is_stopped(self) -> bool:
         return self._session.is_stopped
@@ -124,10 +121,8 @@ class ConnectBackend(Backend):
         """The remedy needs more of the JVM's heap, so Spark's default wait is simply sat out."""
         return shuffled.spread() if self.settings().waits_for_locality else shuffled
 
-    def cache(
-        self, partitions: FramePartitions, summary: type, level: StorageLevel | None
-    ) -> FrameCache:
-        return FrameCache(partitions, summary, level)
+    def cache(self, partitions: FramePartitions, summary: type, stores: bool = True) -> FrameCache:
+        return FrameCache(partitions, summary, stores)
 
     def arrow_batches(self, frame: DataFrame) -> FramePartitions:
         return FramePartitions(frame, is_pickled=False)

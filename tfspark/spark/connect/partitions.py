@@ -109,13 +109,11 @@ class FramePartitions:
 class FrameCache(Cache):
     """A summary's row has the target 1, by which a query picks it."""
 
-    def __init__(
-        self, partitions: FramePartitions, summary: type, level: StorageLevel | None
-    ) -> None:
+    def __init__(self, partitions: FramePartitions, summary: type, stores: bool) -> None:
         self._view = _View(partitions._rows(lambda item: int(isinstance(item, summary))))
         self.owner, self._rows = partitions.session, partitions.session.table(self._view.name)
-        if level is not None:
-            self._rows.persist(level)
+        if stores:
+            self._rows.persist(StorageLevel.DISK_ONLY)
 
     def items(self, most_partitions: int | None = None) -> FramePartitions:
         rows = self._rows if most_partitions is None else self._rows.coalesce(most_partitions)

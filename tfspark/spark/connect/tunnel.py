@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +15,6 @@ from tfspark.errors import ClusterError, TFSparkError
 from tfspark.settings import Ports
 from tfspark.spark import jobs
 from tfspark.spark.backend import Backend
-from tfspark.spark.connect.reachability import run_promptly
 from tfspark.spark.executor import own_executor
 
 # While the driver has had something to say within _BUSY_SECONDS, a courier returns as soon as it
@@ -39,10 +37,9 @@ class TunnelledServer(ControlServer):
         self._is_ending, self._has_ended = False, threading.Event()
         self._courier: jobs.Job | None = None
         patience = max(settings.heartbeat_timeout, settings.slot_timeout)
-        start = partial(_start_relay, self._own, settings.ports, patience)
         try:
-            task = backend.range(1).mapPartitions(start)
-            ((host, port),) = run_promptly(task, "starting the relay", settings.slot_timeout)
+            start = backend.tasks(1, partial(_start_relay, self._own, settings.ports, patience))
+            ((host, port),) = jobs.collect(start, "starting the relay", settings.slot_timeout)
         except BaseException:
             super().close()
             raise
@@ -77,12 +74,11 @@ class TunnelledServer(ControlServer):
             self._has_ended.set()
 
     def _exchange(self, request: Exchange) -> None:
-        task = self._backend.range(1).mapPartitions(partial(_courier, self.coordinator, request))
+        task = self._backend.tasks(1, partial(_courier, self.coordinator, request))
         self._courier = jobs.Job(task, "relaying")
-        (reply,) = self._courier.wait() or [ClusterError("no reply")]
-        if isinstance(reply, ClusterError):
-            raise reply
-        for segment in () if self._is_ending else reply.segments:
+        if not (replies := self._courier.wait()):
+            raise ClusterError("no reply")
+        for segment in () if self._is_ending else replies[0].segments:
             if segment.caller is None:
                 self._streams.deliver(segment)
             else:
@@ -90,17 +86,13 @@ class TunnelledServer(ControlServer):
                 self._streams.add(segment.stream, connect(self._own, Role(role), rank))
 
 
-def _start_relay(
-    unbound: CoordinatorAddress, ports: Ports, patience: float, _: Iterable[int]
-) -> list[tuple[str, int]]:
+def _start_relay(own: CoordinatorAddress, ports: Ports, patience: float, _: int) -> tuple[str, int]:
     host = own_executor().host or "127.0.0.1"
-    return [(host, relay.start(host, ports, unbound, patience))]
+    return host, relay.start(host, ports, own, patience)
 
 
-def _courier(
-    address: CoordinatorAddress, request: Exchange, _: Iterable[int]
-) -> list[Exchange | ClusterError]:
+def _courier(address: CoordinatorAddress, request: Exchange, _: int) -> Exchange | ClusterError:
     try:
-        return [relay.exchange(address, request)]
+        return relay.exchange(address, request)
     except OSError as error:
-        return [ClusterError(str(error.strerror or error))]
+        return ClusterError(str(error.strerror or error))

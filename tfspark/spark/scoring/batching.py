@@ -1,15 +1,12 @@
 """Regroups the records of blocks: by their shapes, or into the batches of one process."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
 from operator import itemgetter
-from types import NoneType
 
 import numpy as np
 import pyarrow as pa
-from pyspark import StorageLevel
 
 from tfspark.data.blocks import Block, group_by_size
 from tfspark.data.column import Column
@@ -38,16 +35,6 @@ def pooled(blocks: Iterable[Block]) -> Iterator[Block]:
         return max(block.batch.nbytes, block.rows * _POOL_BYTES // _POOL_ROWS)
 
     return map(_joined, group_by_size(filter(lambda b: b.rows, blocks), size, _POOL_BYTES))
-
-
-@contextmanager
-def cached(blocks: Partitions) -> Iterator[Partitions]:
-    """Keep the blocks on the executors' disks, so that their source is computed once."""
-    kept = backends.of(blocks).cache(blocks, NoneType, StorageLevel.DISK_ONLY)
-    try:
-        yield kept.items()
-    finally:
-        kept.unpersist()
 
 
 def count_records(blocks: Partitions) -> dict[int, int]:

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,21 +81,19 @@ def without_labels(
     """
     if isinstance(transform, MustNotBeRandom):
         return MustNotBeRandom(without_labels(transform.function, labels, kind, is_bare))
-    return partial(_with_labels, transform, labels, kind, is_bare)
 
+    def with_labels(record: Any) -> Any:
+        try:
+            return transform(kind([*([record] if is_bare else record), *copy.deepcopy(labels)]))
+        except Exception as error:
+            if labels:
+                error.add_note(
+                    "The records have no labels, so the transform got None for them. Let it pass "
+                    "None on, or add labels of any value."
+                )
+            raise
 
-def _with_labels(
-    transform: Callable[[Any], Any], labels: Sequence[Any], kind: type, is_bare: bool, record: Any
-) -> Any:
-    try:
-        return transform(kind([*([record] if is_bare else record), *copy.deepcopy(labels)]))
-    except Exception as error:
-        if labels:
-            error.add_note(
-                "The records have no labels, so the transform got None for them. Let it pass "
-                "None on, or add labels of any value."
-            )
-        raise
+    return with_labels
 
 
 def _partition() -> int:
