@@ -8,7 +8,7 @@ import pandas as pd
 import tensorflow.compat.v1 as tf
 
 from tfspark.data.binding import Named, bind, named
-from tfspark.frontends.keras import data_adapter
+from tfspark.frontends.keras import layout
 from tfspark.spark.sources.pandas_frames import ColumnList, as_arrays
 
 
@@ -39,11 +39,9 @@ def for_keras(model: Any, x: Any, y: Any) -> tuple[Any, Any]:
     """Convert ``x`` and ``y`` for Keras, which reads a DataFrame as one matrix of one type."""
     x, y = by_column(model, x, y)
     if isinstance(x, ColumnList):
-        x = _bound(
-            x, "inputs", data_adapter.declared_inputs(model), data_adapter.input_names(model)
-        )
+        x = _bound(x, "inputs", layout.declared_inputs(model), layout.input_names(model))
     if isinstance(y, ColumnList):
-        y = _bound(y, "outputs", model.output, data_adapter.output_names(model, model.output))
+        y = _bound(y, "outputs", model.output, layout.output_names(model, model.output))
     return _of_one_type(x), _of_one_type(y)
 
 
@@ -54,7 +52,7 @@ def _bound(columns: ColumnList, kind: str, structure: Any, names: Sequence[Named
             f"columns {columns.__fields__!r:.300}; select one for each"
         )
     given = list(map(named, columns.__fields__))
-    pairs = bind(given, names, is_ordered=data_adapter.is_ordered(structure))
+    pairs = bind(given, names, is_ordered=layout.is_ordered(structure))
     return tf.nest.pack_sequence_as(structure, [_dense(columns[n]) for n in pairs.values()])
 
 

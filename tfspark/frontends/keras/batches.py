@@ -13,9 +13,19 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.arguments import check_float, check_int
 from tfspark.data.schema import FieldSpec, Part, Schema
-from tfspark.frontends.keras import data_adapter, preprocessing
+from tfspark.frontends.keras import layout, model_tensors, preprocessing
 from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.frontends.keras.column_shapes import padded_to, with_checked_shape, without_padding
+from tfspark.frontends.keras.roles import (
+    Roles,
+    bind_labels,
+    check_label_count,
+    is_columns,
+    names_in,
+    specs_in,
+    unpack_x_y_sample_weight,
+    used_features,
+)
 from tfspark.graph.placeholders import Placeholders, sparse_batch, unpadded
 
 
@@ -49,19 +59,19 @@ class KerasBatches:
         self._adapter, self._model = adapter, adapter.model
         self._schema, self._sample_weight = schema, sample_weight
         self._interface = preprocessing.interface(adapter.model, method)
-        self._is_declared = data_adapter.declared_inputs(self._interface) is not None
+        self._is_declared = layout.declared_inputs(self._interface) is not None
         self._is_double = "64" in str(self._model.compute_dtype)
         self._has_own_loss = bool(adapter.overrider("compute_loss", "compute_metrics"))
-        self.encodings = data_adapter.Encodings()
+        self.encodings = model_tensors.Encodings()
         if self._is_declared:
             # An overridden step may take records that fit no input. Any other refuses them later.
             with contextlib.suppress(ValueError):
                 features = self.roles("predict").features
-                self.encodings = data_adapter.encodings(self._interface, features)
+                self.encodings = model_tensors.encodings(self._interface, features)
         self._has_ragged_labels = False
         if adapter.loss and any(spec.varies for spec in schema.specs):
             with contextlib.suppress(ValueError):
-                labels = data_adapter.specs_in(self.roles("evaluate").labels)
+                labels = specs_in(self.roles("evaluate").labels)
                 self._has_ragged_labels = any(spec.varies for spec in labels)
 
     @property
@@ -89,11 +99,11 @@ class KerasBatches:
         part = Part.PLACES if self._schema.names[0] in self.encodings.sparse else Part.DENSE
         return tf.shape(self._part(inputs, part, 0))[0]
 
-    def roles(self, method: str) -> data_adapter.Roles:
+    def roles(self, method: str) -> Roles:
         # An overridden step gets here only if it has failed on the records as they are.
         is_stock = method != "predict" and not preprocessing.overrides_step(self._adapter, method)
         takes_one = is_stock and (self._adapter.shares_label or self._sees_labels(method))
-        return data_adapter.unpack_x_y_sample_weight(
+        return unpack_x_y_sample_weight(
             self._schema, self._interface, self._sample_weight, takes_one
         )
 
@@ -101,8 +111,8 @@ class KerasBatches:
         """The names of the inputs that a prediction reads."""
         features = self.roles("predict").features
         if not self._sees_features("predict"):
-            features = data_adapter.used_features(self._interface, features)
-        return data_adapter.names_in(features)
+            features = used_features(self._interface, features)
+        return names_in(features)
 
     def forms(self, method: str) -> list[Form]:
         """The forms to try in turn, with the least change first."""
@@ -124,11 +134,11 @@ class KerasBatches:
         model, roles, tensors = self._model, self.roles(form.method), self._by_name(form, inputs)
         needs_labels = self._adapter.loss or self._sample_weight
         if isinstance(self._schema.tree, dict) and form.is_as_given and not needs_labels:
-            roles = data_adapter.Roles(self._schema.tree)  # to ``fit``, a dict is all features
+            roles = Roles(self._schema.tree)  # to ``fit``, a dict is all features
         y = weights = None
         if form.method != "predict":
-            y = roles.labels and data_adapter.nested(roles.labels, tensors, form.fits_labels)
-            weights = roles.weights and data_adapter.nested(roles.weights, tensors)
+            y = roles.labels and model_tensors.nested(roles.labels, tensors, form.fits_labels)
+            weights = roles.weights and model_tensors.nested(roles.weights, tensors)
         is_raw = preprocessing.has_preprocessor(model, form.method)
         if is_raw:
             x = self._nested(form, roles.features, tensors)
@@ -137,7 +147,7 @@ class KerasBatches:
             x = self._features(form, roles.features, tensors)
         by_name = tensors
         fits, is_seen = form.fits_labels, self._sees_labels(form.method)
-        fits = fits or (roles.labels is not None and data_adapter.is_columns(roles.labels))
+        fits = fits or (roles.labels is not None and is_columns(roles.labels))
 
         def targets(predicted: Any) -> tuple[Any, Any]:
             labels, own, tensors = y, weights, by_name
@@ -147,10 +157,10 @@ class KerasBatches:
                 tensors = tensors | self._padded_targets(roles, predicted, tensors, inputs)
             if not (is_raw or predicted is None or y is None) and (fits or not is_seen):
                 if self._adapter.loss and not is_seen:
-                    data_adapter.check_label_count(self._adapter, roles.labels, predicted)
-                labels = data_adapter.labels_for(model, roles.labels, predicted, tensors, fits)
+                    check_label_count(self._adapter, roles.labels, predicted)
+                labels = model_tensors.labels_for(model, roles.labels, predicted, tensors, fits)
                 if not is_seen or tf.nest.is_nested(weights):
-                    own = data_adapter.labels_for(model, roles.weights, predicted, tensors, fits)
+                    own = model_tensors.labels_for(model, roles.weights, predicted, tensors, fits)
             return labels, _by_class(class_weight, labels, own) if class_weight else own
 
         return Batch(x, y, targets)
@@ -164,19 +174,19 @@ class KerasBatches:
         """The argument of an overridden step: by default, the batch nested as the records are."""
         model, tree = self._model, self._schema.tree
         parts = [tree] if isinstance(tree, dict) else tree
-        is_changed = not form.is_as_given or any(map(data_adapter.is_columns, parts))
+        is_changed = not form.is_as_given or any(map(is_columns, parts))
         is_raw = preprocessing.has_preprocessor(model, form.method)
         needs_roles = is_raw or self._sample_weight or class_weight
-        if needs_roles or (is_changed and data_adapter.declares_layout(model)):
+        if needs_roles or (is_changed and layout.declares_layout(model)):
             batch = self.batch(form, inputs, class_weight)
-            return pack(batch.x, *batch.targets(data_adapter.declared_outputs(model)))
+            return pack(batch.x, *batch.targets(layout.declared_outputs(model)))
         tensors = self._by_name(form, inputs)
-        given = tuple(data_adapter.nested(part, tensors, form.fits_features) for part in parts)
+        given = tuple(model_tensors.nested(part, tensors, form.fits_features) for part in parts)
         return given[0] if len(given) == 1 else given
 
     def _padded_targets(
         self,
-        roles: data_adapter.Roles,
+        roles: Roles,
         predicted: Any,
         tensors: Mapping[str, tf.Tensor],
         inputs: Sequence[tf.Tensor],
@@ -185,9 +195,9 @@ class KerasBatches:
 
         Their padding must be masked, weigh nothing, or be a value that the user has stated.
         """
-        weights = [spec for spec in data_adapter.specs_in(roles.weights) if spec.varies]
-        labels, outputs = data_adapter.specs_in(roles.labels), tf.nest.flatten(predicted)
-        bound = data_adapter.bind_labels(self._model, roles.labels, predicted)
+        weights = [spec for spec in specs_in(roles.weights) if spec.varies]
+        labels, outputs = specs_in(roles.labels), tf.nest.flatten(predicted)
+        bound = bind_labels(self._model, roles.labels, predicted)
         losses = tf.nest.flatten(self._model.loss)
         ignores_zero = all(getattr(each, "ignore_class", None) == 0 for each in losses)
         found = {}
@@ -213,17 +223,17 @@ class KerasBatches:
 
     def _features(self, form: Form, specs: Any, tensors: Mapping[str, tf.Tensor]) -> Any:
         model = self._model
-        if not data_adapter.declares_layout(model):
+        if not layout.declares_layout(model):
             return self._nested(form, specs, tensors)
-        may_take = self._is_declared or data_adapter.takes_several(model)
-        if form.fits_features or data_adapter.is_columns(specs) or not may_take:
-            return data_adapter.features_for(model, specs, tensors)
-        return data_adapter.nested(specs, tensors, unwraps=False)
+        may_take = self._is_declared or layout.takes_several(model)
+        if form.fits_features or is_columns(specs) or not may_take:
+            return model_tensors.features_for(model, specs, tensors)
+        return model_tensors.nested(specs, tensors, unwraps=False)
 
     def _nested(self, form: Form, specs: Any, tensors: Mapping[str, tf.Tensor]) -> Any:
         is_bare = form.fits_features and specs is self._schema.tree and len(specs) == 1
         specs = [*specs.values()] if is_bare and isinstance(specs, dict) else specs
-        return data_adapter.nested(specs, tensors, form.fits_features)
+        return model_tensors.nested(specs, tensors, form.fits_features)
 
     def _by_name(self, form: Form, inputs: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         encodings, tensors = self.encodings, {}

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -56,6 +56,10 @@ def unflatten(tensor: tf.Tensor, shape: Shape) -> tf.Tensor:
     if None in found or _size(found) == _size(shape):
         return tf.reshape(tensor, [tf.shape(tensor)[0], *shape])
     return tensor
+
+
+def shape_of(tensor: Any) -> list[int | None]:
+    return tf.TensorShape(tensor.shape).as_list()[1:]
 
 
 def fills(found: Shape, shape: Shape) -> bool:

@@ -15,10 +15,11 @@ from tfspark.data.schema import FieldSpec, Schema, unused_name
 from tfspark.errors import ShapeError
 from tfspark.frontends import tensor_args
 from tfspark.frontends.base import input_spec
-from tfspark.frontends.keras import data_adapter, preprocessing
+from tfspark.frontends.keras import layout, preprocessing
 from tfspark.frontends.keras.adapters import adapter_for
 from tfspark.frontends.keras.batches import KerasBatches
 from tfspark.frontends.keras.converter import KerasConverter, Workers
+from tfspark.frontends.keras.roles import bind_features, bind_labels
 from tfspark.graph.garbage_collection import rare_collections
 
 KERAS_BATCH_SIZE = 32  # the default of ``evaluate`` and ``predict``
@@ -59,12 +60,12 @@ class KerasFrontend:
 
     def input_schema(self) -> Schema | None:
         model = preprocessing.interface(self.adapter.model, "predict")
-        declared, taken = data_adapter.declared_inputs(model), set[str]()
+        declared, taken = layout.declared_inputs(model), set[str]()
         if declared is None:
             return None
 
         def spec(symbolic: Any) -> FieldSpec:
-            return input_spec(unused_name(data_adapter.input_name(symbolic), taken), symbolic)
+            return input_spec(unused_name(layout.input_name(symbolic), taken), symbolic)
 
         if isinstance(declared, Mapping):  # Keras takes a dict's inputs in sorted order
             declared = dict(sorted(declared.items()))
@@ -75,17 +76,17 @@ class KerasFrontend:
         numbers = {spec.name: n for n, spec in enumerate(schema.specs)}
         batches = KerasBatches(self.adapter, schema, self._sample_weight, "predict")
         roles = batches.roles("predict")
-        declared = data_adapter.declared_inputs(model)
-        bound = data_adapter.bind_features(model, roles.features) or ()
-        pairs = list(zip(bound, data_adapter.input_names(model), strict=False))
+        declared = layout.declared_inputs(model)
+        bound = bind_features(model, roles.features) or ()
+        pairs = list(zip(bound, layout.input_names(model), strict=False))
         if declared is not None and roles.labels is not None:
             outputs = model.output if len(model.outputs) > 1 else model.outputs
-            bound = data_adapter.bind_labels(model, roles.labels, outputs) or ()
-            pairs += zip(bound, data_adapter.output_names(model, outputs), strict=False)
+            bound = bind_labels(model, roles.labels, outputs) or ()
+            pairs += zip(bound, layout.output_names(model, outputs), strict=False)
         return ModelInputs(
             [numbers[name] for name in batches.predicted_from()],
             {numbers[spec.name]: own.names for spec, own in pairs},
-            data_adapter.is_ordered(declared),
+            layout.is_ordered(declared),
         )
 
     def doubles(self, schema: Schema) -> set[str]:
