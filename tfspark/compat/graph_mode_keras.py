@@ -16,6 +16,7 @@ from tf_keras.src.engine.compile_utils import LossesContainer, MetricsContainer
 from tf_keras.src.utils.generic_utils import to_snake_case
 
 from tfspark.frontends.keras.adapters import TfKerasAdapter
+from tfspark.frontends.keras.patching import private
 from tfspark.graph.variable_store import SessionStore
 
 
@@ -42,7 +43,7 @@ class GraphModeAdapter(TfKerasAdapter):
         return super().overrider(*called, skipped=skipped)
 
     def loss_tracker(self) -> Any:
-        return self._losses and self._losses._total_loss_mean
+        return self._losses and private(self._losses, "_total_loss_mean")
 
     def optimizer_variables(self, idle: Sequence[Any] = ()) -> list[Any]:
         wrapped = getattr(self.optimizer, "optimizer", None)  # one of ``tf.train``
@@ -166,11 +167,12 @@ class _GraphModeTrainer:
         self._adapter, self.optimizer = adapter, adapter.optimizer
         self.compute_loss, self.compute_metrics = adapter.compute_loss, adapter.update_metrics
 
-    def train_step(self, data: Any) -> None:
+    def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             loss = self.test_step(data, training=True)
         weights = self._adapter.model.trainable_weights
         self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+        return self._adapter.metric_results()
 
     def test_step(self, data: Any, training: bool = False) -> tf.Tensor:
         x, y = (*data, None)[:2] if isinstance(data, tuple) else (data, None)

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow.compat.v1 as tf
 
+from tfspark.compiler.model_spec import Gradients
 from tfspark.errors import TrainingError
 from tfspark.frontends import captured_resources
 from tfspark.graph.graph_defs import ResourceUses
 from tfspark.graph.source_map import where
-from tfspark.graph.tracing import Capture, GraphBuilder, Trace
+from tfspark.graph.tracing import Capture, GraphBuilder, Inlined, Trace
 from tfspark.graph.variables import fed_variable
 
 
@@ -50,7 +51,7 @@ class EagerValues:
 class Owner(NamedTuple):
     """What a model knows about the variables and tables that its traces capture."""
 
-    names: Mapping[int, str]  # the variables' names in checkpoints, by the ``id`` of their handles
+    names: Mapping[int, str]  # the variables' names in checkpoints, by ``key_of``
     variables: Sequence[Any]  # those that a trace may use without listing them
     trained: Sequence[Any]
     holders: Sequence[Any]  # the layers or modules whose attributes hold tables and generators
@@ -70,6 +71,29 @@ class CaptureStore(GraphBuilder):
     @abstractmethod
     def owner(self) -> Owner:
         """The model as it is now. A trace may have created variables."""
+
+    def name_of(self, variable: Any) -> str:
+        return super().name_of(plain(variable))
+
+    def by_name(self, variables: Sequence[Any], gradients: Sequence[Any]) -> Gradients:
+        """The gradients that are not None, by their variables' names."""
+        pairs = zip(variables, gradients, strict=True)
+        return {self.name_of(each): own for each, own in pairs if own is not None}
+
+    def inline_inference(
+        self, trace: Trace, inputs: Sequence[tf.Tensor], name: str, graph_def: Any = None
+    ) -> Inlined:
+        """Inline a trace with random tensors in place of its reads of its seed generators.
+
+        Inference does not advance a generator, so every batch would get the same noise.
+        """
+        uses = (op for v in filter(is_seed, trace.graph.variables) for op in uses_of(v, trace))
+        with self.graph.as_default():
+            seeds = {
+                read.name: tf.cast(tf.random.uniform(read.shape, 0, 2**30, tf.int32), read.dtype)
+                for read in (op.outputs[0] for op in uses if op.type == "ReadVariableOp")
+            }
+        return self.inline(trace, inputs, name, graph_def, seeds)
 
     def read(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         variables = {name: self._originals[name] for name in names}
@@ -115,7 +139,7 @@ class CaptureStore(GraphBuilder):
             *captured_resources.generator_states(holders),
         )
         variables = {id(variable.handle): variable for variable in known}
-        trained = {id(plain(each).handle) for each in weights}
+        trained = set(map(key_of, weights))
         for outer, inner in captures:
             key = id(outer)
             original: Any = variables.get(key, outer)
@@ -154,15 +178,12 @@ def plain(variable: Any) -> tf.Variable:
     return variable if isinstance(variable, tf.compat.v2.Variable) else variable.value
 
 
-def fresh_seeds(trace: Trace, graph: tf.Graph) -> dict[str, tf.Tensor]:
-    """Create random tensors in ``graph`` to replace the trace's reads of its seed generators.
+def key_of(variable: Any) -> int:
+    """What identifies a variable among the captures of any trace."""
+    return id(plain(variable).handle)
 
-    Inference does not advance a generator, so without these every batch would get the same noise.
-    """
-    handles = filter(tf.is_tensor, map(trace.handle_of, filter(is_seed, trace.graph.variables)))
-    ops = (op for handle in handles for op in handle.consumers() if op.type == "ReadVariableOp")
-    with graph.as_default():
-        return {
-            read.name: tf.cast(tf.random.uniform(read.shape, 0, 2**30, tf.int32), read.dtype)
-            for read in (op.outputs[0] for op in ops)
-        }
+
+def uses_of(variable: Any, trace: Trace) -> list[tf.Operation]:
+    """The trace's ops that read or write the variable."""
+    handle = trace.handle_of(plain(variable))
+    return [] if handle is None else handle.consumers()

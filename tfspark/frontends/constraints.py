@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tfspark.compiler.constraints import trace_constraint
 from tfspark.compiler.model_spec import ModelSpec
-from tfspark.frontends.captures import CaptureStore, plain
+from tfspark.frontends.captures import CaptureStore
 from tfspark.graph.tracing import Trace
 
 
@@ -14,7 +14,7 @@ def with_traced_constraints(model: ModelSpec, graph_builder: CaptureStore) -> Mo
     """Return ``model`` with the constraints of its trained variables."""
     constraints = {}
     for weight in graph_builder.owner().trained:
-        name = graph_builder.name_of(plain(weight))
+        name = graph_builder.name_of(weight)
         if weight.constraint is not None and name in (model.gradients or ()):
             traced = trace_constraint(weight)
             # Inlining gives the builder's copy of each captured variable or constant.

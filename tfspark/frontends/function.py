@@ -11,14 +11,7 @@ from tfspark.compiler.model_spec import EvalSpec, ModelSpec
 from tfspark.data.schema import Schema
 from tfspark.errors import TrainingError
 from tfspark.frontends import tensor_args
-from tfspark.frontends.captures import (
-    CaptureStore,
-    EagerValues,
-    Owner,
-    fresh_seeds,
-    is_variable,
-    plain,
-)
+from tfspark.frontends.captures import CaptureStore, EagerValues, Owner, is_variable, key_of, plain
 from tfspark.frontends.constraints import with_traced_constraints
 from tfspark.frontends.keras import optimizers
 from tfspark.frontends.keras.optimizer_calls import OptimizerCalls
@@ -51,11 +44,9 @@ class _FunctionStore(CaptureStore):
         given = self._given()
         listed = [v for part in given for v in (part.variables if _is_module(part) else [part])]
         # The graph numbers the unlisted ones in order of use, as stored checkpoints have them.
-        names = {id(plain(variable).handle): _name(variable) for variable in listed}
+        names = {key_of(variable): _name(variable) for variable in listed}
         state = optimizers.state_of(self._optimizer, self.idle)
-        for number, variable in enumerate(state):
-            kind = type(self._optimizer).__name__
-            names[id(plain(variable).handle)] = f"optimizer/{kind}/{number}"
+        names |= optimizers.state_names(self._optimizer, state)
         holders = list(filter(_is_module, _held(given)))
         own = [] if self._optimizer is None else [self._optimizer]
         return Owner(names, [*listed, *self._unlisted(), *state], self.trained(), holders, own)
@@ -131,7 +122,7 @@ class FunctionFrontend:
             updates=inlined.effects,
             optimizer_calls=calls.inlined(store, marks),
             rate=rate,
-            gradients=None if marks else optimizers.by_name(store, store.trained(), gradients),
+            gradients=None if marks else store.by_name(store.trained(), gradients),
             means=metrics,
             seeds=store.seeds,
         )
@@ -148,17 +139,14 @@ class FunctionFrontend:
         count = max(1, _required_arguments(function))
         store, inputs = self._new_graph(None)
         trace = Trace.of(lambda *t: _call(function, self._parts(t)[:count], False), inputs)
-        outputs = store.inline(trace, inputs, "prediction", None, fresh_seeds(trace, store.graph))
-        flat, named = tf.nest.flatten(outputs.results), outputs.results
-        if not isinstance(named, Mapping) or len(named) != len(flat):
-            named = {f"output_{number}": tensor for number, tensor in enumerate(flat)}
+        outputs = tensor_args.keyed(store.inline_inference(trace, inputs, "prediction").results)
         used = set(tf.nest.flatten(self._parts(inputs)[:count]))
         names = {t: name for t, name in zip(inputs, self._schema.names, strict=True) if t in used}
         return ModelSpec(
             inputs=dict(enumerate(names)),
             input_names=list(names.values()),
             open_store=lambda: store,
-            outputs=tensor_args.tensors("outputs", named),
+            outputs=tensor_args.tensors("outputs", outputs),
         )
 
     def _new_graph(self, rows: int | None) -> tuple[_FunctionStore, list[tf.Tensor]]:
@@ -193,8 +181,7 @@ class FunctionFrontend:
     def _evaluation(self, store: _FunctionStore, inputs: Sequence[tf.Tensor]) -> EvalSpec:
         with shape_errors():
             trace = Trace.of(lambda *t: self._loss_and_metrics(t, training=False), inputs)
-        seeds = fresh_seeds(trace, store.graph)
-        loss, metrics = store.inline(trace, inputs, "validation", None, seeds).results
+        loss, metrics = store.inline_inference(trace, inputs, "validation").results
         means = {f"val_{name}": value for name, value in {**metrics, "loss": loss}.items()}
         ops = ancestors(means.values())
         written = {op.name for op in ops if op.type == "VarHandleOp" and is_written(op, ops)}

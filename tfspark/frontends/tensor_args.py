@@ -1,6 +1,6 @@
 """Checks the user's arguments that are tensors of a graph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,16 @@ def named(name: str, given: Any, graph: tf.Graph) -> dict[str, tf.Tensor]:
         return [(unused_name(key or part.op.name, taken), part)]
 
     return dict(pairs(None, tensors(name, given, graph)))
+
+
+def keyed(outputs: Any, names: Sequence[str] = ()) -> Mapping[str, Any]:
+    """A SavedModel's outputs: a flat dict as it is, or else under ``names`` or their numbers."""
+    flat = tf.nest.flatten(outputs)
+    if isinstance(outputs, Mapping) and len(outputs) == len(flat):
+        return outputs
+    if not len(names) == len(flat) > 1:
+        names = [f"output_{number}" for number in range(len(flat))]
+    return dict(zip(names, flat, strict=True))
 
 
 def feed_value(tensor: tf.Tensor, value: Any) -> np.ndarray:

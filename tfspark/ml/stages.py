@@ -28,6 +28,7 @@ from tfspark.data.binding import ModelInputs
 from tfspark.data.schema import FieldSpec, Schema
 from tfspark.dataset import TFDataset, distributed
 from tfspark.errors import filter_traceback
+from tfspark.frontends.captures import plain
 from tfspark.frontends.keras.adapters import adapter_for
 from tfspark.frontends.keras.converter import KerasConverter
 from tfspark.graph.variable_store import VariableStore
@@ -351,7 +352,7 @@ def _transformer(
     adapter, model = converter.adapter, converter.features_spec(outputs)
     net = extraction.extract(model)
     weights, names = dict(net.weights), []
-    variables: list[tf.Variable] = list(map(adapter.plain, adapter.model.weights))
+    variables: list[tf.Variable] = list(map(plain, adapter.model.weights))
     for place, variable in enumerate(variables):
         names.append(converter.graph_builder.name_of(variable) or f".unused/{place}")
         if names[-1] not in weights:

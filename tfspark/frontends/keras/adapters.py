@@ -12,9 +12,9 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.frontends.captures import EagerValues, plain
+from tfspark.frontends.captures import EagerValues, is_seed
 from tfspark.frontends.keras import optimizers
-from tfspark.frontends.keras.patching import private, with_attributes
+from tfspark.frontends.keras.patching import keras_has_changed, private, with_attributes
 
 
 def adapter_for(model: Any) -> KerasAdapter:
@@ -97,6 +97,10 @@ class KerasAdapter(EagerValues):
         """Keras's own metric for the step's loss, if it has one that weights batches by size."""
         raise NotImplementedError
 
+    def mean_of(self, loss: tf.Tensor | None) -> Any:
+        """The metric that is just the mean of the stock step's loss over the records, if any."""
+        return None if loss is None or loss.shape.rank else self.loss_tracker()
+
     def reset_metrics(self) -> None:
         self.model.reset_metrics()
 
@@ -148,13 +152,6 @@ class KerasAdapter(EagerValues):
         self.model._initial_epoch = None
         return epoch or 0
 
-    def plain(self, variable: Any) -> tf.Variable:
-        """Unwrap a Keras variable."""
-        return plain(variable)
-
-    def path(self, variable: Any) -> str:
-        return variable.name.partition(":")[0]
-
     def layers(self) -> list[Any]:
         """All layers. Uses a private Keras API, because ``model.layers`` omits nested ones."""
         return list(private(self.model, "_flatten_layers")())
@@ -164,6 +161,13 @@ class Keras3Adapter(KerasAdapter):
     """Uses private Keras APIs: no public one tells the loss trackers from the user's metrics."""
 
     package = "keras"
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        held: list[Any] = [getattr(layer, "seed_generator", None) for layer in self.layers()]
+        kind = sys.modules["keras"].random.SeedGenerator
+        if not all(is_seed(each.state) for each in held if type(each) is kind):
+            raise keras_has_changed("the state of a SeedGenerator has another name")
 
     @property
     def is_compiled(self) -> bool:
@@ -175,7 +179,6 @@ class Keras3Adapter(KerasAdapter):
     @contextlib.contextmanager
     def weighting_output_losses(self, rows: Callable[[], tf.Tensor]) -> Iterator[None]:
         """Keras 3 counts 1 for a batch of unknown size. It makes the trackers in the first call."""
-
         losses: Any = private(self.model, "_compile_loss") if self.is_compiled else None
 
         def update(own: Any, loss: tf.Tensor, sample_weight: Any = None) -> None:
@@ -195,9 +198,8 @@ class Keras3Adapter(KerasAdapter):
                 stack.enter_context(with_attributes(losses, {"build": build}))
                 replace_updates()
             yield
-
-    def path(self, variable: Any) -> str:
-        return getattr(variable, "path", None) or super().path(variable)
+            if losses is not None and any("update_state" not in vars(m) for m in losses.metrics):
+                raise keras_has_changed("the compiled loss makes its trackers outside build")
 
 
 class TfKerasAdapter(KerasAdapter):

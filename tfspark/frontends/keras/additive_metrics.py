@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 
 from tfspark.errors import TrainingError
+from tfspark.frontends.captures import plain, uses_of
 from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.frontends.keras.tracing import KerasGraphBuilder
 from tfspark.graph.source_map import where
@@ -24,7 +25,7 @@ def _variables(adapter: KerasAdapter) -> list[tuple[Any, tf.Variable]]:
     found: dict[int, tuple[Any, tf.Variable]] = {}
     tracker = adapter.loss_tracker()  # a model's own ``metrics`` may not list it
     for metric in [*adapter.leaf_metrics(), *([] if tracker is None else [tracker])]:
-        for variable in map(adapter.plain, metric.variables):
+        for variable in map(plain, metric.variables):
             found.setdefault(id(variable), (metric, variable))
     return list(found.values())
 
@@ -38,8 +39,7 @@ def without_metric_state(adapter: KerasAdapter, trace: Trace) -> tf.GraphDef:
     graph_def = trace.graph.as_graph_def(add_shapes=True)
     nodes = {node.name: node for node in graph_def.node}
     for metric, variable in _variables(adapter):
-        handle = trace.handle_of(variable)
-        for op in [] if handle is None else handle.consumers():
+        for op in uses_of(variable, trace):
             _require_additive(metric, op)
             node = nodes[op.name]
             node.ClearField("input")
@@ -55,22 +55,18 @@ def without_metric_state(adapter: KerasAdapter, trace: Trace) -> tf.GraphDef:
 
 def addends(adapter: KerasAdapter, trace: Trace, skipped: Any) -> list[list[tf.Tensor]]:
     """For each metric variable, the trace's tensors that add up to its change from zero."""
-    handles = (
-        None if metric is skipped else trace.handle_of(variable)
-        for metric, variable in _variables(adapter)
-    )
     return [
-        [] if handle is None else [op.inputs[1] for op in handle.consumers() if op.type != _READ]
-        for handle in handles
+        [op.inputs[1] for op in uses_of(variable, trace) if op.type != _READ and own is not skipped]
+        for own, variable in _variables(adapter)
     ]
 
 
 def batch_sums(
-    adapter: KerasAdapter, added: list[list[tf.Tensor]], rows: tf.Tensor, loss: tf.Tensor | None
+    adapter: KerasAdapter, added: list[list[tf.Tensor]], rows: tf.Tensor, tracker: Any, loss: Any
 ) -> tf.Tensor:
     """Concatenate what a batch adds to each metric variable, given the inlined ``addends``.
 
-    A ``loss`` goes to the adapter's ``loss_tracker``, in ops that are provably sums over records.
+    The ``loss`` goes to its ``tracker``, if any, in ops that are provably sums over records.
     """
     sums = {
         id(variable): sum(
@@ -79,15 +75,11 @@ def batch_sums(
         for (_, variable), parts in zip(_variables(adapter), added, strict=True)
     }
     rows = tf.cast(rows, tf.float64)
-    if loss is not None:
-        total, count = _total_and_count(adapter, adapter.loss_tracker())
-        sums[total], sums[count] = tf.reduce_mean(tf.cast(loss, tf.float64)) * rows, rows
+    if tracker is not None:
+        sums[id(plain(tracker.total))] = tf.reduce_mean(tf.cast(loss, tf.float64)) * rows
+        sums[id(plain(tracker.count))] = rows
     flat = [tf.reshape(each, [-1]) for each in sums.values()]
     return tf.concat([tf.zeros([0], tf.float64), *flat], 0)
-
-
-def _total_and_count(adapter: KerasAdapter, mean: Any) -> tuple[int, int]:
-    return id(adapter.plain(mean.total)), id(adapter.plain(mean.count))
 
 
 def state_variables(adapter: KerasAdapter) -> list[tf.Variable]:
@@ -120,9 +112,8 @@ def from_totals(
     with graph_builder.graph.as_default():
         feed = tf.placeholder(tf.float64, [sum(sizes)], "metric_sums")
         for variable, part in zip(variables, tf.split(feed, sizes or 1), strict=False):
-            if (handle := trace.handle_of(variable)) is not None:
-                value = tf.cast(tf.reshape(part, _shape(variable)), variable.dtype)
-                reads |= {op.outputs[0].name: value for op in handle.consumers() if op.outputs}
+            value = tf.cast(tf.reshape(part, _shape(variable)), variable.dtype)
+            reads |= {op.outputs[0].name: value for op in uses_of(variable, trace) if op.outputs}
     graph_def = without_metric_state(adapter, trace)
     found = graph_builder.inline(trace, inputs, "metrics", graph_def, reads).results
     with graph_builder.graph.as_default():
@@ -134,8 +125,7 @@ def totals(
 ) -> dict[str, tf.Tensor]:
     """Those of a trace's logs that come from the metrics' state, and not from one batch."""
     ops, captured = trace.graph.get_operations(), {inner.op for _, inner in trace.graph.captures}
-    handles = (trace.handle_of(variable) for _, variable in _variables(adapter))
-    of_state = descendants((handle.op for handle in handles if handle is not None), ops)
+    of_state = descendants((op for v in state_variables(adapter) for op in uses_of(v, trace)), ops)
     of_batch = descendants({tensor.op for tensor in trace.graph.inputs} - captured, ops)
     found = {name: value for name, value in logs.items() if value.op in of_state}
     if mixed := [name for name, value in found.items() if value.op in of_batch]:

@@ -44,6 +44,7 @@ class Form(NamedTuple):
     fits_features: bool  # to the model's inputs
     fits_labels: bool  # to its outputs
     narrows: bool  # doubles to float32
+    class_weight: Mapping[int, float] | None
 
     @property
     def is_as_given(self) -> bool:
@@ -56,11 +57,12 @@ class KerasBatches:
     def __init__(
         self, adapter: KerasAdapter, schema: Schema, sample_weight: str | None, method: str
     ) -> None:
-        self._adapter, self._model = adapter, adapter.model
+        self.adapter, self._model = adapter, adapter.model
         self._schema, self._sample_weight = schema, sample_weight
         self._interface = preprocessing.interface(adapter.model, method)
         self._is_declared = layout.declared_inputs(self._interface) is not None
         self._is_double = "64" in str(self._model.compute_dtype)
+        self.names = list(schema.names)
         self._has_own_loss = bool(adapter.overrider("compute_loss", "compute_metrics"))
         self.encodings = model_tensors.Encodings()
         if self._is_declared:
@@ -90,10 +92,6 @@ class KerasBatches:
         self._numbers = list(placeholders.numbered)
         return placeholders.numbered
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._schema.names)
-
     def rows(self, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
         """The number of records, read so that no sparse input is fed as a dense one."""
         part = Part.PLACES if self._schema.names[0] in self.encodings.sparse else Part.DENSE
@@ -101,8 +99,8 @@ class KerasBatches:
 
     def roles(self, method: str) -> Roles:
         # An overridden step gets here only if it has failed on the records as they are.
-        is_stock = method != "predict" and not preprocessing.overrides_step(self._adapter, method)
-        takes_one = is_stock and (self._adapter.shares_label or self._sees_labels(method))
+        is_stock = method != "predict" and not preprocessing.overrides_step(self.adapter, method)
+        takes_one = is_stock and (self.adapter.shares_label or self._sees_labels(method))
         return unpack_x_y_sample_weight(
             self._schema, self._interface, self._sample_weight, takes_one
         )
@@ -114,25 +112,21 @@ class KerasBatches:
             features = used_features(self._interface, features)
         return names_in(features)
 
-    def forms(self, method: str) -> list[Form]:
+    def forms(self, method: str, class_weight: Mapping[int, float] | None) -> list[Form]:
         """The forms to try in turn, with the least change first."""
-        sees_labels = self._sees_labels(method) or self._adapter.has_custom_loss()
+        sees_labels = self._sees_labels(method) or self.adapter.has_custom_loss()
         features = [False, True] if self._sees_features(method) else [True]
         labels = [False, True] if sees_labels and method != "predict" else [True]
         has_doubles = any(spec.dtype == "float64" for spec in self._schema.specs)
         narrows = [False, True] if has_doubles else [False]
-        if not (self._adapter.is_eager or self._is_declared or self._is_double):
+        if not (self.adapter.is_eager or self._is_declared or self._is_double):
             narrows = [True]  # or its layers would be built in doubles
-        return [Form(method, *each) for each in itertools.product(features, labels, narrows)]
+        choices = itertools.product(features, labels, narrows)
+        return [Form(method, *each, class_weight) for each in choices]
 
-    def batch(
-        self,
-        form: Form,
-        inputs: Sequence[tf.Tensor],
-        class_weight: Mapping[int, float] | None = None,
-    ) -> Batch:
+    def batch(self, form: Form, inputs: Sequence[tf.Tensor]) -> Batch:
         model, roles, tensors = self._model, self.roles(form.method), self._by_name(form, inputs)
-        needs_labels = self._adapter.loss or self._sample_weight
+        needs_labels = self.adapter.loss or self._sample_weight
         if isinstance(self._schema.tree, dict) and form.is_as_given and not needs_labels:
             roles = Roles(self._schema.tree)  # to ``fit``, a dict is all features
         y = weights = None
@@ -145,40 +139,36 @@ class KerasBatches:
             x, y, weights = preprocessing.preprocess(model, x, y, weights)
         else:
             x = self._features(form, roles.features, tensors)
-        by_name = tensors
-        fits, is_seen = form.fits_labels, self._sees_labels(form.method)
-        fits = fits or (roles.labels is not None and is_columns(roles.labels))
+        is_seen = self._sees_labels(form.method)
+        fits = form.fits_labels or (roles.labels is not None and is_columns(roles.labels))
+
+        def paired(predicted: Any) -> tuple[Any, Any]:
+            own = tensors
+            if self._has_ragged_labels and not is_seen:
+                own = tensors | self._padded_targets(roles, predicted, tensors, inputs)
+            if self.adapter.loss and not is_seen:
+                check_label_count(self.adapter, roles.labels, predicted)
+            labels = model_tensors.labels_for(model, roles.labels, predicted, own, fits)
+            if is_seen and not tf.nest.is_nested(weights):
+                return labels, weights
+            return labels, model_tensors.labels_for(model, roles.weights, predicted, own, fits)
 
         def targets(predicted: Any) -> tuple[Any, Any]:
-            labels, own, tensors = y, weights, by_name
-            if self._has_ragged_labels and not (
-                is_raw or is_seen or predicted is None or y is None
-            ):
-                tensors = tensors | self._padded_targets(roles, predicted, tensors, inputs)
-            if not (is_raw or predicted is None or y is None) and (fits or not is_seen):
-                if self._adapter.loss and not is_seen:
-                    check_label_count(self._adapter, roles.labels, predicted)
-                labels = model_tensors.labels_for(model, roles.labels, predicted, tensors, fits)
-                if not is_seen or tf.nest.is_nested(weights):
-                    own = model_tensors.labels_for(model, roles.weights, predicted, tensors, fits)
-            return labels, _by_class(class_weight, labels, own) if class_weight else own
+            is_as_given = is_raw or predicted is None or y is None or (is_seen and not fits)
+            labels, own = (y, weights) if is_as_given else paired(predicted)
+            return labels, _by_class(form.class_weight, labels, own) if form.class_weight else own
 
         return Batch(x, y, targets)
 
-    def data(
-        self,
-        form: Form,
-        inputs: Sequence[tf.Tensor],
-        class_weight: Mapping[int, float] | None = None,
-    ) -> Any:
+    def data(self, form: Form, inputs: Sequence[tf.Tensor]) -> Any:
         """The argument of an overridden step: by default, the batch nested as the records are."""
         model, tree = self._model, self._schema.tree
         parts = [tree] if isinstance(tree, dict) else tree
         is_changed = not form.is_as_given or any(map(is_columns, parts))
         is_raw = preprocessing.has_preprocessor(model, form.method)
-        needs_roles = is_raw or self._sample_weight or class_weight
+        needs_roles = is_raw or self._sample_weight or form.class_weight
         if needs_roles or (is_changed and layout.declares_layout(model)):
-            batch = self.batch(form, inputs, class_weight)
+            batch = self.batch(form, inputs)
             return pack(batch.x, *batch.targets(layout.declared_outputs(model)))
         tensors = self._by_name(form, inputs)
         given = tuple(model_tensors.nested(part, tensors, form.fits_features) for part in parts)
@@ -213,13 +203,13 @@ class KerasBatches:
 
     def _sees_features(self, method: str) -> bool:
         """Whether code of the user's gets the features before any ``Input`` does."""
-        is_overridden = self._adapter.overrider(preprocessing.STEPS[method], "call")
+        is_overridden = self.adapter.overrider(preprocessing.STEPS[method], "call")
         is_seen = is_overridden or (self._has_own_loss and method != "predict")
-        return self._adapter.is_eager and bool(is_seen or not self._is_declared)
+        return self.adapter.is_eager and bool(is_seen or not self._is_declared)
 
     def _sees_labels(self, method: str) -> bool:
         """Whether code of the user's gets the labels before they are paired with the outputs."""
-        return bool(self._has_own_loss or preprocessing.overrides_step(self._adapter, method))
+        return bool(self._has_own_loss or preprocessing.overrides_step(self.adapter, method))
 
     def _features(self, form: Form, specs: Any, tensors: Mapping[str, tf.Tensor]) -> Any:
         model = self._model
@@ -238,7 +228,7 @@ class KerasBatches:
     def _by_name(self, form: Form, inputs: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         encodings, tensors = self.encodings, {}
         # An overridden step or ``call`` may crop or pad a feature itself.
-        may_crop = self._adapter.overrider(preprocessing.STEPS[form.method], "call")
+        may_crop = self.adapter.overrider(preprocessing.STEPS[form.method], "call")
         for number, spec in enumerate(self._schema.specs):
             is_sparse = spec.name in encodings.sparse
             own = self._part(inputs, Part.NONZEROS if is_sparse else Part.DENSE, number)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,18 +15,12 @@ from tfspark.compiler.model_spec import EvalSpec, MetricState, ModelSpec
 from tfspark.data.schema import Part, Schema
 from tfspark.errors import TrainingError
 from tfspark.frontends import tensor_args, validation
-from tfspark.frontends.captures import fresh_seeds
-from tfspark.frontends.keras import (
-    additive_metrics,
-    preprocessing,
-    stateful,
-    steps,
-)
+from tfspark.frontends.keras import additive_metrics, preprocessing, stateful, steps
 from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.frontends.keras.batches import Form, KerasBatches, check_class_weight, pack
 from tfspark.frontends.keras.last_batch import LastBatch
 from tfspark.frontends.keras.model_signature import Signature
-from tfspark.frontends.keras.tracing import KerasGraphBuilder, marking_preprocessing, without_cudnn
+from tfspark.frontends.keras.tracing import KerasGraphBuilder, patched_layers
 from tfspark.frontends.keras.train_step import TrainStepTrace
 from tfspark.frontends.keras.unadapted_layers import warn_if_unadapted
 from tfspark.graph.tracing import Inlined, Trace
@@ -94,13 +87,12 @@ class KerasConverter:
         adapter = self.adapter
 
         def predict(form: Form, *inputs: tf.Tensor) -> Any:
-            return steps.step_function(adapter, "predict")(
-                pack(self._batches.batch(form, inputs).x)
-            )
+            batch = self._batches.batch(form, inputs)
+            return steps.step_function(adapter, "predict")(pack(batch.x))
 
         preprocessing.refuse_overrides(adapter, "predict")
         trace = self._trace(predict, "predict")
-        inlined, _ = self._inline_inference(trace, trace.results, "prediction", keeps_state)
+        inlined, _ = self._inline_inference(trace, "prediction", keeps_state)
         warn_if_unadapted(adapter)
         return _after(inlined.effects, inlined.results)
 
@@ -131,8 +123,8 @@ class KerasConverter:
         self._check_model("fit")
         if own_optimizer:
             self._create_variables()
-        step = TrainStepTrace(builder, self._batches, class_weight, own_optimizer)
-        parts = step.inline(self._trace(step.run, "fit"), self.inputs)
+        step = TrainStepTrace(builder, self._batches, own_optimizer)
+        parts = step.inline(self._trace(step.run, "fit", class_weight), self.inputs)
         return self.spec(evaluation=evaluation, seeds=builder.seeds, **parts)
 
     def signature(self, validates: bool) -> Signature:
@@ -147,14 +139,8 @@ class KerasConverter:
 
     def _forward(self, form: Form, *inputs: tf.Tensor) -> None:
         """The model's step, without the gradients and the update if it is Keras's own."""
-        adapter = self.adapter
-        if preprocessing.overrides_step(adapter, form.method):
-            steps.step_function(adapter, form.method)(self._batches.data(form, inputs))
-        else:
-            batch = steps.labelled(adapter, self._batches, form, inputs)
-            steps.run_stock_step(adapter, form.method, batch, differentiates=False)
-        if adapter.optimizer is not None:
-            adapter.rate()
+        steps.run_step(self._batches, form, inputs, differentiates=False)
+        self.adapter.rate()
 
     def _create_variables(self) -> None:
         """As ``fit`` does first. TensorFlow repeats a trace that creates a variable."""
@@ -191,41 +177,33 @@ class KerasConverter:
     def _evaluation(self, methods: Sequence[ValidationMethod], prefix: str) -> EvalSpec:
         """The logs of ``test_step``, and the ``methods``."""
         adapter, builder = self.adapter, self.graph_builder
-        has_own_step = preprocessing.overrides_step(adapter, "evaluate")
-        has_own_logs = has_own_step or steps.overrides_logs(adapter)
+        has_own_logs = steps.has_own_logs(adapter, "evaluate")
 
         def run(form: Form, *inputs: tf.Tensor) -> list[Any]:
-            if has_own_step:
-                data = self._batches.data(form, inputs)
-                step = steps.StockStep(logs=steps.step_function(adapter, "evaluate")(data))
-            else:
-                batch = steps.labelled(adapter, self._batches, form, inputs)
-                step = steps.run_stock_step(adapter, "evaluate", batch)
+            step = steps.run_step(self._batches, form, inputs)
             logs = steps.reported(adapter, "evaluate", step.logs) if has_own_logs else {}
             is_scored = any(isinstance(method, OutputMethod) for method in methods)
             return [logs, step.loss, [step.predicted, step.labels] if is_scored else [None, None]]
 
         trace = self._trace(run, "evaluate")
         logs, totals = trace.results[0], additive_metrics.totals(adapter, trace, trace.results[0])
-        tracker = self._loss_tracker(trace.results[1])
+        tracker = adapter.mean_of(trace.results[1])
         addends = additive_metrics.addends(adapter, trace, tracker)
         trace = Trace(trace.graph, [*trace.results, addends])
         keeps_state = self._workers is not None
-        inlined, written = self._inline_inference(trace, trace.results, "validation", keeps_state)
+        inlined, written = self._inline_inference(trace, "validation", keeps_state)
         found, loss, (predicted, labels), added = inlined.results
+        # Stock logs are the metrics' results, which a small trace gives without the model's ops.
         if has_own_logs:
-            feed, results = additive_metrics.from_totals(
-                builder, Trace(trace.graph, totals), self.inputs
-            )
+            of_state = Trace(trace.graph, totals)
+            feed, results = additive_metrics.from_totals(builder, of_state, self.inputs)
         else:
             feed, results = additive_metrics.results(builder)
         ours = validation.eval_spec(builder.graph, loss, predicted, labels, methods, None)
         with builder.graph.as_default():
             rows = self._batches.rows(self.inputs)
-            tracked = None if tracker is None else loss
-            sums = _after(
-                inlined.effects, additive_metrics.batch_sums(adapter, added, rows, tracked)
-            )
+            sums = additive_metrics.batch_sums(adapter, added, rows, tracker, loss)
+            sums = _after(inlined.effects, sums)
             figures = additive_metrics.scalars({n: found[n] for n in logs if n not in totals})
             repeated = _after(inlined.effects, [tf.fill([rows], v) for v in figures.values()])
         metrics: Metrics = {prefix + name: None for name in results}
@@ -243,11 +221,7 @@ class KerasConverter:
         outputs, labels = [*ours.outputs, *repeated], [*ours.labels, *repeated]
         return EvalSpec(metrics, means, outputs, labels, state, written)
 
-    def _loss_tracker(self, loss: tf.Tensor | None) -> Any:
-        """The metric that is just the mean of the stock step's loss over the records, if any."""
-        return None if loss is None or loss.shape.rank else self.adapter.loss_tracker()
-
-    def _trace(self, function: Callable[..., Any], method: str) -> Trace:
+    def _trace(self, function: Callable[..., Any], method: str, class_weight: Any = None) -> Trace:
         """Trace ``function(form, *inputs)`` in the first form that the model takes.
 
         If it takes none, the error is that of the attempt which got furthest.
@@ -262,9 +236,8 @@ class KerasConverter:
 
         # A prediction must run without a GPU, even if the workers have one.
         has_gpus = self._workers is not None and self._workers.have_gpus and method != "predict"
-        ops = contextlib.nullcontext() if has_gpus else without_cudnn(self.adapter)
-        with ops, marking_preprocessing(self.adapter), shape_errors():
-            for form in self._batches.forms(method):
+        with patched_layers(self.adapter, has_gpus), shape_errors():
+            for form in self._batches.forms(method, class_weight):
                 try:
                     return Trace.of(partial(attempt, form), self.inputs)
                 except Exception as error:
@@ -272,12 +245,12 @@ class KerasConverter:
             raise max(reversed(failures), key=itemgetter(0))[1]
 
     def _inline_inference(
-        self, trace: Trace, outputs: Any, name: str, keeps_state: bool
+        self, trace: Trace, name: str, keeps_state: bool
     ) -> tuple[Inlined, set[str]]:
         """Inline a trace with only the effects that must run. Also name what those change."""
         adapter, builder = self.adapter, self.graph_builder
         graph_def = additive_metrics.without_metric_state(adapter, trace)
-        updates = stateful.updates(adapter, trace, graph_def, outputs)
+        updates = stateful.updates(adapter, trace, graph_def)
         if updates and (self._workers is None or name == "prediction"):
             pure = stateful.without_settled_writes(adapter, trace, graph_def, updates)
             graph_def, updates = (graph_def, updates) if pure is None else (pure, [])
@@ -293,9 +266,7 @@ class KerasConverter:
                 "it, and on Spark that change is not kept; update it only when training=True"
             )
             updates = []
-        inlined = builder.inline(
-            trace, self.inputs, name, graph_def, fresh_seeds(trace, builder.graph)
-        )
+        inlined = builder.inline_inference(trace, self.inputs, name, graph_def)
         kept = {op for update in updates for op in update.ops}
         pairs = zip(trace.graph.control_outputs, inlined.effects, strict=True)
         inlined = replace(inlined, effects=[effect for op, effect in pairs if op in kept])

@@ -33,8 +33,11 @@ class KerasFrontend:
     def __init__(self, model: Any, sample_weight: str | None, rows: int | None = None) -> None:
         self.adapter, self._sample_weight, self._rows = adapter_for(model), sample_weight, rows
 
-    def converter(self, schema: Schema, workers: Workers | None = None) -> KerasConverter:
-        return KerasConverter(self.adapter, schema, self._rows, self._sample_weight, workers)
+    def converter(
+        self, schema: Schema, workers: Workers | None = None, **changed: Any
+    ) -> KerasConverter:
+        options = {"rows": self._rows, "sample_weight": self._sample_weight, **changed}
+        return KerasConverter(self.adapter, schema, workers=workers, **options)
 
     @rare_collections()
     def build(
@@ -52,10 +55,7 @@ class KerasFrontend:
             return make(self.converter(schema, workers))
         except (ShapeError, TypeError, ValueError) as error:
             with contextlib.suppress(ShapeError, TypeError, ValueError):
-                fixed = self._rows or rows
-                return make(
-                    KerasConverter(self.adapter, schema, fixed, self._sample_weight, workers)
-                )
+                return make(self.converter(schema, workers, rows=self._rows or rows))
             raise error
 
     def input_schema(self) -> Schema | None:
@@ -109,9 +109,7 @@ class KerasFrontend:
 
     def export(self, schema: Schema) -> ModelSpec:
         """The prediction for a SavedModel: inputs named as in ``schema``, and a dict of outputs."""
-        converter = KerasConverter(
-            self.adapter, schema, self._rows, self._sample_weight, is_dense=True
-        )
+        converter = self.converter(schema, is_dense=True)
         if converter.ragged:
             raise ValueError(
                 f"the input {min(converter.ragged)!r} is ragged, and export_saved_model writes "
@@ -119,10 +117,5 @@ class KerasFrontend:
                 "tf.saved_model.save"
             )
         outputs = converter.prediction(keeps_state=True)
-        flat = tf.nest.flatten(outputs)
-        if not isinstance(outputs, dict) or len(outputs) != len(flat):
-            names = getattr(self.adapter.model, "output_names", None) or []
-            if not len(names) == len(flat) > 1:
-                names = [f"output_{number}" for number in range(len(flat))]
-            outputs = dict(zip(names, flat, strict=True))
-        return replace(converter.features_spec(outputs), keeps_state=True)
+        names = getattr(self.adapter.model, "output_names", None) or []
+        return replace(converter.features_spec(tensor_args.keyed(outputs, names)), keeps_state=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tfspark.frontends.captures import plain
 from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.frontends.keras.update_steps import members
 from tfspark.graph.graph_defs import fingerprint
@@ -24,7 +25,7 @@ class Signature:
         remade = {id(variable.handle) for metric in metrics for variable in metric.variables}
         captured = [t for each in forward for t, _ in each.graph.captures if id(t) not in remade]
         weights = adapter.model.trainable_weights
-        trained = [part for each in weights for part in (adapter.plain(each), each.constraint)]
+        trained = [part for each in weights for part in (plain(each), each.constraint)]
         # These are kept so that their ``id`` is not reused.
         self._objects = [optimizer, *captured, *trained]
         settings = [

@@ -11,11 +11,12 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.model_spec import OptimizerCall, parts_of
 from tfspark.errors import TrainingError
-from tfspark.frontends.keras.optimizers import by_name
+from tfspark.frontends.captures import CaptureStore
+from tfspark.frontends.keras.optimizers import scales_loss
 from tfspark.frontends.keras.patching import private, with_attributes
 from tfspark.frontends.keras.update_steps import fast_updates, members
 from tfspark.frontends.train_op import mark
-from tfspark.graph.tracing import GraphBuilder, Trace
+from tfspark.graph.tracing import Trace
 
 _UNKNOWN_VARIABLE = ("Unknown variable", "cannot recognize variable")  # Keras 3's and tf-keras's
 
@@ -25,12 +26,11 @@ class OptimizerCalls:
 
     def __init__(self, optimizers: Iterable[Any], remedy: str) -> None:
         self._optimizers, self._remedy = [each for each in optimizers if each is not None], remedy
-        self._use_fast_updates = fast_updates(self._optimizers)
+        self._fast_updates = fast_updates(self._optimizers)
         self._calls: list[tuple[Any, list[Any]]] = []  # each optimizer, with its variables
         self._marks: list[list[Any]] = []
-        self._gates: dict[
-            str, str
-        ] = {}  # for each write of a call, the op that waits for its marks
+        # For each write of a call, the op that waits for its marks.
+        self._gates: dict[str, str] = {}
 
     @contextlib.contextmanager
     def marking(self) -> Iterator[list[list[Any]]]:
@@ -41,7 +41,8 @@ class OptimizerCalls:
         self._calls, self._marks, self._gates = [], [], {}
         self._graph = tf.get_default_graph()
         with contextlib.ExitStack() as stack:
-            self._use_fast_updates(stack)
+            for optimizer, update in self._fast_updates:
+                stack.enter_context(with_attributes(optimizer, update))
             for optimizer in self._optimizers:
                 own = {
                     "apply_gradients": partial(self._apply, optimizer, optimizer.apply_gradients)
@@ -65,10 +66,10 @@ class OptimizerCalls:
                 node.input.append(f"^{self._gates[node.name]}")
         return graph_def
 
-    def inlined(self, builder: GraphBuilder, marks: Sequence[Any]) -> list[OptimizerCall]:
+    def inlined(self, builder: CaptureStore, marks: Sequence[Any]) -> list[OptimizerCall]:
         """``marks`` is the builder's copy of the list from ``marking``."""
         return [
-            OptimizerCall(by_name(builder, variables, gradients), scale, _may_overflow(optimizer))
+            OptimizerCall(builder.by_name(variables, gradients), scale, _may_overflow(optimizer))
             for (optimizer, variables), (gradients, scale) in zip(self._calls, marks, strict=True)
         ]
 
@@ -155,5 +156,4 @@ def _may_write(op: tf.Operation) -> bool:
 
 
 def _may_overflow(optimizer: Any) -> bool:
-    kinds = (kind for each in members(optimizer) for kind in type(each).__mro__)
-    return any("LossScale" in kind.__name__ for kind in kinds)
+    return any(map(scales_loss, members(optimizer)))

@@ -7,9 +7,8 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
-from tfspark.compiler.model_spec import Gradients
-from tfspark.frontends.captures import plain
-from tfspark.graph.tracing import GraphBuilder
+from tfspark.frontends.captures import key_of
+from tfspark.frontends.keras.patching import private
 
 _PACKAGES = ("keras", "tensorflow", "tf_keras")
 
@@ -28,12 +27,22 @@ def state_of(optimizer: Any, idle: Sequence[Any] = ()) -> list[Any]:
     )
 
 
+def state_names(optimizer: Any, state: Sequence[Any], holder: str = "optimizer") -> dict[int, str]:
+    """The names in checkpoints of the optimizer's variables, by ``key_of``."""
+    kind = type(optimizer).__name__
+    return {key_of(each): f"{holder}/{kind}/{number}" for number, each in enumerate(state)}
+
+
+def scales_loss(optimizer: Any) -> bool:
+    return any("LossScale" in kind.__name__ for kind in type(optimizer).__mro__)
+
+
 def needs_the_loss(optimizer: Any) -> bool:
     """Whether the optimizer has a part in computing gradients, as in dynamic loss scaling."""
     classes = type(optimizer).__mro__
     own = (kind for kind in classes if kind.__module__.partition(".")[0] not in _PACKAGES)
     overrides = any(vars(kind).keys() & {"compute_gradients", "minimize"} for kind in own)
-    return overrides or any("LossScale" in kind.__name__ for kind in classes)
+    return overrides or scales_loss(optimizer)
 
 
 def finalize(optimizer: Any, variables: Sequence[Any]) -> None:
@@ -52,15 +61,11 @@ def learning_rate(optimizer: Any) -> tf.Tensor | None:
     if hasattr(optimizer, "scale_loss"):  # only Keras 3 has it
         rate = getattr(optimizer, "learning_rate", None)
         return None if rate is None else tf.convert_to_tensor(rate)
-    rate = getattr(optimizer, "_learning_rate", None)
-    if rate is None:
+    # Only the legacy optimizers, the wrappers and the user's own may lack the attribute.
+    if type(optimizer).__module__.startswith("tf_keras.") and "use_ema" in vars(optimizer):
+        rate = private(optimizer, "_learning_rate")
+    elif (rate := getattr(optimizer, "_learning_rate", None)) is None:
         rate = getattr(optimizer, "learning_rate", None)
     if callable(rate):
         rate = rate(optimizer.iterations) if hasattr(rate, "get_config") else rate()
     return None if rate is None else tf.convert_to_tensor(rate)
-
-
-def by_name(builder: GraphBuilder, variables: Sequence[Any], gradients: Sequence[Any]) -> Gradients:
-    """The gradients that are not None, by their variables' names."""
-    pairs = zip(variables, gradients, strict=True)
-    return {builder.name_of(plain(each)): own for each, own in pairs if own is not None}

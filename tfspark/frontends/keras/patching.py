@@ -1,7 +1,8 @@
 """Reads Keras's private attributes, and replaces its methods while a step is traced."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from tfspark.errors import TrainingError
@@ -34,3 +35,20 @@ def with_attributes(owner: Any, replaced: Mapping[str, Any]) -> Iterator[None]:
         for name in replaced:
             del attributes[name]
         attributes.update(before)
+
+
+@contextlib.contextmanager
+def expecting_calls(
+    owner: Any, replaced: Mapping[str, Callable[..., Any]], caller: str
+) -> Iterator[None]:
+    """Replace methods for a while, and raise if ``caller`` has gone round one of them."""
+    missed = dict(replaced)
+
+    def call(name: str, /, *arguments: Any, **options: Any) -> Any:
+        missed.pop(name, None)
+        return replaced[name](*arguments, **options)
+
+    with with_attributes(owner, {name: partial(call, name) for name in replaced}):
+        yield
+    if missed:
+        raise keras_has_changed(f"{caller} calls no {min(missed)}")

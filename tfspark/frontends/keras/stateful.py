@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -40,13 +39,11 @@ def has_stateful_rnn(adapter: KerasAdapter) -> bool:
     return any(getattr(layer, "stateful", False) for layer in recurrent)
 
 
-def updates(
-    adapter: KerasAdapter, trace: Trace, graph_def: tf.GraphDef, outputs: Any
-) -> list[Update]:
+def updates(adapter: KerasAdapter, trace: Trace, graph_def: tf.GraphDef) -> list[Update]:
     """List the variables that a trace writes, but for seeds. ``graph_def`` omits the metrics."""
     uses, names, found = ResourceUses(graph_def), variable_names(adapter), []
     handles = {id(outer): inner for outer, inner in trace.graph.captures}
-    roots = filter(tf.is_tensor, tf.nest.flatten(outputs, expand_composites=True))
+    roots = filter(tf.is_tensor, tf.nest.flatten(trace.results, expand_composites=True))
     needed = ancestors(roots, follow=value_inputs)
     for variable in trace.graph.variables:
         if (key := id(variable.handle)) not in handles or is_seed(variable):

@@ -6,17 +6,18 @@ from typing import Any
 
 import tensorflow.compat.v1 as tf
 
+from tfspark.frontends.captures import key_of
 from tfspark.frontends.keras import preprocessing
 from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.frontends.keras.additive_metrics import flat_logs
-from tfspark.frontends.keras.batches import Batch, Form, KerasBatches, pack
-from tfspark.frontends.keras.patching import keras_has_changed, with_attributes
+from tfspark.frontends.keras.batches import Form, KerasBatches, pack
+from tfspark.frontends.keras.patching import expecting_calls, with_attributes
 from tfspark.graph.tracing import with_autograph
 
 
 @dataclass
-class StockStep:
-    """What passed through a step that the model has not overridden."""
+class Step:
+    """What passed through a step. An overridden one shows only its logs."""
 
     predicted: Any = None
     labels: Any = None
@@ -28,7 +29,7 @@ class StockStep:
 class _Recorder:
     """Stands in for the optimizer, and keeps the gradients that it is asked to apply."""
 
-    def __init__(self, optimizer: Any, step: StockStep) -> None:
+    def __init__(self, optimizer: Any, step: Step) -> None:
         self._optimizer, self._step = optimizer, step
 
     def __getattr__(self, name: str) -> Any:
@@ -44,36 +45,29 @@ class _Recorder:
         self.apply_gradients(zip(tape.gradient(loss, var_list), var_list, strict=True))
 
 
-def labelled(
-    adapter: KerasAdapter,
+def run_step(
     batches: KerasBatches,
     form: Form,
     inputs: Sequence[tf.Tensor],
-    class_weight: Mapping[int, float] | None = None,
-) -> Batch:
-    """The batch for a step that the model has not overridden."""
-    batch = batches.batch(form, inputs, class_weight)
+    *,
+    applies: bool = False,
+    differentiates: bool = True,
+) -> Step:
+    """Run the model's step. Keras's own only finds the gradients, unless it ``applies`` them.
+
+    Its labels are bound to the model's outputs on their way into the loss and the metrics.
+    """
+    adapter = batches.adapter
+    function = step_function(adapter, form.method)
+    if preprocessing.overrides_step(adapter, form.method):
+        return Step(logs=function(batches.data(form, inputs)))
+    batch = batches.batch(form, inputs)
     if batch.y is None and adapter.loss:
         raise ValueError(
             "the model's loss needs labels, but the dataset has only the features "
             f"{batches.names}; give the records as (features, labels)"
         )
-    return batch
-
-
-def run_stock_step(
-    adapter: KerasAdapter,
-    method: str,
-    batch: Batch,
-    *,
-    applies: bool = False,
-    differentiates: bool = True,
-) -> StockStep:
-    """Run the step of 'fit' or 'evaluate'. Unless it ``applies`` them, it only finds gradients.
-
-    The labels are bound to the model's outputs on their way into the loss and the metrics.
-    """
-    trainer, step = adapter.trainer, StockStep()
+    trainer, step = adapter.trainer, Step()
     loss_of, metrics_of, weights = trainer.compute_loss, trainer.compute_metrics, None
 
     def compute_loss(x: Any, y: Any, y_pred: Any, sample_weight: Any, **mode: Any) -> tf.Tensor:
@@ -85,13 +79,11 @@ def run_stock_step(
     def compute_metrics(x: Any, y: Any, y_pred: Any, sample_weight: Any) -> Any:
         return metrics_of(x, step.labels, y_pred, weights)
 
-    replaced: dict[str, Any] = {"compute_loss": compute_loss, "compute_metrics": compute_metrics}
-    if not applies:
-        replaced["optimizer"] = _Recorder(adapter.optimizer, step)
-    with with_attributes(trainer, replaced):
-        step.logs = step_function(adapter, method)(pack(batch.x, batch.y))
-    if step.predicted is None:
-        raise keras_has_changed(f"Keras's own {preprocessing.STEPS[method]} calls no compute_loss")
+    wrappers = {"compute_loss": compute_loss, "compute_metrics": compute_metrics}
+    recorder = {} if applies else {"optimizer": _Recorder(adapter.optimizer, step)}
+    caller = f"Keras's own {preprocessing.STEPS[form.method]}"
+    with expecting_calls(trainer, wrappers, caller), with_attributes(trainer, recorder):
+        step.logs = function(pack(batch.x, batch.y))
     return step
 
 
@@ -104,9 +96,9 @@ def step_function(adapter: KerasAdapter, method: str) -> Callable[[Any], Any]:
     return with_autograph(step, only_layers=True) if adapter.package == "tf_keras" else step
 
 
-def overrides_logs(adapter: KerasAdapter) -> str | None:
-    """The name of a class whose ``compute_metrics`` decides what Keras's own steps return."""
-    return adapter.overrider("compute_metrics")
+def has_own_logs(adapter: KerasAdapter, method: str) -> bool:
+    """Whether code of the user's decides what the step returns."""
+    return bool(adapter.overrider(preprocessing.STEPS[method], "compute_metrics"))
 
 
 def reported(adapter: KerasAdapter, method: str, logs: Any) -> dict[str, tf.Tensor]:
@@ -123,7 +115,7 @@ def reported(adapter: KerasAdapter, method: str, logs: Any) -> dict[str, tf.Tens
     unused = {
         metric.name
         for metric in adapter.leaf_metrics()
-        if used.isdisjoint(id(adapter.plain(each).handle) for each in metric.variables)
+        if used.isdisjoint(map(key_of, metric.variables))
     }
     if (results := adapter.metric_results()).keys() == logs.keys():
         logs = {name: logs[name] if name in unused else results[name] for name in logs}

@@ -40,22 +40,12 @@ class KerasGraphBuilder(CaptureStore):
 
 
 @contextlib.contextmanager
-def without_cudnn(adapter: KerasAdapter) -> Iterator[None]:
-    """Stop Keras 3 from tracing cuDNN's GPU-only ops, as it does if this process has a GPU."""
-    layers = [layer for layer in adapter.layers() if getattr(layer, "use_cudnn", False)]
-    settings = [layer.use_cudnn for layer in layers]
-    for layer in layers:
-        layer.use_cudnn = False
-    try:
-        yield
-    finally:
-        for layer, setting in zip(layers, settings, strict=True):
-            layer.use_cudnn = setting
+def patched_layers(adapter: KerasAdapter, has_gpus: bool) -> Iterator[None]:
+    """Mark the calls of Keras's own text and category layers as keeping records apart.
 
-
-@contextlib.contextmanager
-def marking_preprocessing(adapter: KerasAdapter) -> Iterator[None]:
-    """Mark the calls of Keras's own text and category layers as keeping records apart."""
+    Unless the trace ``has_gpus``, also stop Keras 3 from tracing cuDNN's GPU-only ops, as it does
+    if this process has a GPU.
+    """
 
     def marked(call: Any) -> Any:
         return lambda inputs, *others, **options: (
@@ -66,7 +56,8 @@ def marking_preprocessing(adapter: KerasAdapter) -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         for layer in adapter.layers():
-            package = type(layer).__module__.partition(".")[0]
-            if package == adapter.package and type(layer).__name__ in _PER_RECORD_LAYERS:
+            if type(layer).__name__ in _PER_RECORD_LAYERS and not adapter.is_custom(type(layer)):
                 stack.enter_context(with_attributes(layer, {"call": marked(layer.call)}))
+            if not has_gpus and getattr(layer, "use_cudnn", False):
+                stack.enter_context(with_attributes(layer, {"use_cudnn": False}))
         yield

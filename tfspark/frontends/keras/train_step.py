@@ -1,13 +1,13 @@
 """Traces a Keras model's whole ``train_step``, with its update and its metrics."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow.compat.v1 as tf
 
 from tfspark.errors import TrainingError
-from tfspark.frontends.captures import is_variable
-from tfspark.frontends.keras import additive_metrics, optimizers, preprocessing, steps
+from tfspark.frontends.captures import is_variable, uses_of
+from tfspark.frontends.keras import additive_metrics, optimizers, steps
 from tfspark.frontends.keras.batches import Form, KerasBatches
 from tfspark.frontends.keras.optimizer_calls import OptimizerCalls, require_gradients
 from tfspark.frontends.keras.tracing import KerasGraphBuilder
@@ -20,14 +20,10 @@ class TrainStepTrace:
     """Without ``own_optimizer``, the step only finds gradients, for an optim method to apply."""
 
     def __init__(
-        self,
-        builder: KerasGraphBuilder,
-        batches: KerasBatches,
-        class_weight: Mapping[int, float] | None,
-        own_optimizer: bool,
+        self, builder: KerasGraphBuilder, batches: KerasBatches, own_optimizer: bool
     ) -> None:
         self._builder, self._adapter = builder, (adapter := builder.adapter)
-        self._batches, self._class_weight, self._applies = batches, class_weight, own_optimizer
+        self._batches, self._applies = batches, own_optimizer
         self._calls = OptimizerCalls(
             [adapter.optimizer, *(each for _, each in adapter.other_optimizers())],
             "compile the model again, with a new optimizer",
@@ -36,15 +32,9 @@ class TrainStepTrace:
 
     def run(self, form: Form, *inputs: tf.Tensor) -> list[Any]:
         """The function to trace."""
-        adapter, batches = self._adapter, self._batches
-        rate = adapter.rate() if self._applies and adapter.optimizer is not None else None
+        rate = self._adapter.rate() if self._applies else None
         with self._calls.marking() as marks:
-            if preprocessing.overrides_step(adapter, "fit"):
-                data = batches.data(form, inputs, self._class_weight)
-                step = steps.StockStep(logs=steps.step_function(adapter, "fit")(data))
-            else:
-                batch = steps.labelled(adapter, batches, form, inputs, self._class_weight)
-                step = steps.run_stock_step(adapter, "fit", batch, applies=self._applies)
+            step = steps.run_step(self._batches, form, inputs, applies=self._applies)
         self._variables = [variable for _, variable in step.gradients]
         gradients = [gradient for gradient, _ in step.gradients]
         if step.loss is not None and not marks:
@@ -56,17 +46,14 @@ class TrainStepTrace:
         builder, adapter = self._builder, self._adapter
         is_own = trace.results[1] is None
         # Checkpoints number the optimizer's state in this order, so the condition must stay.
-        if not (
-            is_own or steps.overrides_logs(adapter) or optimizers.needs_the_loss(adapter.optimizer)
-        ):
+        if not (steps.has_own_logs(adapter, "fit") or optimizers.needs_the_loss(adapter.optimizer)):
             builder.idle = self._calls.idle
         inlined = builder.inline(trace, inputs, "training", self._calls.gated(trace))
         (logs, loss, rate, gradients, marks), ops = inlined.results, ancestors(inlined.effects)
         reset = builder.inline(Trace.of(adapter.reset_metrics, []), [], "reset_metrics").effects
 
         def written(variables: Sequence[Any]) -> list[str]:
-            plain = map(adapter.plain, filter(is_variable, variables))
-            names = filter(None, map(builder.name_of, plain))
+            names = filter(None, map(builder.name_of, filter(is_variable, variables)))
             return [name for name in names if is_written(builder.graph.as_graph_element(name), ops)]
 
         if is_own and not written([*adapter.model.weights, *adapter.optimizer_variables()]):
@@ -85,19 +72,19 @@ class TrainStepTrace:
                 "optimizer_calls": self._calls.inlined(builder, marks),
                 "rate": rate if written(optimizers.state_of(adapter.optimizer)) else None,
                 "weights": written(adapter.model.weights) if is_own else (),
-                "gradients": optimizers.by_name(builder, self._variables, gradients) or None,
+                "gradients": builder.by_name(self._variables, gradients) or None,
                 "logs": additive_metrics.scalars(logs),
                 "metric_variables": list(filter(None, metric_variables)),
                 "reset": reset,
             }
 
-    def _logs(self, step: steps.StockStep) -> dict[str, tf.Tensor]:
+    def _logs(self, step: steps.Step) -> dict[str, tf.Tensor]:
         adapter = self._adapter
-        if step.loss is None or steps.overrides_logs(adapter):
-            return steps.reported(adapter, "fit", step.logs)
-        logs = additive_metrics.flat_logs(adapter.metric_results())
+        logs = steps.reported(adapter, "fit", step.logs)
+        if step.loss is None or steps.has_own_logs(adapter, "fit"):
+            return logs
         # The workers average the loss over the records themselves, as this tracker does.
-        tracker = None if step.loss.shape.rank else adapter.loss_tracker()
+        tracker = adapter.mean_of(step.loss)
         if not any(each.name == "loss" and each is not tracker for each in adapter.leaf_metrics()):
             logs.pop("loss", None)
         return logs
@@ -113,9 +100,8 @@ def _forward_loss(
     adapter, ops = builder.adapter, trace.graph.get_operations()
     found = [value for name, value in trace.results[0].items() if "loss" in name]
     for metric in filter(lambda metric: "loss" in metric.name, adapter.leaf_metrics()):
-        handles = (trace.handle_of(adapter.plain(each)) for each in metric.variables[:1])
-        writes = (op for h in handles if h is not None for op in h.consumers() if is_write(op.type))
-        found += [op.inputs[1] for op in writes]
+        uses = (op for each in metric.variables[:1] for op in uses_of(each, trace))
+        found += [op.inputs[1] for op in uses if is_write(op.type)]
     backward = descendants((op for op in ops if op.name.startswith("gradient_tape/")), ops)
     losses = [each for each in found if each.op not in backward]
     needed = {op.name for op in ancestors(losses, follow=lambda op: op.inputs)}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tfspark.frontends.captures import plain
 from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.log import warn
 
@@ -22,7 +23,7 @@ def warn_if_unadapted(adapter: KerasAdapter) -> None:
 def _missing_state(adapter: KerasAdapter, layer: Any) -> str | None:
     """Name what ``adapt`` has not set. Keras 3 has no flag, and tf-keras's ignores loading."""
     if hasattr(layer, "adapt_mean"):
-        statistics = map(adapter.plain, (layer.adapt_mean, layer.adapt_variance))
+        statistics = map(plain, (layer.adapt_mean, layer.adapt_variance))
         mean, variance = adapter.evaluate(list(statistics))
         return None if np.any(mean != 0) or np.any(variance != 1) else "mean and variance"
     if getattr(layer, "num_bins", None) and hasattr(layer, "bin_boundaries"):

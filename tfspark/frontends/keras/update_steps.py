@@ -32,24 +32,18 @@ def members(optimizer: Any) -> list[Any]:
     return [optimizer, *(each for own in wrapped for each in members(own))]
 
 
-def fast_updates(optimizers: Iterable[Any]) -> Callable[[contextlib.ExitStack], None]:
-    """Return a function that replaces the optimizers' updates until its stack is closed.
+def fast_updates(optimizers: Iterable[Any]) -> list[tuple[Any, dict[str, Any]]]:
+    """Each optimizer that has a faster update, with the attributes to replace.
 
     Call this outside a trace, which TensorFlow would repeat because the trial creates variables.
     """
     found = ((each, _faster_step(each)) for outer in optimizers for each in members(outer))
-    steps = [(each, step) for each, step in found if step and _agrees(*_stock_of(each), step)]
-
-    def replace(stack: contextlib.ExitStack) -> None:
-        for optimizer, faster in steps:
-            stack.enter_context(_replaced(optimizer, faster))
-
-    return replace
+    steps = ((each, step) for each, step in found if step and _agrees(*_stock_of(each), step))
+    return [(each, _replacing(each, step)) for each, step in steps]
 
 
-def _replaced(optimizer: Any, faster: Callable[..., None]) -> Any:
-    step = partial(faster, optimizer, optimizer.update_step)
-    return with_attributes(optimizer, {"update_step": step})
+def _replacing(optimizer: Any, faster: Callable[..., None]) -> dict[str, Any]:
+    return {"update_step": partial(faster, optimizer, optimizer.update_step)}
 
 
 def _stock_of(optimizer: Any) -> tuple[type, tuple[tuple[str, Any], ...]]:
@@ -69,7 +63,7 @@ def _agrees(kind: type, settings: tuple[tuple[str, Any], ...], faster: Callable[
         start = np.linspace(-1, 1, _LEAST_FUSED, dtype=np.float32).reshape(-1, 4)
         variable = sys.modules["keras"].Variable(start, name="trial")
         rows = tf.IndexedSlices(tf.constant(start[:3]), tf.constant([5, 0, 5]), tf.shape(start))
-        with _replaced(optimizer, faster) if is_fast else contextlib.nullcontext():
+        with with_attributes(optimizer, _replacing(optimizer, faster) if is_fast else {}):
             for gradient in (tf.constant(start) ** 3, rows, tf.constant(start)):
                 optimizer.apply([gradient], [variable])
         return np.concatenate(

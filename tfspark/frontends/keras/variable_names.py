@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tfspark.frontends.captures import is_variable
+from tfspark.frontends.captures import is_variable, key_of
 from tfspark.frontends.keras import optimizers
 from tfspark.frontends.keras.adapters import KerasAdapter
 
@@ -31,24 +31,19 @@ def layer_titles(layers: Iterable[Any]) -> list[str]:
 
 
 def variable_names(adapter: KerasAdapter, idle: Sequence[Any] = ()) -> dict[int, str]:
-    """Name each variable of the model and its optimizer, keyed by the ``id`` of its handle."""
+    """Name each variable of the model and its optimizer, by ``key_of``."""
     names, layers = {}, adapter.layers()
     for layer, title in zip(layers, layer_titles(layers), strict=True):
         # A layer comes before those inside it, so the innermost owner's name stays.
         for variable in filter(is_variable, layer.variables):
-            leaf = adapter.path(variable).rpartition("/")[2]
-            names[id(adapter.plain(variable).handle)] = f"{title}/{_stem(leaf, 'variable')}"
-    for number, variable in enumerate(adapter.optimizer_variables(idle)):
-        kind = type(adapter.optimizer).__name__
-        names[id(adapter.plain(variable).handle)] = f"optimizer/{kind}/{number}"
+            path = getattr(variable, "path", None) or variable.name.partition(":")[0]
+            names[key_of(variable)] = f"{title}/{_stem(path.rpartition('/')[2], 'variable')}"
+    names |= optimizers.state_names(adapter.optimizer, adapter.optimizer_variables(idle))
     for attribute, optimizer in adapter.other_optimizers():
-        for number, variable in enumerate(optimizers.state_of(optimizer)):
-            name = f"{attribute}/{type(optimizer).__name__}/{number}"
-            names.setdefault(id(adapter.plain(variable).handle), name)
+        names = optimizers.state_names(optimizer, optimizers.state_of(optimizer), attribute) | names
     for metric in adapter.leaf_metrics():
         for number, variable in enumerate(metric.variables):
-            name = f"metrics/{_stem(metric.name)}/{number}"
-            names.setdefault(id(adapter.plain(variable).handle), name)
+            names.setdefault(key_of(variable), f"metrics/{_stem(metric.name)}/{number}")
     return names
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfspark.distributed.messages import StepReport
 from tfspark.errors import TrainingError
-from tfspark.frontends.captures import is_variable
+from tfspark.frontends.captures import is_variable, plain
 from tfspark.frontends.keras.adapters import KerasAdapter
 from tfspark.log import logger
 from tfspark.storage import locate
@@ -169,7 +169,7 @@ class KerasCallbacks(Callback):
             return
         adapter, self._is_in_test = self._adapter, False
         weights = filter(is_variable, [*adapter.model.weights, *adapter.optimizer_variables()])
-        variables = list(map(adapter.plain, weights))
+        variables = list(map(plain, weights))
         values = adapter.evaluate(variables)
         for callback in self._given:
             if self._hooks(callback, ["on_test_begin"]):
