@@ -57,7 +57,7 @@ def check_unfed(
     interpreter, feeds = Interpreter(graph), guess_feeds(graph)
     sweep = _with_own_row_counts(BatchSweep(interpreter, feeds, sizes))
     if (fixed := fixed_batch_feeds(graph, feeds)) and _has_own_rows(sweep, fixed):
-        sweep = sweep.with_feeds(fixed)
+        sweep = replace(sweep, feeds=fixed)
     return _either_layout(sweep, sweep.feeds.time_major(), ignore)
 
 
@@ -92,7 +92,7 @@ def _either_layout(
     """Returns a sweep's findings, unless they vanish with the batch on the second axis."""
     causes = _causes(sweep)
     if time_major and any(cause.code in ABOUT_AXIS_ORDER for cause in causes):
-        other = sweep.with_feeds(time_major, sizes)
+        other = replace(sweep, feeds=time_major, required=sizes or sweep.required)
         rest = _causes(other)
         if {cause.code for cause in rest} <= {cause.code for cause in causes} - ABOUT_AXIS_ORDER:
             return _findings(rest, other, ignore)
@@ -102,16 +102,18 @@ def _either_layout(
 def _with_own_row_counts(sweep: BatchSweep) -> BatchSweep:
     while not sweep.feeds.fixed_rows:  # this ends, because each round frees an input
         ctx = sweep.general
-        found = (meant_to_differ(Failure(op, ctx, "error")) for op in ctx.run.certain)
+        found = (meant_to_differ(Failure(op, ctx, sweep, "error")) for op in ctx.run.certain)
         if not (own := next(filter(None, found), None)):
             break
-        sweep = sweep.with_feeds(sweep.feeds.with_own_rows(own))
+        sweep = replace(sweep, feeds=sweep.feeds.with_own_rows(own))
     return sweep
 
 
 def _has_own_rows(sweep: BatchSweep, fixed: Feeds) -> bool:
     """Returns whether the open placeholders fail as one batch, and pass beside a fixed batch."""
-    if sweep.runs(sweep.general.rows) or not sweep.with_feeds(fixed).runs(fixed.fixed_rows or 0):
+    if sweep.runs(sweep.general.rows) or not replace(sweep, feeds=fixed).runs(
+        fixed.fixed_rows or 0
+    ):
         return False
     # Features that lead with None, and labels that do not, were meant to take any batch size.
     largest = max(fixed.inputs, key=lambda node: record_size(fixed.inputs[node]))
@@ -144,23 +146,23 @@ def _failing(sweep: BatchSweep) -> Iterator[_Cause]:
             continue
         reported.append(failure)
         for code, rule in RULES.items():
-            if hasattr(rule, "explain") and (problem := rule.explain(failure, sweep)):
-                doubt = _doubt(code, failure, sweep)
+            if hasattr(rule, "explain") and (problem := rule.explain(failure)):
+                doubt = _doubt(code, failure)
                 notes = [*problem.notes, *filter(None, [failure.when, doubt])]
                 severity = "warning" if doubt else failure.severity
                 yield _Cause(code, replace(problem, severity=severity, notes=notes), failure.ctx)
                 break
 
 
-def _doubt(code: str, failure: Failure, sweep: BatchSweep) -> str | None:
+def _doubt(code: str, failure: Failure) -> str | None:
     """Returns the guess that a failure depends on, if it depends on one."""
-    feeds, ctx = sweep.feeds, failure.ctx
+    sweep, ctx, feeds = failure.sweep, failure.ctx, failure.ctx.feeds
     for op in upstream([failure.op]) if feeds.assumed else ():
         if op.node in feeds.assumed:
             return f"placeholder {op.node.name!r} declares no shape, so its shape is a guess"
     for own, _ in separate_sides(failure) if feeds.guessed and code in ABOUT_ROW_COUNTS else ():
-        inputs = ctx.origins.inputs(ctx.origins[own].inputs)
-        if sweep.with_feeds(feeds.with_own_rows(inputs)).passes(failure, ctx.rows):
+        inputs = ctx.origins.inputs(own)
+        if replace(sweep, feeds=feeds.with_own_rows(inputs)).passes(failure, ctx.rows):
             return "the op passes if the placeholders are fed different numbers of rows"
     return None
 
@@ -209,7 +211,7 @@ def _help(cause: _Cause, causes: list[_Cause], sweep: BatchSweep) -> str:
         return problem.help
     try:
         with rewritten(problem, cause.ctx) as graph:
-            left = _causes(sweep.with_interpreter(Interpreter(graph)))
+            left = _causes(replace(sweep, interpreter=Interpreter(graph)))
     except CannotRewrite:
         return problem.help
     others = {(other.code, other.problem.op.node) for other in causes if other is not cause}
@@ -222,10 +224,11 @@ def _help(cause: _Cause, causes: list[_Cause], sweep: BatchSweep) -> str:
 
 def _finding(cause: _Cause, help: str, sweep: BatchSweep) -> Finding:
     code, problem, ctx = cause
-    details = (*describe(problem.operands, ctx, sweep), *(f"note: {n}" for n in problem.notes))
+    shapes = describe(problem.operands, ctx, sweep.general)
+    details = (*shapes, *(f"note: {note}" for note in problem.notes))
     what = (code, problem.severity, problem.message)
     if line := problem.op.call_site.line:
         return finding_at(line, *what, help, details, problem.edits)
-    path = sweep.graph.path
+    path = ctx.graph.path
     pointer = f"{short_path(path or '')}   op {problem.op.node.name!r}".lstrip()
     return Finding(*what, path, None, help, details=details, _pointer=pointer)

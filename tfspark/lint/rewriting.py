@@ -43,11 +43,12 @@ def _rewrite(problem: Problem, ctx: RuleContext) -> Graph:
     made: dict[Value, Tensor] = {}
     roots = [*graph.results, *graph.metrics]
     for rewrite in problem.rewrites:
-        names = {name: _tensor(value) for name, value in rewrite.names.items()}
-        made[rewrite.target] = _build(rewrite.code, names)
-        old, new = _tensor(rewrite.target)[0], made[rewrite.target][0]
+        op, mentioned = rewrite.op or problem.op, rewrite.names or problem.operands
+        target = rewrite.operand or op.outputs[0]
+        made[target] = _build(rewrite.code, {name: _tensor(v) for name, v in mentioned.items()})
+        old, new = _tensor(target)[0], made[target][0]
         for node in graph.nodes:
-            if old in node.inputs and (not rewrite.reader or node.call == rewrite.reader.node.call):
+            if old in node.inputs and (not rewrite.operand or node.call == op.node.call):
                 node.inputs = [new if edge == old else edge for edge in node.inputs]
         roots = [new if edge == old else edge for edge in roots]
     results, metrics = roots[: len(graph.results)], roots[len(graph.results) :]

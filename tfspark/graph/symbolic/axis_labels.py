@@ -8,12 +8,13 @@ The partitioner splits ops by these rules, and the shape checker follows the bat
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from tfspark.graph import op_types
-from tfspark.graph.symbolic.fold import UNKNOWN, partly_known_index
+from tfspark.graph.symbolic.fold import UNKNOWN, NotKnown, ints, partly_known_index
 from tfspark.graph.symbolic.values import OpResult, Value, known
 
 Axes: TypeAlias = Sequence[Hashable]
@@ -42,15 +43,11 @@ def labels_of(op: OpResult) -> Labels | None:
 
 def _apply_rule(op: OpResult) -> Labels | None:
     rule = _RULES.get(op.type)
-    if (
-        rule is None
-        or op.error
-        or any(v.spec.dtype is None or not _has_rank(v) for v in op.outputs)
-    ):
+    if rule is None or op.error or not all(v.dtype and _has_rank(v) for v in op.outputs):
         return None
     try:
         return rule(op)
-    except _Unknown:
+    except NotKnown:
         return None
 
 
@@ -64,8 +61,21 @@ def axis_map(op: OpResult, position: int, output: Value) -> dict[int, int] | Non
     return {axis: own.index(label) for axis, label in found if label is not None and label in own}
 
 
-class _Unknown(Exception):
-    pass
+def source_axis(op: OpResult, position: int, output: Value, axis: int) -> int | None:
+    """Returns the axis of an input that becomes this axis of the output, also in a reshape."""
+    if op.type not in op_types.RESHAPES:
+        return (axis_map(op, position, output) or {}).get(axis)
+    old, new = op.inputs[0].dims, output.dims
+
+    def extent(dims: Sequence[int | None], at: int) -> tuple[int | None, int, int]:
+        return dims[at], math.prod(filter(None, dims[at + 1 :])), dims[at + 1 :].count(None)
+
+    return next((at for at in range(len(old)) if extent(old, at) == extent(new, axis)), None)
+
+
+def reduced_axes(op: OpResult) -> set[int] | None:
+    axes, rank = known(op.inputs[1].spec.const), len(op.inputs[0].dims)
+    return None if axes is None or not rank else {axis % rank for axis in axes}
 
 
 def _has_rank(value: Value) -> bool:
@@ -75,14 +85,8 @@ def _has_rank(value: Value) -> bool:
 def _axes(value: Value) -> list[Hashable]:
     """Labels counted from the last axis, as broadcasting aligns them."""
     if value.shape is None and not value.spec.items:
-        raise _Unknown
+        raise NotKnown
     return list(range(-len(value.dims), 0))
-
-
-def _ints(value: Value) -> list[int]:
-    if (numbers := known(value.spec.const)) is None:
-        raise _Unknown
-    return numbers
 
 
 def _elementwise(op: OpResult) -> Labels:
@@ -117,7 +121,7 @@ def _by_signature(signature: str) -> Callable[[OpResult], Labels]:
 
 def _reduction(op: OpResult) -> Labels:
     axes = _axes(op.inputs[0])
-    gone = {axes[axis] for axis in _ints(op.inputs[1])}
+    gone = {axes[axis] for axis in ints(op.inputs[1].spec)}
     kept = [None if label in gone else label for label in axes]
     output = kept if op.node.attr("keep_dims") else [label for label in kept if label is not None]
     combines = op.type not in (*op_types.ARG_EXTREMES, "EuclideanNorm")
@@ -141,7 +145,7 @@ def _matrices(op: OpResult) -> Labels:
     if any(
         value.dims[: len(stack)] != op.outputs[0].dims[: len(stack)] for value in op.inputs[:count]
     ):
-        raise _Unknown
+        raise NotKnown
     return Labels([stack] * count, [stack] * len(op.outputs))
 
 
@@ -163,13 +167,9 @@ def _einsum(op: OpResult) -> Labels:
         ]
 
     inputs, output = op.node.attr("equation").split("->")
-    if any(
-        term.count(letter) > 1
-        for term in inputs.split(",")
-        for letter in term.strip(".")
-        if letter != "."
-    ):
-        raise _Unknown  # a diagonal
+    letters = inputs.replace("...", "").split(",")
+    if any(len(set(term)) < len(term) for term in letters):
+        raise NotKnown  # a diagonal
     return Labels(
         list(map(axes, inputs.split(","), op.inputs)), [axes(output, op.outputs[0])], "Sum"
     )
@@ -177,7 +177,7 @@ def _einsum(op: OpResult) -> Labels:
 
 def _transpose(op: OpResult) -> Labels:
     axes = _axes(op.inputs[0])
-    return Labels([axes], [[axes[axis] for axis in _ints(op.inputs[1])]])
+    return Labels([axes], [[axes[axis] for axis in ints(op.inputs[1].spec)]])
 
 
 def _pack(op: OpResult) -> Labels:
@@ -221,7 +221,7 @@ def _strided_slice(op: OpResult) -> Labels:
     axes = _axes(op.outputs[0] if is_gradient else op.inputs[0])
     index = partly_known_index(op.node, *(value.spec for value in op.inputs[1:4]))
     if index is None:
-        raise _Unknown
+        raise NotKnown
     part, offsets, mixed, axis = list[Hashable](), list[tuple[Hashable, int | None]](), [], 0
     spare = len(axes) - sum(each is not None and each is not ... for each in index)
     for each in index if ... in index else (*index, ...):
@@ -250,8 +250,8 @@ def _gather(op: OpResult) -> Labels:
     shared = op.node.attr("batch_dims", 0)
     shared += len(picks) * (shared < 0)
     if not axes or (shared and op.type == "ResourceGather"):
-        raise _Unknown
-    axis = _ints(op.inputs[2])[0] % len(axes) if op.type == "GatherV2" else 0
+        raise NotKnown
+    axis = ints(op.inputs[2].spec)[0] % len(axes) if op.type == "GatherV2" else 0
     output = [*axes[:axis], *picks[shared:], *axes[axis + 1 :]]
     axes[axis] = None
     return Labels([axes, [*axes[:shared], *picks[shared:]]], [output])
@@ -282,7 +282,7 @@ def _scatter(op: OpResult) -> Labels:
 def _parse(op: OpResult) -> Labels:
     """A feature whose size is open is padded to the longest of the batch."""
     if any(None in value.dims for value in op.outputs):
-        raise _Unknown
+        raise NotKnown
     return _by_signature("b b")(op)
 
 

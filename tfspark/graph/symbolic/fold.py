@@ -15,7 +15,7 @@ from tfspark.graph.symbolic.nodes import MOST_ELEMENTS, Node
 from tfspark.graph.symbolic.values import Spec, element_count, known
 
 
-class _Unknown(Exception):
+class NotKnown(Exception):
     """An input that the result depends on is not known."""
 
 
@@ -33,7 +33,7 @@ def fold(node: Node, inputs: Sequence[Spec], outputs: list[Spec]) -> list[Spec]:
         result = compute(node, *inputs)
         arrays = result if isinstance(result, list) else [result]
         return [_spec(array, out, most) for array, out in zip(arrays, outputs, strict=True)]
-    except (_Unknown, ArithmeticError, IndexError, ValueError):
+    except (NotKnown, ArithmeticError, IndexError, ValueError):
         return outputs
 
 
@@ -94,22 +94,21 @@ def _as_dtype(element: Any, dtype: str) -> Any:
 def _array(spec: Spec) -> Any:
     shape = known(spec.shape)
     if shape is None or (spec.const is None and math.prod(shape) > MOST_ELEMENTS):
-        raise _Unknown
+        raise NotKnown
     if spec.const is None:
         return np.full(shape, None, object)
     return np.array(spec.const, object).reshape(shape)
 
 
-def _ints(spec: Spec) -> Any:
-    elements = known(spec.const)
-    if elements is None:
-        raise _Unknown
+def ints(spec: Spec) -> Any:
+    if (elements := known(spec.const)) is None:
+        raise NotKnown
     return elements
 
 
 def _shape(spec: Spec) -> np.ndarray:
     if spec.shape is None or spec.items is not None:
-        raise _Unknown
+        raise NotKnown
     return np.array(spec.shape, object)
 
 
@@ -136,12 +135,12 @@ def _each(function: Callable[..., Any]) -> Callable[..., Any]:
 def _reduction(function: Callable[[Any, Any], Any], *start: Any) -> Callable[..., Any]:
     def compute(node: Node, spec: Spec, axes: Spec) -> Any:
         array = _array(spec)
-        gone = sorted({axis % array.ndim for axis in _ints(axes)})
+        gone = sorted({axis % array.ndim for axis in ints(axes)})
         kept = [size for axis, size in enumerate(array.shape) if axis not in gone]
         rows = np.moveaxis(array, gone, range(len(kept), array.ndim))
         rows = rows.reshape(math.prod(kept), math.prod(array.shape[axis] for axis in gone))
         if not start and not rows.shape[1]:
-            raise _Unknown
+            raise NotKnown
         result = np.array([reduce(function, row, *start) for row in rows], object).reshape(kept)
         return np.expand_dims(result, gone) if node.attr("keep_dims") else result
 
@@ -151,37 +150,37 @@ def _reduction(function: Callable[[Any, Any], Any], *start: Any) -> Callable[...
 def _strided_slice(node: Node, spec: Spec, *bounds: Spec) -> Any:
     index = slice_index(node, *bounds)
     if index is None:
-        raise _Unknown
+        raise NotKnown
     return _array(spec)[index]
 
 
 def _slice(node: Node, spec: Spec, begin: Spec, size: Spec) -> Any:
-    spans = zip(_ints(begin), _ints(size), strict=True)
+    spans = zip(ints(begin), ints(size), strict=True)
     return _array(spec)[tuple(slice(at, None if n < 0 else at + n) for at, n in spans)]
 
 
 def _gather(node: Node, spec: Spec, indices: Spec, axis: Spec | None = None) -> Any:
     if node.attr("batch_dims"):
-        raise _Unknown
-    where = np.array(_ints(indices), int).reshape(_array(indices).shape)
-    return np.take(_array(spec), where, _ints(axis)[0] if axis else 0)
+        raise NotKnown
+    where = np.array(ints(indices), int).reshape(_array(indices).shape)
+    return np.take(_array(spec), where, ints(axis)[0] if axis else 0)
 
 
 def _select(node: Node, condition: Spec, *options: Spec) -> Any:
     if node.type == "Select" and condition.shape not in ((), options[0].shape):
-        raise _Unknown  # the condition is a vector that chooses rows
+        raise NotKnown  # the condition is a vector that chooses rows
     return _each(_pick)(node, condition, *options)
 
 
 def _list_diff(node: Node, spec: Spec, other: Spec) -> Any:
-    kept = [(element, at) for at, element in enumerate(_ints(spec)) if element not in _ints(other)]
+    kept = [(element, at) for at, element in enumerate(ints(spec)) if element not in ints(other)]
     return [np.array([pair[side] for pair in kept], object) for side in (0, 1)]
 
 
 def _stitch(node: Node, *specs: Spec) -> Any:
     merged: dict[int, Any] = {}
     for indices, data in zip(specs[: len(specs) // 2], specs[len(specs) // 2 :], strict=True):
-        merged.update(zip(_ints(indices), _array(data).flat, strict=True))
+        merged.update(zip(ints(indices), _array(data).flat, strict=True))
     return np.array([merged.get(at) for at in range(max(merged) + 1)], object)
 
 
@@ -194,7 +193,7 @@ def _broadcast_axes(node: Node, *specs: Spec) -> Any:
     rank = max(map(len, shapes))
     padded = [[1] * (rank - len(shape)) + shape for shape in shapes]
     if any(spec.const is None for spec in specs):
-        raise _Unknown
+        raise NotKnown
     is_broadcast = shapes[0] != shapes[1]
     return [
         np.array([a for a in range(rank) if is_broadcast and own[a] == 1], object) for own in padded
@@ -202,32 +201,32 @@ def _broadcast_axes(node: Node, *specs: Spec) -> Any:
 
 
 def _split_sizes(node: Node, spec: Spec, sizes: Spec, axis: Spec) -> Any:
-    array, lengths, (along,) = _array(spec), _ints(sizes), _ints(axis)
+    array, lengths, (along,) = _array(spec), ints(sizes), ints(axis)
     rest = array.shape[along] - sum(lengths) - 1
     return np.split(array, np.cumsum([rest if n < 0 else n for n in lengths])[:-1], along)
 
 
 def _where(node: Node, mask: Spec) -> Any:
-    return np.argwhere(np.reshape(_ints(mask), _array(mask).shape)).astype(object)
+    return np.argwhere(np.reshape(ints(mask), _array(mask).shape)).astype(object)
 
 
 def _concat_offsets(node: Node, axis: Spec, *specs: Spec) -> Any:
-    shapes, (along,) = np.array(list(map(_ints, specs)), object), _ints(axis)
+    shapes, (along,) = np.array(list(map(ints, specs)), object), ints(axis)
     offsets = np.zeros_like(shapes)
     offsets[1:, along] = np.cumsum(shapes[:-1, along])
     return list(offsets)
 
 
 def _range(node: Node, *specs: Spec) -> Any:
-    start, stop, stride = (_ints(spec)[0] for spec in specs)
+    start, stop, stride = (ints(spec)[0] for spec in specs)
     if abs((stop - start) / stride) > MOST_ELEMENTS or not isinstance(start, int):
-        raise _Unknown
+        raise NotKnown
     return np.array(range(start, stop, stride), object)
 
 
 def _filled(shape: Sequence[int], element: Any) -> Any:
     if math.prod(shape) > MOST_ELEMENTS:
-        raise _Unknown
+        raise NotKnown
     return np.full(shape, element, object)
 
 
@@ -261,17 +260,17 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 _FOLDS: dict[str, Any] = {
     "All": _reduction(_and, True),
     "Any": _reduction(_or, False),
-    "BroadcastArgs": lambda node, a, b: np.array(np.broadcast_shapes(_ints(a), _ints(b)), object),
+    "BroadcastArgs": lambda node, a, b: np.array(np.broadcast_shapes(ints(a), ints(b)), object),
     "BroadcastGradientArgs": _broadcast_axes,
-    "BroadcastTo": lambda node, a, shape: np.broadcast_to(_array(a), _ints(shape)),
+    "BroadcastTo": lambda node, a, shape: np.broadcast_to(_array(a), ints(shape)),
     "ConcatOffset": _concat_offsets,
-    "ConcatV2": lambda node, *a: np.concatenate(list(map(_array, a[:-1])), _ints(a[-1])[0]),
+    "ConcatV2": lambda node, *a: np.concatenate(list(map(_array, a[:-1])), ints(a[-1])[0]),
     "DynamicStitch": _stitch,
-    "ExpandDims": lambda node, a, axis: np.expand_dims(_array(a), _ints(axis)[0]),
-    "Fill": lambda node, shape, a: _filled(_ints(shape), _array(a).item()),
+    "ExpandDims": lambda node, a, axis: np.expand_dims(_array(a), ints(axis)[0]),
+    "Fill": lambda node, shape, a: _filled(ints(shape), _array(a).item()),
     "Gather": _gather,
     "GatherV2": _gather,
-    "InvertPermutation": lambda node, a: np.argsort(_ints(a)).astype(object),
+    "InvertPermutation": lambda node, a: np.argsort(ints(a)).astype(object),
     "ListDiff": _list_diff,
     "LogicalAnd": _each(_and),
     "LogicalOr": _each(_or),
@@ -280,26 +279,26 @@ _FOLDS: dict[str, Any] = {
     "OnesLike": lambda node, a: _filled(_array(a).shape, 1),
     "Pack": lambda node, *a: np.stack(list(map(_array, a)), node.attr("axis", 0)),
     "PadV2": lambda node, a, by, value: np.pad(
-        _array(a), np.reshape(_ints(by), (-1, 2)), constant_values=_array(value).item()
+        _array(a), np.reshape(ints(by), (-1, 2)), constant_values=_array(value).item()
     ),
     "Prod": _reduction(_strict(operator.mul), 1),
     "Range": _range,
     "Rank": lambda node, a: len(_shape(a)),
-    "Reshape": lambda node, a, shape: _array(a).reshape(_ints(shape)),
-    "ReverseV2": lambda node, a, axes: np.flip(_array(a), _ints(axes)),
+    "Reshape": lambda node, a, shape: _array(a).reshape(ints(shape)),
+    "ReverseV2": lambda node, a, axes: np.flip(_array(a), ints(axes)),
     "Select": _select,
     "SelectV2": _select,
     "Shape": lambda node, a: _shape(a),
     "ShapeN": lambda node, *a: list(map(_shape, a)),
     "Size": lambda node, a: element_count(tuple(_shape(a))),
     "Slice": _slice,
-    "Split": lambda node, axis, a: np.split(_array(a), node.attr("num_split"), _ints(axis)[0]),
+    "Split": lambda node, axis, a: np.split(_array(a), node.attr("num_split"), ints(axis)[0]),
     "SplitV": _split_sizes,
     "Squeeze": lambda node, a: _array(a).squeeze(tuple(node.attr("squeeze_dims", ())) or None),
     "StridedSlice": _strided_slice,
     "Sum": _reduction(_strict(operator.add), 0),
-    "Tile": lambda node, a, times: np.tile(_array(a), _ints(times)),
-    "Transpose": lambda node, a, order: _array(a).transpose(_ints(order)),
+    "Tile": lambda node, a, times: np.tile(_array(a), ints(times)),
+    "Transpose": lambda node, a, order: _array(a).transpose(ints(order)),
     "Unpack": lambda node, a: list(np.moveaxis(_array(a), node.attr("axis", 0), 0)),
     "Where": _where,
     "ZerosLike": lambda node, a: _filled(_array(a).shape, 0),

@@ -42,6 +42,11 @@ class Value:
     index: int = 0
 
     @property
+    def dtype(self) -> str:
+        """The name of the type, or an empty string if it is unknown."""
+        return self.spec.dtype or ""
+
+    @property
     def shape(self) -> Shape:
         return self.spec.shape
 

@@ -5,10 +5,9 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from tfspark.graph import op_types as kinds
-from tfspark.graph.symbolic.axis_labels import axis_map
+from tfspark.graph.symbolic.axis_labels import axis_map, reduced_axes
 from tfspark.graph.symbolic.nodes import Node
 from tfspark.graph.symbolic.values import OpResult, SymbolicRun, Value, element_count
-from tfspark.lint.analysis.axes import reduced_axes
 
 
 class RowOrder(NamedTuple):

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.sizes import OPEN_SIZE, distinct_primes
 from tfspark.graph.symbolic.values import OpResult, Value, upstream
+from tfspark.lint.analysis.formatting import named
 from tfspark.lint.analysis.losses import CrossEntropy
+from tfspark.lint.analysis.origins import data_inputs
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.findings import Severity
 
@@ -27,6 +29,7 @@ class Failure:
 
     op: OpResult
     ctx: RuleContext
+    sweep: BatchSweep
     severity: Severity
     when: str | None = None
     met_at: tuple[int, str | None] | None = None  # rows and error, if not those of ctx
@@ -51,10 +54,7 @@ class Failure:
             return list(self.op.inputs)
         # The op checks shapes, so the tensors at fault are those whose shapes were read.
         checked = self.op.inputs[:1] if self.op.type == "Assert" else self.op.inputs
-        sources = upstream(
-            (value.op for value in checked),
-            lambda op: () if op.type in kinds.SHAPE_READERS else op.inputs,
-        )
+        sources = upstream((value.op for value in checked), data_inputs)
         measured = [op.inputs[0] for op in sources if op.type in kinds.SHAPE_READERS]
         return list(dict.fromkeys(measured)) or list(checked)
 
@@ -63,35 +63,30 @@ class Failure:
         """The operands without axes, sizes and other small integer arguments."""
         return [value for value in self.operands if not _is_setting(value)] or self.operands
 
+    @property
+    def by_name(self) -> dict[str, Value]:
+        return self.loss.operands if self.loss else named(self.tensors)
 
+
+@dataclass(eq=False, repr=False)
 class BatchSweep:
-    """Runs one graph at ``sizes``, or at every size for None. ``fills_batches`` adds short ones."""
+    """Runs one graph at the ``required`` sizes, or at every size for None."""
 
-    def __init__(
-        self,
-        interpreter: Interpreter,
-        feeds: Feeds,
-        sizes: Sequence[int] | None,
-        fills_batches: bool = False,
-    ) -> None:
-        self.graph, self.feeds = interpreter.graph, feeds
-        self._interpreter, self._required = interpreter, sizes
+    interpreter: Interpreter
+    feeds: Feeds
+    required: Sequence[int] | None
+    fills_batches: bool = False  # shorter batches occur too, and training fills those that fail
+
+    def __post_init__(self) -> None:
         self._contexts: dict[tuple[int, int | None], RuleContext] = {}
-        self._fills_batches = fills_batches and not feeds.fixed_rows
         self._distinct_rows: int | None = None
-        if feeds.fixed_rows:
-            self.sizes = [feeds.fixed_rows]
+        if rows := self.feeds.fixed_rows:
+            self.sizes = [rows]
         else:
             self._distinct_rows = next(distinct_primes(self.at(2).run))
-            self.sizes = sorted(set(sizes or (self._distinct_rows, 3, 2, 1)), reverse=True)
-            if sizes is None:
+            self.sizes = sorted(set(self.required or (self._distinct_rows, 3, 2, 1)), reverse=True)
+            if self.required is None:
                 self.sizes.append(_LARGE)
-
-    def with_feeds(self, feeds: Feeds, sizes: Sequence[int] | None = None) -> BatchSweep:
-        return BatchSweep(self._interpreter, feeds, sizes or self._required, self._fills_batches)
-
-    def with_interpreter(self, interpreter: Interpreter) -> BatchSweep:
-        return BatchSweep(interpreter, self.feeds, self._required, self._fills_batches)
 
     def at(self, rows: int, open_size: int | None = None) -> RuleContext:
         if (rows, open_size) not in self._contexts:
@@ -100,9 +95,10 @@ class BatchSweep:
 
     def uncached(self, rows: int, open_size: int | None) -> RuleContext:
         """Returns an uncached context, since a search over many sizes would fill memory."""
-        run = self._interpreter.run(rows, self.feeds.at(rows, open_size))
+        run = self.interpreter.run(rows, self.feeds.at(rows, open_size))
         unfilled = None if open_size is None else self.at(rows)
-        return RuleContext(self.graph, self.feeds, run, rows == self._distinct_rows, unfilled)
+        distinct = rows == self._distinct_rows
+        return RuleContext(self.interpreter.graph, self.feeds, run, distinct, unfilled)
 
     def runs(self, rows: int) -> bool:
         return not self.at(rows).run.certain
@@ -134,16 +130,18 @@ class BatchSweep:
 
     def failures(self) -> Iterator[Failure]:
         """Yields the failures, those at the required sizes first. A cause may appear twice."""
+        has_short_batches = self.fills_batches and not self.feeds.fixed_rows
         for rows in self.sizes:
-            only_alone = rows == 1 and self._fills_batches and self.runs(2)
+            only_alone = rows == 1 and has_short_batches and self.runs(2)
             yield from self._failures_at(rows, "warning" if only_alone else "error")
-        if self._fills_batches:
+        if has_short_batches:
             for rows in sorted({1, 2, 3, self.sizes[0] - 1, self.sizes[-1] - 1}, reverse=True):
                 if 0 < rows < self.sizes[0] and rows not in self.sizes:
                     yield from self._failures_at(rows, "warning")
-        for op in self.working.run.possible:
+        ctx = self.working
+        for op in ctx.run.possible:
             if op.type != "Assert" and not any(_hides_a_shape(c) for c, _ in op.guards):
-                yield Failure(op, self.working, "warning", "fails whenever its branch is taken")
+                yield Failure(op, ctx, self, "warning", "fails whenever its branch is taken")
 
     def _failures_at(self, rows: int, severity: Severity) -> Iterator[Failure]:
         ctx = self.at(rows)
@@ -152,11 +150,11 @@ class BatchSweep:
             if severity == "warning":
                 when = f"fails on a short batch, such as N = {rows}, which tfspark fills if the "
                 when += "loss is a mean"
-            failure = Failure(op, ctx, severity, when)
+            failure = Failure(op, ctx, self, severity, when)
             same = self.general.same_op(op, ctx)
             if same and same.error:  # the general context can show the batch as N
                 said = when if severity == "warning" else None
-                general = Failure(same, self.general, severity, said, (rows, op.error))
+                general = Failure(same, self.general, self, severity, said, (rows, op.error))
                 if not any(value.op.failures for value in general.operands):
                     failure = general
             yield failure

@@ -1,16 +1,16 @@
 """Follows a tensor's elements back through the ops that move them but hardly change them."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from tfspark.graph import op_types as kinds
-from tfspark.graph.symbolic.axis_labels import axis_map
+from tfspark.graph.symbolic.axis_labels import axis_map, source_axis
 from tfspark.graph.symbolic.fold import slice_index
 from tfspark.graph.symbolic.values import OpResult, Value, known, upstream
-from tfspark.lint.analysis.axes import source_axis
-from tfspark.lint.analysis.rule_context import RuleContext
 
 Columns = frozenset[int] | None  # indices along the last axis; None means all
 Further = Callable[[OpResult], Sequence[Value]]
+T = TypeVar("T")
 
 _PICKS = {"Gather", "GatherNd", "GatherV2", "ReverseV2", "Slice", "SplitV", "StridedSlice", "Tile"}
 _PICKS |= {"ResourceGather", "TensorListGetItem", "TensorListStack", "Unpack"}
@@ -62,60 +62,50 @@ def with_same_shape(value: Value) -> Iterator[OpResult]:
     return upstream([value.op], same_shape)
 
 
-def is_expanded(value: Value, ctx: RuleContext) -> bool:
-    """Returns whether the user added an axis to this operand on purpose."""
-    for op in with_same_shape(value):
-        if op.type == "StridedSlice" and op.node.attr("new_axis_mask", 0):
-            return True
-        if op.type in ("ExpandDims", "Reshape", "Transpose") and ctx.batch_axes(op.inputs[0]):
-            before, after = op.inputs[0].dims, op.outputs[0].dims
-            if after.count(1) > before.count(1) or (op.type == "Transpose" and 1 in after):
-                return True
-    return False
+def size_at(value: Value, from_end: int) -> int | None:
+    """Returns the size that broadcasting sees on an axis, which is counted from the end."""
+    return value.dims[from_end] if -from_end <= len(value.dims) else 1
 
 
-def is_rearrangement(op: OpResult) -> bool:
-    return op.type in kinds.REARRANGEMENTS
+def clip_limits(op: OpResult) -> list[Any] | None:
+    """Returns a clip's limits. ``tf.clip_by_value`` makes ``maximum(minimum(x, high), low)``."""
+    if op.type == "Maximum" and op.inputs[0].op.type == "Minimum":
+        return known([op.inputs[1].scalar, op.inputs[0].op.inputs[1].scalar])
+    return known(value.scalar for value in op.inputs[1:]) if op.type == "ClipByValue" else None
 
 
-def is_constant(value: Value, ctx: RuleContext) -> bool:
-    origin = ctx.origins[value]
-    return not origin.inputs and not origin.learned
-
-
-def varying_operand(op: OpResult, ctx: RuleContext) -> Value | None:
-    """Returns the one input that comes from records or weights, if the others are constants."""
-    varying = [value for value in op.inputs if not is_constant(value, ctx)]
-    return varying[0] if len(varying) == 1 else None
+def leaves(starts: Iterable[T], follow: Callable[[T], Sequence[T]]) -> Iterator[T]:
+    """Yields the places at which a walk can go no further, nearest first."""
+    pending = list(dict.fromkeys(starts))
+    seen = set(pending)
+    for item in pending:
+        if not (following := follow(item)):
+            yield item
+        pending += [other for other in dict.fromkeys(following) if other not in seen]
+        seen.update(following)
 
 
 def other_operand(op: OpResult, value: Value) -> Value:
     return op.inputs[1] if op.inputs[0] is value else op.inputs[0]
 
 
-def producers(value: Value, ctx: RuleContext, further: Further = lambda op: ()) -> list[OpResult]:
+def producers(value: Value, further: Further = lambda op: ()) -> list[OpResult]:
     """Returns the ops that computed a value's elements, looking behind slices and joins.
 
     ``further`` names more inputs to follow. A slice of a concat leads only to the parts it takes.
     """
-    found: dict[OpResult, None] = {}
-    pending: list[tuple[Value, Columns]] = [(value, None)]
-    seen = set(pending)
-    for current, columns in pending:
-        op = current.op
-        sources = _moved(current, columns, ctx) or [
-            (source, _same_columns(op, source, current, columns)) for source in further(op)
-        ]
-        if not sources:
-            found[op] = None
-        pending += [source for source in sources if source not in seen]
-        seen.update(sources)
-    return list(found)
+
+    def sources(part: tuple[Value, Columns]) -> list[tuple[Value, Columns]]:
+        op = part[0].op
+        return _moved(*part) or [(s, _same_columns(op, s, *part)) for s in further(op)]
+
+    whole: tuple[Value, Columns] = (value, None)
+    return list(dict.fromkeys(end.op for end, _ in leaves([whole], sources)))
 
 
-def _moved(value: Value, columns: Columns, ctx: RuleContext) -> list[tuple[Value, Columns]]:
+def _moved(value: Value, columns: Columns) -> list[tuple[Value, Columns]]:
     op = value.op
-    if op.type == "ConcatV2" and columns and _on_last_axis(op.inputs[-1], value):
+    if op.type == "ConcatV2" and columns and op.inputs[-1].scalar in (-1, len(value.dims) - 1):
         return _parts(op.inputs[:-1], columns)
     if op.type in _JOINS:
         parts = op.inputs[:-1] if op.type == "ConcatV2" else op.inputs
@@ -141,10 +131,6 @@ def _same_columns(op: OpResult, source: Value, output: Value, columns: Columns) 
         axes is not None and axes.get(len(output.dims) - 1) == len(source.dims) - 1
     )
     return columns if in_place else None
-
-
-def _on_last_axis(axis: Value, tensor: Value) -> bool:
-    return axis.scalar in (-1, len(tensor.dims) - 1)
 
 
 def _parts(parts: Sequence[Value], columns: frozenset[int]) -> list[tuple[Value, Columns]]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.sizes import NEAR
 from tfspark.graph.symbolic.values import OpResult, Value
-from tfspark.lint.analysis.batch_sweep import BatchSweep
 from tfspark.lint.analysis.rule_context import RuleContext
 
 
@@ -43,24 +42,24 @@ def named(values: Sequence[Value]) -> dict[str, Value]:
     return dict(zip(names, values, strict=False))
 
 
-def describe(operands: dict[str, Value], ctx: RuleContext, sweep: BatchSweep) -> list[str]:
+def describe(operands: dict[str, Value], ctx: RuleContext, general: RuleContext) -> list[str]:
     """Returns a line for each tensor, with its name, its shape and its origin."""
-    rows = [(f"{name}:", *_described(value, ctx, sweep)) for name, value in operands.items()]
+    rows = [(f"{name}:", *_described(value, ctx, general)) for name, value in operands.items()]
     name_width, shape_width = (max((len(row[i]) for row in rows), default=0) for i in (0, 1))
     return [f"{name:{name_width}} {text:{shape_width}}  {source}" for name, text, source in rows]
 
 
-def _described(value: Value, ctx: RuleContext, sweep: BatchSweep) -> tuple[str, str]:
+def _described(value: Value, ctx: RuleContext, general: RuleContext) -> tuple[str, str]:
     """Returns a value's shape and origin, from the context with a distinct N where possible."""
     if ctx.unfilled is not ctx and ctx.run.certain:
         return shape(value, ctx), _source(value, ctx)  # the finding is about the chosen sizes
-    for best in (sweep.general, ctx.unfilled):
-        general = best.same_value(value, ctx)
-        if general is not None and general.shape is not None:
-            text = shape(general, best)
-            if value.shape is not None and not _scales(general, best, value, ctx):
+    for best in (general, ctx.unfilled):
+        usual = best.same_value(value, ctx)
+        if usual is not None and usual.shape is not None:
+            text = shape(usual, best)
+            if value.shape is not None and not _scales(usual, best, value, ctx):
                 text += f", but {shape(value, ctx)} when N = {ctx.rows}"
-            return text, _source(general, best)
+            return text, _source(usual, best)
     return shape(value, ctx), _source(value, ctx)
 
 
@@ -76,7 +75,7 @@ def _scales(general: Value, best: RuleContext, value: Value, ctx: RuleContext) -
 def _source(value: Value, ctx: RuleContext) -> str:
     value = value.behind(kinds.IDENTITIES | {"ReadVariableOp"})
     op, origin = value.op, ctx.origins[value]
-    inputs = ctx.origins.inputs(origin.inputs)
+    inputs = ctx.origins.inputs(value)
     if op.node in ctx.feeds.inputs and op.node.type == "Const":
         return "constant data"
     if op.node in ctx.feeds.inputs:

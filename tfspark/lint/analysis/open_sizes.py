@@ -26,7 +26,7 @@ def open_size_failures(sweep: BatchSweep) -> Iterator[Failure]:
         return
     ctx = sweep.at(working.rows, OPEN_SIZE)
     for op in ctx.run.certain:
-        failure = Failure(op, ctx, "warning")
+        failure = Failure(op, ctx, sweep, "warning")
         pairs = _same_values(failure, sweep.at(ctx.rows, 2 * OPEN_SIZE))
         if sum(small.spec != large.spec for small, large in pairs) < 2:
             continue  # one side is fixed, so some size may suit it
@@ -36,7 +36,7 @@ def open_size_failures(sweep: BatchSweep) -> Iterator[Failure]:
         open_axes = [n for node in {s.node for s in sources} if (n := feeds.open_axes(node))]
         if len(open_axes) > 1 and not _labels_outgrow_predictions(failure):
             continue
-        ways = _ways_to_pass(failure, sweep, (*_crossings(pairs), *_USUAL, *_TINY))
+        ways = _ways_to_pass(failure, (*_crossings(pairs), *_USUAL, *_TINY))
         by_luck = next(ways, None)
         if by_luck is False or False in ways:
             continue
@@ -63,10 +63,10 @@ def _same_values(failure: Failure, ctx: RuleContext) -> list[tuple[Value, Value]
     return [(value, other) for value, other in pairs if other is not None]
 
 
-def _ways_to_pass(failure: Failure, sweep: BatchSweep, sizes: Iterable[int]) -> Iterator[bool]:
+def _ways_to_pass(failure: Failure, sizes: Iterable[int]) -> Iterator[bool]:
     """Yields, for each size at which the op passes, whether an axis merely shrank to 0 or 1."""
     for size in dict.fromkeys(sizes):
-        ctx = sweep.uncached(failure.ctx.rows, size)
+        ctx = failure.sweep.uncached(failure.ctx.rows, size)
         same = ctx.same_op(failure.op, failure.ctx)
         if same is None or not same.failures:
             yield size == 1 or any(

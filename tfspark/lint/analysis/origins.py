@@ -28,6 +28,10 @@ class Origin(NamedTuple):
     pooled_by: OpResult | None = None  # the op that removed the batch axis
 
     @property
+    def is_constant(self) -> bool:
+        return not self.inputs and not self.learned
+
+    @property
     def is_label(self) -> bool:
         """Whether the tensor comes from records alone, as features before any layer also do."""
         return bool(self.inputs) and not self.learned
@@ -65,8 +69,13 @@ class Origins:
         is_pair = self[predicted].is_prediction and self[wanted].is_label
         return (predicted, wanted) if is_pair else None
 
-    def inputs(self, mask: int) -> list[Node]:
-        return [node for node, bit in self._inputs.items() if bit & mask]
+    def varying_operand(self, op: OpResult) -> Value | None:
+        """Returns the one input that comes from records or weights, if the others are constants."""
+        varying = [value for value in op.inputs if not self[value].is_constant]
+        return varying[0] if len(varying) == 1 else None
+
+    def inputs(self, value: Value) -> list[Node]:
+        return [node for node, bit in self._inputs.items() if bit & self[value].inputs]
 
     def weights(self, mask: int) -> list[Node]:
         return [node for node, bit in self._weights.items() if bit & mask]
@@ -94,7 +103,7 @@ class Origins:
             pooled_by = pooled_by or origin.pooled_by
         if custom:
             gradient = weights
-        elif op.type in _FLAT or (output.spec.dtype or "").startswith(_DISCRETE):
+        elif op.type in _FLAT or output.dtype.startswith(_DISCRETE):
             gradient = 0
         if per_record and self._removes_batch(op, output):
             per_record, pooled_by = 0, op

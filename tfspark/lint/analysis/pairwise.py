@@ -29,7 +29,19 @@ def is_pairwise(value: Value, ctx: RuleContext) -> bool:
     if len(ctx.batch_axes(value)) > 1:
         return True
     # With a batch size written into the graph, a mask such as tf.eye is a plain constant.
-    return not ctx.distinct and value.dims.count(ctx.rows) > 1 and flow.is_constant(value, ctx)
+    return not ctx.distinct and value.dims.count(ctx.rows) > 1 and ctx.origins[value].is_constant
+
+
+def is_expanded(value: Value, ctx: RuleContext) -> bool:
+    """Returns whether the user added an axis to this operand on purpose."""
+    for op in flow.with_same_shape(value):
+        if op.type == "StridedSlice" and op.node.attr("new_axis_mask", 0):
+            return True
+        if op.type in ("ExpandDims", "Reshape", "Transpose") and ctx.batch_axes(op.inputs[0]):
+            before, after = op.inputs[0].dims, op.outputs[0].dims
+            if after.count(1) > before.count(1) or (op.type == "Transpose" and 1 in after):
+                return True
+    return False
 
 
 def find_pairwise(ctx: RuleContext) -> list[Pairwise]:

@@ -1,19 +1,18 @@
-"""Tells probabilities from raw scores, and finds hand-written cross-entropies."""
+"""Tells probabilities from raw scores, and recognises normalisations that are written out."""
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import reduced_axes
 from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import reduced_axes
-from tfspark.lint.analysis.rule_context import RuleContext
+from tfspark.lint.analysis.origins import Origins
 
 _EPSILON = 0.01  # a constant up to this size only keeps a logarithm finite
 _SIGNED = {"BiasAdd", "Elu", "FusedBatchNormV3", "LeakyRelu", "LogSoftmax", "Selu", "Tanh"}
 _LAYERS = kinds.MATMULS | {"Conv2D", "Conv2DBackpropInput", "Conv3D", "Einsum"}
 CLIPS = {"ClipByValue", "Maximum", "Minimum"}
-_SCORING = kinds.PRODUCTS | kinds.CROSS_ENTROPIES | {"GatherNd", "GatherV2"}
 
 
 class Softmax(NamedTuple):
@@ -29,6 +28,7 @@ class LogLikelihood(NamedTuple):
     op: OpResult
     logarithm: Value
     labels: Value
+    producers: list[OpResult]  # these made the argument of ``log``
 
 
 def as_softmax(op: OpResult) -> Softmax | None:
@@ -42,14 +42,6 @@ def as_softmax(op: OpResult) -> Softmax | None:
             if axes and total.inputs[0].op.inputs[0] is scores:
                 return Softmax(op, scores, axes)
     return None
-
-
-def softmaxes(ctx: RuleContext) -> list[Softmax]:
-    return [
-        softmax
-        for op in ctx.of_type(kinds.SOFTMAXES | kinds.DIVISIONS)
-        if (softmax := as_softmax(op))
-    ]
 
 
 def is_probability(op: OpResult) -> bool:
@@ -132,15 +124,17 @@ def is_layer_output(op: OpResult) -> bool:
     )
 
 
-def probability_producers(value: Value, ctx: RuleContext) -> list[OpResult]:
+def probability_producers(value: Value, origins: Origins) -> list[OpResult]:
     """Returns the ops that made a logarithm's argument, behind clips, ``1 - p`` and ``p / sum``."""
 
     def further(op: OpResult) -> Sequence[Value]:
+        if as_softmax(op):
+            return ()
         if op.type in kinds.DIVISIONS:
-            if ctx.origins[op.inputs[0]].is_label:
+            if origins[op.inputs[0]].is_label:
                 return op.inputs[1:]  # the ratio in a KL divergence
             return op.inputs[:1] if share_axes(op) else ()
-        value = flow.varying_operand(op, ctx)
+        value = origins.varying_operand(op)
         if value is None:
             return ()
         if op.type in CLIPS:
@@ -152,21 +146,4 @@ def probability_producers(value: Value, ctx: RuleContext) -> list[OpResult]:
                 return [value]
         return ()
 
-    return flow.producers(value, ctx, lambda op: () if as_softmax(op) else further(op))
-
-
-def log_likelihoods(ctx: RuleContext) -> Iterator[LogLikelihood]:
-    """Yields the logarithms of predictions that labels weigh, index or meet in a loss op."""
-
-    def scales(op: OpResult) -> bool:
-        if op.type in kinds.PRODUCTS:
-            return not any(ctx.origins[value].is_label for value in op.inputs)
-        return op.type == "Neg" or flow.is_rearrangement(op)
-
-    for log in ctx.of_type(["Log", "LogSoftmax"]):
-        if ctx.origins[log.outputs[0]].is_prediction:
-            for op, logarithm in ctx.uses(log.outputs[0], scales):
-                if op.type in _SCORING:
-                    labels = flow.other_operand(op, logarithm)
-                    if ctx.origins[labels].is_label:
-                        yield LogLikelihood(log, op, logarithm, labels)
+    return flow.producers(value, further)

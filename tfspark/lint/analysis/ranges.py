@@ -7,6 +7,7 @@ import numpy as np
 from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.fold import slice_index
 from tfspark.graph.symbolic.values import Value, known
+from tfspark.lint.analysis.flow import clip_limits
 from tfspark.lint.analysis.rule_context import RuleContext
 
 
@@ -57,7 +58,7 @@ def _observed(value: Value, ctx: RuleContext) -> np.ndarray | None:
         is_as_fed = elements.ndim == len(source.dims) and elements.shape[1:] == source.dims[1:]
         takes_all_rows = index and index[0] in (slice(None, None, 1), ...) and elements.ndim > 1
         return elements[index] if is_as_fed and takes_all_rows and not op.failures else None
-    if op.type == "Cast" and (value.spec.dtype or "").startswith(("bool", "int", "uint")):
+    if op.type == "Cast" and value.dtype.startswith(("bool", "int", "uint")):
         return elements.astype(value.spec.dtype)
     if op.type in ("Reshape", "Transpose"):
         return elements.ravel()
@@ -68,8 +69,8 @@ def _bounds(value: Value) -> np.ndarray | None:
     """Returns the two bounds that a clip, a remainder, a hash or an argmax sets."""
     op = value.op
     limits = [operand.scalar for operand in op.inputs[1:]]
-    if op.type == "Maximum" and op.inputs[0].op.type == "Minimum":  # tf.clip_by_value
-        limits.append(op.inputs[0].op.inputs[1].scalar)
+    if clip := clip_limits(op):
+        limits = clip
     elif op.type == "FloorMod" and limits[0]:
         limits = [0, limits[0] - 1]
     elif op.type.startswith("StringToHashBucket"):
@@ -77,7 +78,7 @@ def _bounds(value: Value) -> np.ndarray | None:
     elif op.type in kinds.ARG_EXTREMES and limits[0] is not None and op.inputs[0].dims:
         width = op.inputs[0].dims[limits[0] % len(op.inputs[0].dims)]
         limits = [0, width and width - 1]
-    elif op.type != "ClipByValue":
+    else:
         shift = 0 if op.type in kinds.REARRANGEMENTS and op.inputs else _shift(value)
         inner = None if shift is None else _bounds(op.inputs[0])
         return None if inner is None or shift is None else inner + shift

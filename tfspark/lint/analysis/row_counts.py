@@ -38,8 +38,7 @@ def separate_sides(failure: Failure) -> list[tuple[Value, Value]]:
 
 
 def _batch_inputs(value: Value, ctx: RuleContext) -> list[Node]:
-    inputs = ctx.origins.inputs(ctx.origins[value].inputs)
-    return [node for node in inputs if ctx.feeds.batch_axis(node) is not None]
+    return [node for node in ctx.origins.inputs(value) if ctx.feeds.batch_axis(node) is not None]
 
 
 def _grouped_rows(op: OpResult) -> Value | None:
@@ -80,7 +79,7 @@ def _fed_classes(failure: Failure) -> Value | None:
 
 def _is_one_for_each_column(vector: Value, table: Value, op: OpResult, ctx: RuleContext) -> bool:
     """Returns whether a float vector scales or shifts the columns, as class weights do."""
-    source, *others = (ctx.feeds.inputs[n] for n in ctx.origins.inputs(ctx.origins[vector].inputs))
+    source, *others = (ctx.feeds.inputs[n] for n in ctx.origins.inputs(vector))
     is_fed_vector = not others and len(source.shape or ()) == len(vector.dims) == 1
     is_float = source.dtype in ("float32", "float64") and ctx.origins[vector].is_label
     if not (is_fed_vector and is_float and len(table.dims) > 1):
@@ -95,7 +94,7 @@ def _is_one_for_each_column(vector: Value, table: Value, op: OpResult, ctx: Rule
 
 def _is_one_record(table: Value, batch: Value, op: OpResult, ctx: RuleContext) -> bool:
     """Returns whether a fed table shifts every record, as a mean image does."""
-    is_fed = table.op.node in ctx.feeds.inputs and (table.spec.dtype or "").startswith("float")
+    is_fed = table.op.node in ctx.feeds.inputs and table.dtype.startswith("float")
     # With fewer axes it may as well be a vector for each record that lacks its time axis.
     fits = len(table.dims) > 2 and table.dims[1:] == batch.dims[2:]
     is_label = op.type in kinds.DIFFERENCES and ctx.origins[batch].learned

@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.nodes import Graph
 from tfspark.graph.symbolic.values import OpResult, SymbolicRun, Value, upstream
+from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.batch_axes import BatchAxes, batch_axes
 from tfspark.lint.analysis.losses import CrossEntropy, cross_entropies
 from tfspark.lint.analysis.origins import Origins, data_inputs
+from tfspark.lint.analysis.probabilities import (
+    LogLikelihood,
+    Softmax,
+    as_softmax,
+    probability_producers,
+)
+from tfspark.lint.analysis.terms import data_terms
 
 if TYPE_CHECKING:  # the rules import this module, and --explain needs no TensorFlow
     from tfspark.graph.symbolic.feeds import Feeds
+
+_SCORING = kinds.PRODUCTS | kinds.CROSS_ENTROPIES | {"GatherNd", "GatherV2"}
 
 
 @dataclass(eq=False, repr=False)
@@ -59,21 +70,52 @@ class RuleContext:
     def cross_entropies(self) -> list[CrossEntropy]:
         return list(cross_entropies(self.ops, self._consumers, self.origins))
 
+    @cached_property
+    def terms(self) -> list[Value]:
+        return data_terms(self.run.results, self.origins)
+
+    @cached_property
+    def softmaxes(self) -> list[Softmax]:
+        return list(filter(None, map(as_softmax, self.of_type(kinds.SOFTMAXES | kinds.DIVISIONS))))
+
+    @cached_property
+    def log_likelihoods(self) -> list[LogLikelihood]:
+        """The logarithms of predictions that labels weigh, index or meet in a loss op."""
+        origins = self.origins
+
+        def scales(op: OpResult) -> bool:
+            if op.type in kinds.PRODUCTS:
+                return not any(origins[value].is_label for value in op.inputs)
+            return op.type == "Neg" or op.type in kinds.REARRANGEMENTS
+
+        return [
+            LogLikelihood(log, op, logarithm, labels, probability_producers(log.inputs[0], origins))
+            for log in self.of_type(["Log", "LogSoftmax"])
+            if origins[log.outputs[0]].is_prediction
+            for op, logarithm in self.uses(log.outputs[0], scales)
+            if op.type in _SCORING and origins[labels := flow.other_operand(op, logarithm)].is_label
+        ]
+
     def batch_axes(self, value: Value) -> BatchAxes:
         return self._batch_axes.get(value, {})
+
+    def record_axes(self, value: Value) -> list[int]:
+        """Returns the axes within a record, except those of size 1."""
+        batch = self.batch_axes(value)
+        return [axis for axis, size in enumerate(value.dims) if size != 1 and axis not in batch]
 
     def consumers(self, value: Value) -> list[OpResult]:
         """Returns the ops that take this value on its way to the loss."""
         return self._consumers.get(value, [])
 
     def uses(
-        self, value: Value, through: Callable[[OpResult], bool]
+        self, value: Value, through: Container[str] | Callable[[OpResult], bool]
     ) -> Iterator[tuple[OpResult, Value]]:
-        """Yields each op that takes the value, with its operand, skipping ``through`` ops."""
+        """Yields each op that takes the value, with its operand, past the ops in ``through``."""
         pending, seen = [value], {value}
         for current in pending:
             for op in self.consumers(current):
-                if not through(op):
+                if not (through(op) if callable(through) else op.type in through):
                     yield op, current
                     continue
                 pending += [output for output in op.outputs if output not in seen]

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from tfspark.graph.symbolic.values import OpResult, Value, upstream
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
+from tfspark.graph.symbolic.values import OpResult, Value
+from tfspark.lint.analysis.batch_sweep import Failure
+from tfspark.lint.analysis.flow import leaves
 from tfspark.lint.analysis.origins import data_inputs
 
 _MOST_TRIES = 8
@@ -15,15 +16,15 @@ class WorkingSize(NamedTuple):
     source: OpResult  # the op that names the size, or the input that has it on another axis
 
 
-def working_size(failure: Failure, sweep: BatchSweep) -> WorkingSize | None:
+def working_size(failure: Failure) -> WorkingSize | None:
     """Returns the first size that passes, among those that the op's operands have or name."""
-    if sweep.feeds.fixed_rows:
+    if failure.sweep.feeds.fixed_rows:
         return None
     numbers = [_numbers(value) for value in failure.operands]
     leading = [own[0] for own in numbers if own]
     tries = dict.fromkeys(leading + [n for own in numbers for n in own if n > 1])
     for rows in [n for n in tries if 0 < n != failure.ctx.rows][:_MOST_TRIES]:
-        if sweep.passes(failure, rows):
+        if failure.sweep.passes(failure, rows):
             source = _source(rows, failure)
             if rows > 1 or source.type == "Reshape":  # anything broadcasts against one row
                 return WorkingSize(rows, source)
@@ -32,7 +33,7 @@ def working_size(failure: Failure, sweep: BatchSweep) -> WorkingSize | None:
 
 def _numbers(value: Value) -> list[int]:
     """Returns a tensor's sizes and, for a short integer vector, its elements too."""
-    const = value.spec.const if (value.spec.dtype or "").startswith("int") else None
+    const = value.spec.const if value.dtype.startswith("int") else None
     if const is not None and len(const) <= _HIGHEST_RANK:
         return [number for number in (*const, *value.dims) if number is not None]
     return [size for size in value.dims if size is not None]
@@ -45,13 +46,13 @@ def _source(size: int, failure: Failure) -> OpResult:
         target = op.inputs[1].spec.const if op.type == "Reshape" else None
         return target is not None and target[:1] == (size,)
 
-    def carriers(op: OpResult) -> list[Value]:
-        return [] if names_it(op) else [v for v in data_inputs(op) if size in v.dims[:2]]
+    def carriers(op: OpResult) -> list[OpResult]:
+        return [] if names_it(op) else [v.op for v in data_inputs(op) if size in v.dims[:2]]
 
     if names_it(failure.op):
         return failure.op
     having = [value for value in failure.operands if size in value.dims[:2]]
     starts = [value for value in having if not ctx.batch_axes(value)] or having
-    sources = [s for s in upstream((v.op for v in starts), carriers) if not carriers(s)]
+    sources = list(leaves((value.op for value in starts), carriers))
     inputs = [op for op in sources if op.node in ctx.feeds.inputs]
     return (inputs or sources or [failure.op])[0]

@@ -2,7 +2,7 @@
 
 A rule is named after its code. It has a docstring that ``--explain`` prints, and some of these:
 
-- ``explain(failure, sweep)`` returns the cause of an op that fails, or None. The first answer wins.
+- ``explain(failure)`` returns the cause of an op that fails, or None. The first answer wins.
 - ``check(ctx)`` yields the mistakes in a loss that runs.
 - ``check_metric(ctx)`` yields those in the metrics, which are computed and not trained on.
 - ``check_refused(ctx)`` yields, among ops that ran, the causes of the shape error that followed.

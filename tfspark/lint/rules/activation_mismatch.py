@@ -16,13 +16,8 @@ from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.keras_losses import KerasLoss
-from tfspark.lint.analysis.probabilities import (
-    is_layer_output,
-    log_likelihoods,
-    probability_producers,
-)
+from tfspark.lint.analysis.probabilities import is_layer_output
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.analysis.terms import data_terms
 from tfspark.lint.rules.problem import KerasProblem, Problem
 
 _ADVICE = "pair a softmax with a categorical loss, or sigmoids with a binary one"
@@ -30,7 +25,7 @@ _ADVICE = "pair a softmax with a categorical loss, or sigmoids with a binary one
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
     for sigmoid, scores, product, labels in _log_sigmoids(ctx):
-        is_whole_loss = scores.dims[-1:] != (1,) or data_terms(ctx) == product.outputs
+        is_whole_loss = scores.dims[-1:] != (1,) or ctx.terms == product.outputs
         if (
             is_layer_output(flow.root(scores).op)
             and labels.shape == scores.shape
@@ -44,14 +39,14 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
 
 def _log_sigmoids(ctx: RuleContext) -> Iterator[tuple[OpResult, Value, OpResult, Value]]:
     """Yields each sigmoid whose logarithm labels weigh, its input, the product and the labels."""
-    for term in log_likelihoods(ctx):
+    for term in ctx.log_likelihoods:
         if term.log.type == "Log" and term.op.type in kinds.PRODUCTS:
-            sigmoid, *others = probability_producers(term.log.inputs[0], ctx)
+            sigmoid, *others = term.producers
             if not others and sigmoid.type == "Sigmoid":
                 yield sigmoid, sigmoid.inputs[0], term.op, term.labels
     for op in ctx.of_type(["Softplus"]):  # log_sigmoid(x) is -softplus(-x)
         negated = op.inputs[0].op
-        for user, _ in ctx.uses(op.outputs[0], lambda user: user.type == "Neg"):
+        for user, _ in ctx.uses(op.outputs[0], {"Neg"}):
             pair = user.type in kinds.PRODUCTS and ctx.origins.prediction_and_label(user.inputs)
             if pair and negated.type == "Neg":
                 yield op, negated.inputs[0], user, pair[1]

@@ -11,13 +11,13 @@ Good:
 """
 
 from tfspark.graph.symbolic.values import OpResult, Value, upstream
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
+from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.rules import fixes
-from tfspark.lint.rules.problem import Problem, Rewrite
+from tfspark.lint.rules.problem import Problem
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
-    ctx, general = failure.ctx, sweep.general
+def explain(failure: Failure) -> Problem | None:
+    ctx, general = failure.ctx, failure.sweep.general
     if ctx.rows != 1:
         return None
 
@@ -36,14 +36,13 @@ def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
 
 
 def _problem(op: OpResult, axes: list[int]) -> Problem:
-    name, source = fixes.squeezed_name(op, "input"), op.inputs[0]
-    rewrite = Rewrite(fixes.squeeze(name, axes), {name: source}, op.outputs[0])
+    rewrites, edits = fixes.squeeze_only(op, axes, "input")
     advice = "remove the squeeze: the batch axis is the only one that it can take"
     return Problem(
         op,
         "tf.squeeze also removes the batch axis when a batch has one record",
         "name the axes that are to go" if axes else advice,
-        {"input": source, "result": op.outputs[0]},
-        rewrites=[rewrite] if axes else [],
-        edits=fixes.add_argument(op, "squeeze", f"axis={fixes.listed(axes)}") if axes else [],
+        {"input": op.inputs[0], "result": op.outputs[0]},
+        rewrites=rewrites,
+        edits=edits,
     )

@@ -45,7 +45,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
         if later and _carries_state(first, later[0], ctx):
             message = "the loop carries its state from each record of the batch to the next"
             sequence = first.inputs[_READS[first.type]]
-            cause = ("axes of", ctx.origins.inputs(ctx.origins[sequence].inputs)[0])
+            cause = ("axes of", ctx.origins.inputs(sequence)[0])
             yield Problem(first, message, _FIX, {"sequence": sequence}, cause=cause)
 
 

@@ -16,7 +16,7 @@ from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.axis_labels import axis_map
 from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
+from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.analysis.formatting import named
 from tfspark.lint.analysis.losses import CrossEntropy
 from tfspark.lint.analysis.rule_context import RuleContext
@@ -27,13 +27,13 @@ from tfspark.lint.rules.problem import Problem, Rewrite
 _LINE_UP = "put the batch on the same axis of both tensors"
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
+def explain(failure: Failure) -> Problem | None:
     op, ctx = failure.op, failure.ctx
     if failure.loss:
         problem = _transposed_loss(failure.loss, ctx)
     else:
         problem = _broadcast(op, ctx) or _per_class_weights(op, ctx) or _product(op, ctx)
-    return problem or _other_axis_as_batch(failure, sweep)
+    return problem or _other_axis_as_batch(failure)
 
 
 def _transposed_loss(loss: CrossEntropy, ctx: RuleContext) -> Problem | None:
@@ -42,22 +42,22 @@ def _transposed_loss(loss: CrossEntropy, ctx: RuleContext) -> Problem | None:
         return None
     order = fixes.moved_axis(loss.given_logits, logits[0], labels[0])
     message = f"the batch is axis {logits[0]} of the logits but axis {labels[0]} of the labels"
-    moved = fixes.of_operand(f"tf.transpose(logits, {order})", "logits", loss.operands, loss.op)
+    moved = Rewrite(f"tf.transpose(logits, {order})", loss.given_logits)
     return Problem(loss.op, message, _LINE_UP, loss.operands, rewrites=[moved])
 
 
-def _other_axis_as_batch(failure: Failure, sweep: BatchSweep) -> Problem | None:
+def _other_axis_as_batch(failure: Failure) -> Problem | None:
     """Explains an op that would pass if N equalled a record's first axis, which is usually time."""
-    found = working_size(failure, sweep)
-    if found is None or found.source.node not in sweep.feeds.inputs:
+    found = working_size(failure)
+    if found is None or found.source.node not in failure.ctx.feeds.inputs:
         return None
-    if sweep.passes(failure, 2 * found.rows):
+    if failure.sweep.passes(failure, 2 * found.rows):
         return None
     return Problem(
         failure.op,
         f"an axis of size {found.rows} of input {found.source.node.name!r} is taken for the batch",
         "check time_major on the layers and the loss, or swap the first two axes of that input",
-        failure.loss.operands if failure.loss else named(failure.tensors),
+        failure.by_name,
         cause=("axes of", found.source.node),
     )
 
@@ -101,7 +101,7 @@ def _broadcast(op: OpResult, ctx: RuleContext) -> Problem | None:
         if short.op.type in kinds.REDUCTIONS:
             advice += ", as keepdims=True does in a reduction"
     message = f"the batch axis of one operand lines up with an axis of size {size} of the other"
-    rewrites = [fixes.of_operand(code, name, operands, op)]
+    rewrites = [Rewrite(code, operands[name])]
     return Problem(op, message, advice, operands, rewrites=rewrites, edits=edits)
 
 
@@ -124,7 +124,7 @@ def _per_class_weights(op: OpResult, ctx: RuleContext) -> Problem | None:
     own, _, size = clash
     name = "right" if own is op.inputs[0] else "left"
     class_counts = {loss.logits.dims[-1:] for loss in ctx.cross_entropies}
-    class_counts |= {s.outputs[0].dims[-1:] for s in ctx.ops if s.type in kinds.SOFTMAXES}
+    class_counts |= {s.outputs[0].dims[-1:] for s in ctx.of_type(kinds.SOFTMAXES)}
     operands = named(op.inputs)
     sparse = [loss for loss in ctx.cross_entropies if loss.kind == "sparse"]
     labels = {"labels": sparse[0].given_labels} if sparse else {}
@@ -135,7 +135,7 @@ def _per_class_weights(op: OpResult, ctx: RuleContext) -> Problem | None:
     else:
         return None
     message = f"a vector of {size} values, not one for each record, lines up with the batch axis"
-    rewrites = [fixes.of_operand(code, name, operands | labels, op)]
+    rewrites = [Rewrite(code, operands[name], names=operands | labels)]
     return Problem(op, message, advice, operands, rewrites=rewrites)
 
 
@@ -152,12 +152,11 @@ def _product(op: OpResult, ctx: RuleContext) -> Problem | None:
             features = data.dims[1 - next(iter(batch))]
             flips = ", transpose_a=True" * (1 in batch)
             flips += ", transpose_b=True" * (weights.dims[:1] != (features,))
-            operands = {"records": data, "weights": weights}
             return Problem(
                 op,
                 "matmul sums over the batch axis, not over the features",
                 "multiply each record's features by the weights",
-                operands,
-                rewrites=[Rewrite(f"tf.matmul(records, weights{flips})", operands, op.outputs[0])],
+                {"records": data, "weights": weights},
+                rewrites=[Rewrite(f"tf.matmul(records, weights{flips})")],
             )
     return None

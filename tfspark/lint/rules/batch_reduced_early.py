@@ -15,14 +15,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import reduced_axes
 from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import reduced_axes
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
+from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.analysis.formatting import named, place
 from tfspark.lint.analysis.probabilities import is_probability
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.analysis.terms import data_terms
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
 
@@ -30,7 +29,7 @@ _HINGES = {"Maximum", "Relu", "Sigmoid", "Softplus"}
 _SCORING = kinds.DIFFERENCES | kinds.PRODUCTS | kinds.CROSS_ENTROPIES
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
+def explain(failure: Failure) -> Problem | None:
     ctx = failure.ctx
     if len(failure.operands) != 2 or not (failure.loss or failure.op.type in kinds.DIFFERENCES):
         return None
@@ -63,8 +62,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
         if pooling := _weighted_late(op, ctx):
             late = _problem(pooling, f"before the mask or the weights {place(op)} apply", ctx)
             yield replace(late, help="reduce last; give a Keras loss reduction=None")
-    terms = data_terms(ctx)
-    if len(terms) == 1 and (pooling := _hinge_of_totals(terms[0].op, ctx)):
+    if len(ctx.terms) == 1 and (pooling := _hinge_of_totals(ctx.terms[0].op, ctx)):
         yield _problem(pooling, "before the hinge, so records offset each other", ctx)
 
 
@@ -74,7 +72,7 @@ def _weighted_late(product: OpResult, ctx: RuleContext) -> OpResult | None:
     if not pair or pair[0].shape != () or not ctx.batch_axes(pair[1]):
         return None
     is_own = not any("weighted" in frame.name for frame in product.node.frames)
-    uses = ctx.uses(product.outputs[0], flow.is_rearrangement)
+    uses = ctx.uses(product.outputs[0], kinds.REARRANGEMENTS)
     is_summed = all(op.type in kinds.AVERAGES for op, _ in uses)
     return ctx.origins[pair[0]].pooled_by if is_own and is_summed else None
 
@@ -150,22 +148,22 @@ def _cancels(
 
 
 def _is_whole_likelihood(log: OpResult, predicted: Value, ctx: RuleContext) -> bool:
-    alone = data_terms(ctx) == list(log.outputs)  # the log of a Dice ratio has more terms
-    return alone and all(map(is_probability, flow.producers(predicted, ctx)))
+    alone = ctx.terms == list(log.outputs)  # the log of a Dice ratio has more terms
+    return alone and all(map(is_probability, flow.producers(predicted)))
 
 
 def _hinge_of_totals(hinge: OpResult, ctx: RuleContext) -> OpResult | None:
     """Finds the reduction in a ranking loss that sums scores over the batch, then compares them."""
     if hinge.type == "Log" and hinge.inputs[0].op.type == "Sigmoid":
         hinge = hinge.inputs[0].op
-    if hinge.type not in _HINGES or (gap := flow.varying_operand(hinge, ctx)) is None:
+    if hinge.type not in _HINGES or (gap := ctx.origins.varying_operand(hinge)) is None:
         return None
 
     def summands(op: OpResult) -> list[Value]:
         linear = op.type in kinds.ADDITIONS | {"Neg", "Sub"}
-        return [v for v in op.inputs if linear and not flow.is_constant(v, ctx)]
+        return [v for v in op.inputs if linear and not ctx.origins[v].is_constant]
 
-    totals = flow.producers(gap, ctx, summands)
+    totals = flow.producers(gap, summands)
     pooled = all(ctx.origins[op.outputs[0]].pooled_by is op for op in totals)
     return totals[0] if len(totals) == 2 and pooled else None
 
@@ -185,26 +183,22 @@ def _is_dot_product(total: OpResult, ctx: RuleContext) -> bool:
 def _is_added_to_predictions(total: Value, ctx: RuleContext) -> bool:
     """Returns whether a scalar, plus per-record terms such as biases, then meets the labels."""
     scoring = {loss.op for loss in ctx.cross_entropies}
-
-    def is_on_the_way(op: OpResult) -> bool:
-        return op.type in kinds.ADDITIONS | kinds.POINTWISE | kinds.RESHAPES
-
     return any(
         (op.type in kinds.DIFFERENCES or op in scoring or op.type == "Mul")
         and ctx.origins[used].per_record
         and (pair := ctx.origins.prediction_and_label(op.inputs))
         and not ctx.origins[pair[1]].inputs & ctx.origins[used].inputs
-        for op, used in ctx.uses(total, is_on_the_way)
+        for op, used in ctx.uses(total, kinds.ADDITIONS | kinds.POINTWISE | kinds.RESHAPES)
     )
 
 
 def _problem(pooling: OpResult, when: str, ctx: RuleContext) -> Problem:
     source = pooling.inputs[0]
     operands, batch = {"input": source, "result": pooling.outputs[0]}, ctx.batch_axes(source)
-    what, code = "the batch axis is reduced", None
+    what, rewrites = "the batch axis is reduced", []
     if pooling.type == "StridedSlice":
         what, advice = "one record is picked", "index the axis after the batch axis"
-        code = f"input[:, {(pooling.inputs[1].spec.const or (0,))[0]}]"
+        rewrites = [Rewrite(f"input[:, {(pooling.inputs[1].spec.const or (0,))[0]}]")]
     elif pooling.type not in kinds.REDUCTIONS:
         advice = "multiply the two tensors elementwise, and sum over every axis but the batch"
         operands = {**named(list(map(flow.root, pooling.inputs))), "result": pooling.outputs[0]}
@@ -215,5 +209,4 @@ def _problem(pooling: OpResult, when: str, ctx: RuleContext) -> Problem:
             f"reduce only axis {fixes.listed(wanted)}" if wanted else "leave out this reduction"
         )
         advice += ", and average over the batch last"
-    rewrites = [Rewrite(code, {"input": source}, pooling.outputs[0])] if code else []
     return Problem(pooling, f"{what} {when}", advice, operands, rewrites=rewrites)

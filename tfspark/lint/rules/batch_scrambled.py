@@ -16,10 +16,10 @@ from itertools import combinations
 
 from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.axis_labels import axis_map
-from tfspark.graph.symbolic.values import OpResult, Value, element_count, upstream
+from tfspark.graph.symbolic.values import OpResult, Value, element_count
 from tfspark.lint.analysis.batch_axes import MIXED, RowOrder
+from tfspark.lint.analysis.flow import leaves
 from tfspark.lint.analysis.formatting import place
-from tfspark.lint.analysis.probabilities import log_likelihoods
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
@@ -42,7 +42,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
 
 def _shuffled_apart(ctx: RuleContext) -> Iterator[Problem]:
     """Reports labels that no prediction meets in their own order, as negative samples would."""
-    scoring = [loss.op for loss in ctx.cross_entropies] + [term.op for term in log_likelihoods(ctx)]
+    scoring = [loss.op for loss in ctx.cross_entropies] + [term.op for term in ctx.log_likelihoods]
     apart, matched = [], 0
     for op in dict.fromkeys(scoring + ctx.of_type(kinds.DIFFERENCES)):
         pair = ctx.origins.prediction_and_label(op.inputs[:2])
@@ -66,11 +66,10 @@ def _shuffled_apart(ctx: RuleContext) -> Iterator[Problem]:
 
 
 def _first_reordering(value: Value, ctx: RuleContext) -> OpResult:
-    def reordered(op: OpResult) -> list[Value]:
-        orders = ((source, ctx.batch_axes(source).values()) for source in op.inputs)
-        return [source for source, own in orders if any(order.shuffle for order in own)]
+    def reordered(op: OpResult) -> list[OpResult]:
+        return [v.op for v in op.inputs if any(o.shuffle for o in ctx.batch_axes(v).values())]
 
-    return next(op for op in upstream([value.op], reordered) if not reordered(op))
+    return next(leaves([value.op], reordered))
 
 
 def _mixed_pairs(reshape: OpResult, ctx: RuleContext) -> Problem | None:
@@ -109,11 +108,10 @@ def _problem(reshape: OpResult, pairing: OpResult, ctx: RuleContext) -> Problem:
     source, result = reshape.inputs[0], reshape.outputs[0]
     if order := fixes.permutation(source.dims, result.dims):
         advice = "a reshape cannot move an axis"
-        rewrites = [Rewrite(f"tf.transpose(input, {order})", {"input": source}, result)]
+        rewrites = [Rewrite(f"tf.transpose(input, {order})")]
     elif len(result.dims) < len(source.dims):
         advice = "flatten both sides in the same order"
-        code = f"tf.transpose(input, {fixes.moved_axis(source, 1, 0)})"
-        rewrites = [Rewrite(code, {"input": source}, source, reshape)]
+        rewrites = [Rewrite(f"tf.transpose(input, {fixes.moved_axis(source, 1, 0)})", source)]
     else:
         advice = "split the rows in the order in which they were joined, and then transpose"
         rewrites = []

@@ -20,7 +20,7 @@ from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.formatting import named, shape
-from tfspark.lint.analysis.pairwise import Pairwise, find_pairwise, is_pairwise
+from tfspark.lint.analysis.pairwise import Pairwise, find_pairwise, is_expanded, is_pairwise
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
@@ -59,7 +59,7 @@ def check_refused(ctx: RuleContext) -> Iterator[Problem]:
 def _broadcast(
     op: OpResult, pair: tuple[Value, Value], signs_of_intent: bool, ctx: RuleContext
 ) -> Iterator[Problem]:
-    expanded = any(flow.is_expanded(value, ctx) for value in pair)
+    expanded = any(is_expanded(value, ctx) for value in pair)
     if (expanded and signs_of_intent) or _only_averaged(op, ctx):
         return
     name, code, index = _lined_up(pair, ctx)
@@ -71,7 +71,7 @@ def _broadcast(
         named(pair),
         "error" if certain else "warning",
         cause=(__name__, frozenset(ctx.origins[value].inputs for value in pair)),
-        rewrites=[fixes.of_operand(code, name, named(pair), op)],
+        rewrites=[Rewrite(code, named(pair)[name])],
         edits=fixes.subscript_operand(op, named(pair)[name], index) if certain and index else [],
     )
 
@@ -107,8 +107,7 @@ def _gathered_or_multiplied(pairwise: Pairwise, ctx: RuleContext) -> Iterator[Pr
         code = f"tf.reduce_sum({' * '.join(sides)}, axis=1)"
     else:
         return
-    rewrites = [Rewrite(code, named(pair), op.outputs[0])]
-    yield Problem(op, _message(what, op, ctx), advice, named(pair), rewrites=rewrites)
+    yield Problem(op, _message(what, op, ctx), advice, named(pair), rewrites=[Rewrite(code)])
 
 
 def _message(what: str, op: OpResult, ctx: RuleContext) -> str:
@@ -123,22 +122,18 @@ def _crossed(op: OpResult, ctx: RuleContext) -> tuple[Value, Value] | None:
         places = [{axis - len(v.dims) for axis in ctx.batch_axes(v)} for v in pair]
         if all(places) and places[0].isdisjoint(places[1]):
             (at,), (other_at,) = places
-            if _is_unit(pair[1], at) and _is_unit(pair[0], other_at):
+            if flow.size_at(pair[1], at) == flow.size_at(pair[0], other_at) == 1:
                 return pair
     return None
-
-
-def _is_unit(value: Value, axis: int) -> bool:
-    return -axis > len(value.dims) or value.dims[axis] == 1
 
 
 def _plainly_meant(pair: tuple[Value, Value], ctx: RuleContext) -> bool:
     first, second = (ctx.origins[value] for value in pair)
     if not (first.inputs or second.inputs) or (first.is_label and first == second):
         return True
-    if set(flow.producers(pair[0], ctx)) == set(flow.producers(pair[1], ctx)):
+    if set(flow.producers(pair[0])) == set(flow.producers(pair[1])):
         return True
-    expanded = [flow.is_expanded(value, ctx) for value in pair]
+    expanded = [is_expanded(value, ctx) for value in pair]
     if all(expanded) and len(pair[0].dims) == len(pair[1].dims):
         return True
     return any(expanded) and not ctx.origins.prediction_and_label(pair)

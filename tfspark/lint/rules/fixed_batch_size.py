@@ -13,19 +13,19 @@ Good:
 
 from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.values import OpResult
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
-from tfspark.lint.analysis.formatting import named, place
+from tfspark.lint.analysis.batch_sweep import Failure
+from tfspark.lint.analysis.formatting import place
 from tfspark.lint.analysis.working_size import working_size
 from tfspark.lint.edits import Edit, assigned_name, find_call, first_parameter, module_name
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
-    found = working_size(failure, sweep)
+def explain(failure: Failure) -> Problem | None:
+    found = working_size(failure)
     if found is None:
         return None
-    size, op = found
+    (size, op), sweep = found, failure.sweep
     rewrites: list[Rewrite] = []
     edits: list[Edit] = []
     if sweep.passes(failure, size + 1) and sweep.passes(failure, 2 * size + 1):
@@ -46,7 +46,7 @@ def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
         op,
         message,
         fix,
-        failure.loss.operands if failure.loss else named(failure.tensors),
+        failure.by_name,
         notes=[] if same_line else [f"the op that fails is made {place(failure.op)}"],
         cause=(__name__, size),
         rewrites=rewrites,
@@ -61,7 +61,7 @@ def _inferred(reshape: OpResult, size: int) -> tuple[list[Rewrite], list[Edit]]:
         return [], []
     at = target.index(size)
     code = f"tf.reshape(input, {[*target[:at], -1, *target[at + 1 :]]})"
-    rewrite = Rewrite(code, {"input": reshape.inputs[0]}, reshape.outputs[0])
+    rewrite = Rewrite(code, names={"input": reshape.inputs[0]})
     return [rewrite], fixes.set_reshape_size(reshape, at, "-1")
 
 

@@ -24,12 +24,17 @@ def squeeze(name: str, axes: Sequence[int]) -> str:
     return f"tf.squeeze({name}, axis={listed(axes)})"
 
 
-def softmax_over(op: OpResult, axis: int | None) -> str:
-    """Returns the code for a softmax or its logarithm over an axis, or for a sigmoid over none."""
+def softmax_over(op: OpResult, axis: int | None, ctx: RuleContext) -> Rewrite:
+    """Returns the rewrite of a softmax's call to run over an axis, or to a sigmoid for None."""
     is_log = op.type == "LogSoftmax"
+    code = f"tf.nn.{'log_' * is_log}softmax(scores, {axis=})"
     if axis is None:
-        return "tf.math.log_sigmoid(scores)" if is_log else "tf.sigmoid(scores)"
-    return f"tf.nn.{'log_' * is_log}softmax(scores, {axis=})"
+        code = "tf.math.log_sigmoid(scores)" if is_log else "tf.sigmoid(scores)"
+    while (users := ctx.consumers(op.outputs[0])) and users[0].type in ("Reshape", "Transpose"):
+        if users[0].call_site.call != op.call_site.call:
+            break
+        op = users[0]
+    return Rewrite(code, op=op)
 
 
 def moved_axis(value: Value, source: int, destination: int) -> list[int]:
@@ -53,26 +58,15 @@ def is_bare_squeeze(op: OpResult) -> bool:
     return op.type == "Squeeze" and not op.node.attr("squeeze_dims")
 
 
-def squeezed_name(op: OpResult, default: str) -> str:
-    """Returns the name that the user's line gives to the argument of its one bare squeeze."""
+def squeeze_only(op: OpResult, axes: Sequence[int], name: str) -> tuple[list[Rewrite], list[Edit]]:
+    """Returns the fix that gives a bare squeeze its axes. ``name`` serves if the line has none."""
+    if not axes:
+        return [], []
     line = op.call_site.line
-    names = re.findall(r"squeeze\((\w+)\)", line.text) if line else []
-    return names[0] if len(names) == 1 else default
-
-
-def of_operand(code: str, name: str, operands: dict[str, Value], reader: OpResult) -> Rewrite:
-    """Returns the rewrite that gives ``reader`` the code in place of one of its operands."""
-    return Rewrite(code, operands, operands[name], reader)
-
-
-def of_result(code: str, names: dict[str, Value], op: OpResult, ctx: RuleContext) -> Rewrite:
-    """Returns the rewrite that puts the code in place of the library call that made ``op``."""
-    result = op.outputs[0]
-    while (users := ctx.consumers(result)) and users[0].type in ("Reshape", "Transpose"):
-        if users[0].call_site.call != op.call_site.call:
-            break
-        result = users[0].outputs[0]
-    return Rewrite(code, names, result)
+    written = re.findall(r"squeeze\((\w+)\)", line.text) if line else []
+    name = written[0] if len(written) == 1 else name
+    rewrite = Rewrite(squeeze(name, axes), op=op, names={name: op.inputs[0]})
+    return [rewrite], add_argument(op, "squeeze", f"axis={listed(axes)}")
 
 
 def dropping(axes: Sequence[int]) -> str:

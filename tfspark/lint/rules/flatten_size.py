@@ -17,13 +17,13 @@ from dataclasses import replace
 from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.values import OpResult, element_count, known
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
+from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules import fixes
 from tfspark.lint.rules.problem import Problem, Rewrite
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
+def explain(failure: Failure) -> Problem | None:
     ctx = failure.ctx
     if failure.op.type == "Reshape" and not failure.loss:
         return _problem(failure.op, ctx)
@@ -76,7 +76,7 @@ def _problem(reshape: OpResult, ctx: RuleContext) -> Problem | None:
         f"the reshape makes rows of {want} elements, but a record has {have}",
         f"make the rows {have} long and size the next layer to match, or change the layer before",
         {"input": source},
-        rewrites=[Rewrite(f"tf.reshape(input, {sizes})", {"input": source}, reshape.outputs[0])],
+        rewrites=[Rewrite(f"tf.reshape(input, {sizes})")],
         # With more axes it is not certain which size is wrong.
         edits=fixes.set_reshape_size(reshape, 1, product) if len(wanted) == 1 else [],
     )

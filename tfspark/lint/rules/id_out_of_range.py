@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
+from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.analysis.ranges import integer_range
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules.problem import Problem
@@ -25,14 +25,14 @@ _TABLE = ("rows in the table", "give the table a row for each id, counting from 
 _CLASSES = ("classes", "number the classes from 0, and give the last layer a unit for each")
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
+def explain(failure: Failure) -> Problem | None:
     return next(_lookup(failure.op, failure.ctx), None) if failure.op.type in _LOOKUPS else None
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
     for loss in ctx.cross_entropies:
         if loss.kind == "sparse" and loss.logits.dims:
-            layer = flow.producers(loss.given_logits, ctx)[0]
+            layer = flow.producers(loss.given_logits)[0]
             yield from _outside(loss.op, layer, loss.labels, loss.logits.dims[-1], ctx)
         if loss.kind == "sparse" and _has_fractions(loss.labels, ctx):
             yield Problem(

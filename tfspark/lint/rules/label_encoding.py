@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.values import OpResult, Value, element_count, known
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
+from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.analysis.keras_losses import KerasLoss
-from tfspark.lint.analysis.probabilities import as_softmax, log_likelihoods, probability_producers
+from tfspark.lint.analysis.probabilities import LogLikelihood, as_softmax
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.findings import Severity
 from tfspark.lint.rules import fixes
@@ -27,7 +27,7 @@ _WANTS_IDS = "sparse cross-entropy wants class ids but gets one-hot rows"
 _WANTS_ROWS = "the loss wants a one-hot row for each record but gets one number"
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
+def explain(failure: Failure) -> Problem | None:
     if failure.loss is None:
         return _handwritten_failure(failure) or _confusion_failure(failure)
     loss = failure.loss
@@ -46,7 +46,7 @@ def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
         _WANTS_IDS,
         "pass class ids, or call the cross-entropy that is not sparse",
         {"logits": logits, "labels": source},
-        rewrites=[Rewrite("tf.argmax(labels, axis=-1)", {"labels": source}, labels, loss.op)],
+        rewrites=[Rewrite("tf.argmax(labels, axis=-1)", labels, names={"labels": source})],
     )
 
 
@@ -83,24 +83,24 @@ def check_keras(loss: KerasLoss) -> Iterator[KerasProblem]:
 
 def _handwritten(ctx: RuleContext) -> Iterator[Problem]:
     """Checks hand-written losses. A column counts as a weight if anything else picks the class."""
-    scored = [term for term in log_likelihoods(ctx) if _is_log_softmax(term.log, ctx)]
+    scored = [term for term in ctx.log_likelihoods if _is_log_softmax(term)]
     columns = [term for term in scored if _is_column(term.labels, term.logarithm, ctx)]
     if not ctx.cross_entropies and len(columns) == len(scored):
         for term in columns:
             direct = flow.root(term.logarithm).op.type in ("Log", "LogSoftmax", "Neg")
             if direct and term.op.type in kinds.PRODUCTS and _only_summed(term.op, ctx):
                 yield _ids_problem(term.op, term.logarithm, term.labels, "warning")
-    for op in ctx.ops:
-        if op.type in kinds.DIFFERENCES and (pair := ctx.origins.prediction_and_label(op.inputs)):
+    for op in ctx.of_type(kinds.DIFFERENCES):
+        if pair := ctx.origins.prediction_and_label(op.inputs):
             sources = [flow.root(value).op.type for value in pair]
             if sources == ["Softmax", "Placeholder"] and _is_column(pair[1], pair[0], ctx):
                 yield _ids_problem(op, *pair, "warning")
 
 
 def _handwritten_failure(failure: Failure) -> Problem | None:
-    for term in log_likelihoods(failure.ctx):
+    for term in failure.ctx.log_likelihoods:
         ids = term.labels.dims == term.logarithm.dims[:-1]
-        if term.op is failure.op and ids and _is_log_softmax(term.log, failure.ctx):
+        if term.op is failure.op and ids and _is_log_softmax(term):
             return _ids_problem(term.op, term.logarithm, term.labels, "error")
     return None
 
@@ -123,10 +123,8 @@ def _confusion_failure(failure: Failure) -> Problem | None:
     )
 
 
-def _is_log_softmax(log: OpResult, ctx: RuleContext) -> bool:
-    return log.type == "LogSoftmax" or all(
-        map(as_softmax, probability_producers(log.inputs[0], ctx))
-    )
+def _is_log_softmax(term: LogLikelihood) -> bool:
+    return term.log.type == "LogSoftmax" or all(map(as_softmax, term.producers))
 
 
 def _is_column(labels: Value, scores: Value, ctx: RuleContext) -> bool:
@@ -136,15 +134,13 @@ def _is_column(labels: Value, scores: Value, ctx: RuleContext) -> bool:
 
 
 def _only_summed(product: OpResult, ctx: RuleContext) -> bool:
-    def passes(op: OpResult) -> bool:
-        return op.type in kinds.ADDITIONS | {"Neg", "Sub"} or flow.is_rearrangement(op)
-
-    return all(op.type in kinds.AVERAGES for op, _ in ctx.uses(product.outputs[0], passes))
+    uses = ctx.uses(product.outputs[0], kinds.ADDITIONS | kinds.REARRANGEMENTS | {"Neg", "Sub"})
+    return all(op.type in kinds.AVERAGES for op, _ in uses)
 
 
 def _ids_problem(op: OpResult, scores: Value, labels: Value, severity: Severity) -> Problem:
     ids = "tf.squeeze(labels, axis=-1)" if len(labels.dims) == len(scores.dims) else "labels"
-    if not (labels.spec.dtype or "").startswith("int"):
+    if not labels.dtype.startswith("int"):
         ids = f"tf.cast({ids}, tf.int32)"
     return Problem(
         op,
@@ -152,5 +148,7 @@ def _ids_problem(op: OpResult, scores: Value, labels: Value, severity: Severity)
         "pass one-hot rows, or call a sparse cross-entropy",
         {"scores": scores, "labels": labels},
         severity,
-        rewrites=[Rewrite(f"tf.one_hot({ids}, {scores.dims[-1]})", {"labels": labels}, labels, op)],
+        rewrites=[
+            Rewrite(f"tf.one_hot({ids}, {scores.dims[-1]})", labels, names={"labels": labels})
+        ],
     )

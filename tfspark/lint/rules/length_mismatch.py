@@ -15,14 +15,13 @@ from collections.abc import Iterator
 from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
+from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.analysis.formatting import named
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.rules import fixes
-from tfspark.lint.rules.problem import Problem
+from tfspark.lint.rules.problem import Problem, Rewrite
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
+def explain(failure: Failure) -> Problem | None:
     loss, ctx = failure.loss, failure.ctx
     if len(failure.operands) != 2 or not (loss or failure.op.type in kinds.BROADCASTS):
         return None
@@ -57,13 +56,13 @@ def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
         f"axis {axis} has size {a} in {first_name} but {b} in {second_name}",
         advice,
         operands,
-        rewrites=[fixes.of_operand(code, name, operands, reader)],
+        rewrites=[Rewrite(code, operands[name], reader)],
     )
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
     for op in filter(_is_mask_without_maxlen, ctx.of_type(["Less"])):
-        for user, mask in ctx.uses(op.outputs[0], lambda s: s.type in kinds.POINTWISE):
+        for user, mask in ctx.uses(op.outputs[0], kinds.POINTWISE):
             if user.type != "Mul":
                 continue
             masked = flow.other_operand(user, mask)
@@ -79,7 +78,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
 
 def _is_mask_without_maxlen(op: OpResult) -> bool:
     """Recognises ``tf.sequence_mask(lengths)``: ``range(maximum(0, max(lengths))) < lengths``."""
-    if op.type != "Less" or op.inputs[0].op.type != "Range" or op.inputs[0].dims != (None,):
+    if op.inputs[0].op.type != "Range" or op.inputs[0].dims != (None,):
         return False
     limit = upstream(
         [op.inputs[0].op.inputs[1].op], lambda s: s.inputs if s.type == "Maximum" else ()

@@ -13,27 +13,23 @@ Good:
 
 from collections.abc import Iterator
 
+from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.keras_losses import KerasLoss
-from tfspark.lint.analysis.probabilities import (
-    is_layer_output,
-    log_likelihoods,
-    probability_producers,
-)
+from tfspark.lint.analysis.probabilities import is_layer_output, probability_producers
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.rules import fixes
-from tfspark.lint.rules.problem import KerasProblem, Problem
+from tfspark.lint.rules.problem import KerasProblem, Problem, Rewrite
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
-    scored = [(term.log, term.op, {"labels": term.labels}) for term in log_likelihoods(ctx)]
+    scored = [(term.log, term.op, {"labels": term.labels}) for term in ctx.log_likelihoods]
     # The labels may be constants, as a GAN's are.
     scored += [(log, log, {}) for log in ctx.of_type(["Log"]) if _is_clipped_below_one(log)]
     for log, op, labels in scored:
         if log.type != "Log":
             continue
-        producers = probability_producers(log.inputs[0], ctx)
+        producers = probability_producers(log.inputs[0], ctx.origins)
         if all(
             is_layer_output(producer) or _is_cut_at_one(producer, ctx) for producer in producers
         ):
@@ -59,7 +55,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
         if loss.kind != "sparse" and all(
             ctx.origins[v].is_prediction for v in loss.operands.values()
         ):
-            producers = flow.producers(loss.given_labels, ctx)
+            producers = flow.producers(loss.given_labels)
             if all(is_layer_output(producer) for producer in producers):
                 squash = "tf.sigmoid" if loss.kind == "sigmoid" else "tf.nn.softmax"
                 yield Problem(
@@ -67,9 +63,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
                     "the loss wants probabilities as labels but gets raw scores",
                     "turn the scores into probabilities first",
                     loss.operands,
-                    rewrites=[
-                        fixes.of_operand(f"{squash}(labels)", "labels", loss.operands, loss.op)
-                    ],
+                    rewrites=[Rewrite(f"{squash}(labels)", loss.given_labels)],
                     cause=producers[0].node,
                 )
 
@@ -87,9 +81,9 @@ def check_keras(loss: KerasLoss) -> Iterator[KerasProblem]:
 def _cuts_at_one_half(op: OpResult, logits: Value, ctx: RuleContext) -> bool:
     if op.type not in ("Greater", "GreaterEqual", "Round"):
         return False
-    scores, *limits = (flow.producers(value, ctx) for value in op.inputs)
+    scores, *limits = (flow.producers(value) for value in op.inputs)
     is_half = all(source.outputs[0].scalar == 0.5 for limit in limits for source in limit)
-    return is_half and scores == flow.producers(logits, ctx) and all(map(is_layer_output, scores))
+    return is_half and scores == flow.producers(logits) and all(map(is_layer_output, scores))
 
 
 def _is_clipped_below_one(log: OpResult) -> bool:
@@ -102,5 +96,5 @@ def _is_clipped_below_one(log: OpResult) -> bool:
 
 def _is_cut_at_one(op: OpResult, ctx: RuleContext) -> bool:
     """Returns whether a ReLU is clipped at 1, as Keras clips what it takes for a probability."""
-    uses = ctx.uses(op.outputs[0], flow.is_rearrangement) if op.type == "Relu" else ()
+    uses = ctx.uses(op.outputs[0], kinds.REARRANGEMENTS) if op.type == "Relu" else ()
     return any(user.type in ("ClipByValue", "Minimum") for user, _ in uses)

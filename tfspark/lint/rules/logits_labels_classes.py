@@ -9,16 +9,16 @@ Good:
 
 from collections.abc import Iterator
 
+from tfspark.graph.symbolic.axis_labels import reduced_axes
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import reduced_axes
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
+from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.analysis.formatting import sizes
 from tfspark.lint.analysis.keras_losses import KerasLoss
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules.problem import KerasProblem, Problem
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
+def explain(failure: Failure) -> Problem | None:
     loss = failure.loss
     if loss is None or not loss.given_logits.dims or not loss.given_labels.dims:
         return None

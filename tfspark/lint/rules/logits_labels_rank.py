@@ -14,7 +14,7 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph.op_types import POINTWISE
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
+from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.analysis.keras_losses import KerasLoss
 from tfspark.lint.analysis.losses import CrossEntropy
 from tfspark.lint.edits import Edit, find_call
@@ -28,7 +28,7 @@ _WANTS = {
 }
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
+def explain(failure: Failure) -> Problem | None:
     loss = failure.loss
     if loss is None:
         return None
@@ -79,21 +79,19 @@ def _fix(loss: CrossEntropy) -> tuple[str, list[Rewrite], list[Edit]]:
             middle = list(range(1, last - left["labels"] + 1 + (loss.kind != "sparse")))
             code = f"tf.reduce_mean(logits, axis={middle})"
             advice = "; give a label for each position, or pool the axes that have none"
-            return advice, [fixes.of_operand(code, "logits", loss.operands, loss.op)], []
+            return advice, [Rewrite(code, logits)], []
         return "; give the model an output for each label, or keep one label a record", [], []
     rewrites: list[Rewrite] = []
     edits: list[Edit] = []
     call = find_call(loss.op.call_site.line, r".*cross_entropy.*")
     for position, name in enumerate(("labels", "logits")):
         if axes := spare[name]:
-            rewrites.insert(
-                0, fixes.of_operand(fixes.squeeze(name, axes), name, loss.operands, loss.op)
-            )
+            rewrites.insert(0, Rewrite(fixes.squeeze(name, axes), loss.operands[name]))
             if argument := call and call.argument(position, name):
                 edits += argument.subscripted(fixes.dropping(axes))
     bare = labels.behind(POINTWISE).op
-    if fixes.is_bare_squeeze(bare) and (axes := [a for a in fixes.unit_axes(bare.inputs[0]) if a]):
-        name = fixes.squeezed_name(bare, "labels")
-        rewrites.append(Rewrite(fixes.squeeze(name, axes), {name: bare.inputs[0]}, bare.outputs[0]))
-        edits += fixes.add_argument(bare, "squeeze", f"axis={fixes.listed(axes)}")
+    if fixes.is_bare_squeeze(bare):
+        axes = [axis for axis in fixes.unit_axes(bare.inputs[0]) if axis]
+        named, added = fixes.squeeze_only(bare, axes, "labels")
+        rewrites, edits = rewrites + named, edits + added
     return "", rewrites, edits

@@ -12,14 +12,13 @@ Good:
 
 from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
+from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.analysis.formatting import place, sizes
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.rules import fixes
-from tfspark.lint.rules.problem import Problem
+from tfspark.lint.rules.problem import Problem, Rewrite
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
+def explain(failure: Failure) -> Problem | None:
     loss, ctx = failure.loss, failure.ctx
     if loss is None:
         return None
@@ -34,7 +33,7 @@ def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
         times = len(change.inputs) - 1
         copies = [times] + [1] * (len(loss.operands[other].dims) - 1)
         fix = f"tf.concat {place(change)} joins on axis 0; join on axis 1, or repeat the {other}"
-        rewrites = [fixes.of_operand(f"tf.tile({other}, {copies})", other, loss.operands, loss.op)]
+        rewrites = [Rewrite(f"tf.tile({other}, {copies})", loss.operands[other])]
     elif change is not None and change.type == "Reshape" and name == "logits":
         fix = (
             f"the reshape {place(change)} folds other axes into the rows; pool or index those "

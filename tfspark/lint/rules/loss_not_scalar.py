@@ -29,7 +29,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
         {"loss": loss},
         "warning" if ctx.feeds.guessed or element_count(loss.shape) == 1 else "error",
         cause=__name__,
-        rewrites=[Rewrite("tf.reduce_mean(loss)", {"loss": loss}, loss)],
+        rewrites=[Rewrite("tf.reduce_mean(loss)", loss)],
     )
 
 

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from itertools import permutations
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import source_axis
 from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import source_axis
 from tfspark.lint.analysis.formatting import place
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules.problem import Problem

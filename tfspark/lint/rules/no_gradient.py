@@ -29,18 +29,18 @@ _COMPARING = kinds.DIFFERENCES | kinds.CROSS_ENTROPIES
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
     (loss,) = ctx.run.results
-    whole, terms = ctx.origins[loss], data_terms(ctx)
+    whole = ctx.origins[loss]
     if not whole.inputs:
         yield from _running_metric(ctx)
     if not (whole.inputs and whole.weights) or loss.op.failures:
         return
     fitted = 0
-    for term in terms:
+    for term in ctx.terms:
         fitted |= ctx.origins[term].gradient
     if not fitted:
         yield _nothing_trains(loss, ctx)
         return
-    for term in data_terms(ctx, scalars_only=True):
+    for term in data_terms(ctx.run.results, ctx.origins, scalars_only=True):
         origin = ctx.origins[term]
         if origin.weights and not origin.gradient:
             cuts = _cuts_behind(term, ctx)
@@ -64,8 +64,8 @@ def _nothing_trains(loss: Value, ctx: RuleContext) -> Problem:
 
 def _running_metric(ctx: RuleContext) -> Iterator[Problem]:
     """Reports a ``tf.metrics`` value, which is a total over a count, both read from variables."""
-    for op in ctx.ops:
-        sources = upstream([op]) if op.type == "DivNoNan" else ()
+    for op in ctx.of_type(["DivNoNan"]):
+        sources = upstream([op])
         counters = [s for s in sources if s.type in kinds.VARIABLES and s.outputs[0].shape == ()]
         if len(counters) == 2 and not ctx.origins[op.outputs[0]].weights:
             yield Problem(
@@ -115,7 +115,7 @@ def _is_scored(value: Value, ctx: RuleContext) -> bool:
         return True
     return any(
         op.type in kinds.DIFFERENCES and ctx.origins[flow.other_operand(op, used)].is_label
-        for op, used in ctx.uses(value, lambda op: op.type in kinds.POINTWISE | kinds.RESHAPES)
+        for op, used in ctx.uses(value, kinds.POINTWISE | kinds.RESHAPES)
     )
 
 

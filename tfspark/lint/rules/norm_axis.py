@@ -28,7 +28,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
                 at for at, n in enumerate(images.dims[:-1]) if at and (n or 0) > _MOST_CHANNELS
             }
             is_partial = axes <= spatial and any(size != 1 for size in op.outputs[0].dims[1:])
-            uses = ctx.uses(op.outputs[0], lambda user: user.type in _PASSING)
+            uses = ctx.uses(op.outputs[0], _PASSING)
             gaps = (user for user, _ in uses if user.type in kinds.DIFFERENCES)
             is_penalty = any(value.scalar == 1 for gap in gaps for value in gap.inputs)
             if len(images.dims) > 3 and is_partial and is_penalty and ctx.origins[images].learned:

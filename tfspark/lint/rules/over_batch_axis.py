@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import reduced_axes
 from tfspark.graph.symbolic.values import OpResult, Value, element_count
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import reduced_axes
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
+from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.analysis.probabilities import (
     CLIPS,
     Softmax,
@@ -25,7 +25,6 @@ from tfspark.lint.analysis.probabilities import (
     as_softmax,
     log_share_axes,
     share_axes,
-    softmaxes,
     unit_length_axes,
 )
 from tfspark.lint.analysis.rule_context import RuleContext
@@ -36,13 +35,13 @@ _SOFTMAX = "softmax normalises across the records of the batch, not across class
 _TOWARDS_LOG_LOSS = kinds.ADDITIONS | CLIPS | {"Identity", "Log", "Neg"}
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem | None:
+def explain(failure: Failure) -> Problem | None:
     found = (_argmax_behind(value, failure.ctx) for value in failure.operands)
     return next(filter(None, found), None)
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
-    across = [s for s in softmaxes(ctx) if _crosses_records(s.scores, s.axes, ctx)]
+    across = [s for s in ctx.softmaxes if _crosses_records(s.scores, s.axes, ctx)]
     if any(_normalises_labels(op, ctx) for op in ctx.of_type(kinds.SOFTMAXES | kinds.DIVISIONS)):
         return  # the loss ranks the whole batch as one list
     yield from _unit_lengths(ctx)
@@ -56,9 +55,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
             is_inner = scores.op.call_site.call == softmax.op.call_site.call
             if is_inner and scores.op.type == "Transpose":
                 scores = scores.op.inputs[0]  # softmax moves its axis to the end
-            axis = _class_axis(scores, ctx)
-            fix = fixes.softmax_over(softmax.op, axis)
-            rewrite = fixes.of_result(fix, {"scores": scores}, softmax.op, ctx)
+            rewrite = fixes.softmax_over(softmax.op, _class_axis(scores, ctx), ctx)
             advice = "normalise each record by itself"
             yield Problem(softmax.op, _SOFTMAX, advice, {"scores": scores}, rewrites=[rewrite])
     for loss in ctx.cross_entropies:
@@ -110,13 +107,12 @@ def _unit_lengths(ctx: RuleContext) -> Iterator[Problem]:
         if not (learned and axis is not None and _crosses_records(vectors, axes, ctx)):
             continue
         if axis in axes or not _is_correlated(op, ctx):
-            code = f"tf.nn.l2_normalize(input, axis={axis})"
             yield Problem(
                 op,
                 "l2_normalize runs across the records of the batch, not within each",
                 "name the axis",
                 {"input": vectors},
-                rewrites=[Rewrite(code, {"input": vectors}, op.outputs[0])],
+                rewrites=[Rewrite(f"tf.nn.l2_normalize(input, axis={axis})")],
             )
 
 
@@ -125,7 +121,7 @@ def _is_correlated(scaling: OpResult, ctx: RuleContext) -> bool:
     centring = scaling.inputs[0].op
     if centring.type == "Sub" and ctx.origins[centring.inputs[1]].pooled_by:
         return True
-    uses = ctx.uses(scaling.outputs[0], lambda op: op.type in kinds.REARRANGEMENTS | {"Mul"})
+    uses = ctx.uses(scaling.outputs[0], kinds.REARRANGEMENTS | {"Mul"})
     return any(
         op.type in kinds.MATMULS | {"Einsum", "Sum"} and not ctx.batch_axes(op.outputs[0])
         for op, _ in uses
@@ -155,7 +151,7 @@ def _shares_by_hand(ctx: RuleContext) -> Iterator[Problem]:
         axes = log_share_axes(op) if op.type == "Sub" else not as_softmax(op) and share_axes(op)
         if not axes or not _crosses_records(scores, axes, ctx) or _class_axis(scores, ctx) is None:
             continue
-        uses = ctx.uses(op.outputs[0], lambda user: user.type in _TOWARDS_LOG_LOSS)
+        uses = ctx.uses(op.outputs[0], _TOWARDS_LOG_LOSS)
         if ctx.origins[scores].learned and any(
             user.type in kinds.PRODUCTS and ctx.origins.prediction_and_label(user.inputs)
             for user, _ in uses
@@ -178,7 +174,7 @@ def _argmax_behind(value: Value, ctx: RuleContext, least_rank: int = 2) -> Probl
         f"{name} runs across the records of the batch, not across classes",
         "name the class axis" if len(scores.dims) > 1 else f"class ids need no {name}",
         {"input": scores, "result": op.outputs[0]},
-        rewrites=[Rewrite(f"tf.{name}(input, axis=-1)", {"input": scores}, op.outputs[0])],
+        rewrites=[Rewrite(f"tf.{name}(input, axis=-1)")],
         edits=fixes.add_argument(op, name, "axis=-1"),
     )
 
@@ -196,12 +192,10 @@ def _crosses_records(value: Value, axes: set[int] | None, ctx: RuleContext) -> b
 
 
 def _class_axis(value: Value, ctx: RuleContext) -> int | None:
-    batch = ctx.batch_axes(value)
-    axes = [axis for axis, size in enumerate(value.dims) if size != 1 and axis not in batch]
-    return max(axes, default=None)
+    return max(ctx.record_axes(value), default=None)
 
 
 def _has_complement(softmax: Softmax, ctx: RuleContext) -> bool:
     """Returns whether ``1 - p`` is taken, which shows that each score is meant as a probability."""
-    uses = ctx.uses(softmax.op.outputs[0], flow.is_rearrangement)
+    uses = ctx.uses(softmax.op.outputs[0], kinds.REARRANGEMENTS)
     return any(op.type == "Sub" and op.inputs[0].scalar == 1 for op, _ in uses)

@@ -11,12 +11,15 @@ from tfspark.tracebacks import SourceLine
 
 @dataclass(frozen=True)
 class Rewrite:
-    """Code that is to stand in for ``target``. The help offers it only if the graph then passes."""
+    """Code to stand in for an op's result. The help offers it only if the graph then passes.
+
+    By default the op is the problem's, and the code mentions the problem's operands.
+    """
 
     code: str
-    names: dict[str, Value]  # the tensors that the code mentions
-    target: Value
-    reader: OpResult | None = None  # if given, only this op's library call gets the new tensor
+    operand: Value | None = None  # if given, the op's library call gets the code in place of this
+    op: OpResult | None = None
+    names: dict[str, Value] | None = None  # the tensors that the code mentions
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import reduced_axes
 from tfspark.graph.symbolic.values import OpResult, Value
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import reduced_axes
 from tfspark.lint.analysis.formatting import named, place
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules.problem import Problem

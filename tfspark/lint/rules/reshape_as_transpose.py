@@ -34,14 +34,14 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
         # Axes that came from a reshape mean nothing yet.
         if source.behind(kinds.POINTWISE).op.type == "Reshape" or _is_reshaped_again(result, ctx):
             continue
-        operands, order = {"input": source, "result": result}, fixes.permutation(before, after)
+        order = fixes.permutation(before, after)
         code = f"tf.transpose(input, {[0, *(1 + axis for axis in order or ())]})"
         yield Problem(
             op,
             "a reshape cannot move an axis, so it mixes the elements within each record",
             "move axes with a transpose, and reshape only to split or merge neighbouring axes",
-            operands,
-            rewrites=[Rewrite(code, operands, result)] if order else [],
+            {"input": source, "result": result},
+            rewrites=[Rewrite(code)] if order else [],
         )
 
 
@@ -70,7 +70,7 @@ def _takes_rows_across(before: list[int], after: list[int]) -> bool:
 
 
 def _is_reshaped_again(result: Value, ctx: RuleContext) -> bool:
-    uses = ctx.uses(result, lambda op: op.type in kinds.POINTWISE | kinds.ADDITIONS)
+    uses = ctx.uses(result, kinds.POINTWISE | kinds.ADDITIONS)
     # A dense layer on three axes also begins with a reshape, but that keeps the last axis.
     return all(
         op.type == "Reshape" and op.outputs[0].dims[-1:] != result.dims[-1:] for op, _ in uses

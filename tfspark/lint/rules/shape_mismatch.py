@@ -13,15 +13,14 @@ Good:
 import re
 from collections.abc import Iterator
 
-from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
-from tfspark.lint.analysis.formatting import named
+from tfspark.lint.analysis.batch_sweep import Failure
 from tfspark.lint.analysis.keras_losses import KerasLoss
 from tfspark.lint.rules.problem import KerasProblem, Problem
 
 
-def explain(failure: Failure, sweep: BatchSweep) -> Problem:
+def explain(failure: Failure) -> Problem:
     op, ctx = failure.op, failure.ctx
-    operands = failure.loss.operands if failure.loss else named(failure.tensors)
+    operands = failure.by_name
     what = "a shape assertion" if op.type == "Assert" else op.type
     rows, error = failure.met_at or (ctx.rows, op.error)
     said = f"TensorFlow says: {error}"

@@ -13,17 +13,11 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import reduced_axes
 from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import reduced_axes
 from tfspark.lint.analysis.keras_losses import KerasLoss
-from tfspark.lint.analysis.probabilities import (
-    Softmax,
-    as_softmax,
-    share_axes,
-    softmaxes,
-    unit_length_axes,
-)
+from tfspark.lint.analysis.probabilities import Softmax, as_softmax, share_axes, unit_length_axes
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.edits import find_word
 from tfspark.lint.rules import fixes
@@ -49,7 +43,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
                 "for one output use binary cross-entropy or a regression loss; "
                 "otherwise give the last layer one unit for each class",
                 {"input": op.inputs[0]},
-                cause=flow.producers(op.inputs[0], ctx)[0].node,
+                cause=flow.producers(op.inputs[0])[0].node,
             )
 
 
@@ -57,7 +51,7 @@ def check_metric(ctx: RuleContext) -> Iterator[Problem]:
     for loss in ctx.cross_entropies:
         if loss.kind != "sigmoid" and _always_one(loss.logits, {len(loss.logits.dims) - 1}, ctx):
             result = "every label but 0 fails" if loss.kind == "sparse" else "the loss is always 0"
-            producers = flow.producers(loss.given_logits, ctx)
+            producers = flow.producers(loss.given_logits)
             yield Problem(
                 loss.op,
                 f"softmax cross-entropy gets one logit, so {result}",
@@ -79,24 +73,21 @@ def check_metric(ctx: RuleContext) -> Iterator[Problem]:
 
 
 def _softmaxes(ctx: RuleContext) -> Iterator[Problem]:
-    found = softmaxes(ctx)
-    lone = [softmax for softmax in found if _always_one(softmax.scores, softmax.axes, ctx)]
+    lone = [each for each in ctx.softmaxes if _always_one(each.scores, each.axes, ctx)]
     # A decoder attends to one position at its first step, and to more at the later ones.
-    grown = {softmax.op.call_site.call for softmax in found if softmax not in lone}
+    grown = {softmax.op.call_site.call for softmax in ctx.softmaxes if softmax not in lone}
     for softmax in lone:
         if softmax.op.call_site.call in grown or _attends_to_one_key(softmax, ctx):
             continue
-        scores, batch = softmax.scores, ctx.batch_axes(softmax.scores)
-        others = [a for a, size in enumerate(scores.dims) if size != 1 and a not in batch]
+        scores, others = softmax.scores, ctx.record_axes(softmax.scores)
         is_mask = len(scores.dims) > 3 and len(others) == len(scores.dims) - 2  # of pixels
         axis = others[-1] if others and not is_mask else None
-        code = fixes.softmax_over(softmax.op, axis)
         yield Problem(
             softmax.op,
             _CONSTANT,
             _ONE_UNIT if axis is None else "name the axis to normalise",
             {"scores": scores},
-            rewrites=[fixes.of_result(code, {"scores": scores}, softmax.op, ctx)],
+            rewrites=[fixes.softmax_over(softmax.op, axis, ctx)],
         )
 
 

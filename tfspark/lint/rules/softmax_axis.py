@@ -13,25 +13,18 @@ Good:
 from collections.abc import Iterator, Sequence
 
 from tfspark.graph import op_types as kinds
-from tfspark.graph.symbolic.axis_labels import axis_map
+from tfspark.graph.symbolic.axis_labels import axis_map, reduced_axes
 from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import reduced_axes
 from tfspark.lint.analysis.formatting import place
 from tfspark.lint.analysis.keras_losses import KerasLoss
-from tfspark.lint.analysis.probabilities import (
-    Softmax,
-    as_softmax,
-    log_likelihoods,
-    share_axes,
-    softmaxes,
-)
+from tfspark.lint.analysis.probabilities import Softmax, as_softmax, share_axes
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules.problem import KerasProblem, Problem
 
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
-    for term in log_likelihoods(ctx):
+    for term in ctx.log_likelihoods:
         axis = _class_axis(term.op, term.logarithm, term.labels, ctx)
         if axis is not None and (softmax := _softmax_across(term.logarithm, axis, ctx)):
             yield _problem(softmax, f"the loss {place(term.op)} has the classes")
@@ -51,7 +44,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
                 loss.operands,
             )
     yield from _attention(ctx)
-    yield from filter(None, (_idle_mask(softmax, ctx) for softmax in softmaxes(ctx)))
+    yield from filter(None, (_idle_mask(softmax, ctx) for softmax in ctx.softmaxes))
 
 
 def _attention(ctx: RuleContext) -> Iterator[Problem]:
@@ -117,7 +110,7 @@ def _class_axis(op: OpResult, logarithm: Value, labels: Value, ctx: RuleContext)
             return axis
     if _is_along_a_line_of_pixels(logarithm):
         return last
-    users = [user for user, _ in ctx.uses(op.outputs[0], lambda user: user.type == "Neg")]
+    users = [user for user, _ in ctx.uses(op.outputs[0], {"Neg"})]
     return (
         last if [reduced_axes(user) for user in users if user.type == "Sum"] == [{last}] else None
     )

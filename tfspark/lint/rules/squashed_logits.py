@@ -20,7 +20,6 @@ from tfspark.lint.analysis.keras_losses import KerasLoss
 from tfspark.lint.analysis.probabilities import (
     as_softmax,
     is_probability,
-    log_likelihoods,
     probability_producers,
     scores_of,
     unit_length_axes,
@@ -69,7 +68,7 @@ def _squashed(ctx: RuleContext) -> Iterator[tuple[OpResult, Value, OpResult, str
         elif producer.type in ("Abs", "Exp", "Softplus"):
             yield loss.op, loss.logits, producer, "values that are never negative"
     for op, scores in _hinges(ctx):
-        if all(map(is_probability, producers := flow.producers(scores, ctx))):
+        if all(map(is_probability, producers := flow.producers(scores))):
             yield op, scores, producers[0], "probabilities"
 
 
@@ -83,26 +82,22 @@ def check_keras(loss: KerasLoss) -> Iterator[KerasProblem]:
 
 
 def _is_bounded(op: OpResult) -> bool:
-    # tf.clip_by_value makes maximum(minimum(x, high), low).
-    if op.type == "ClipByValue" or (op.type == "Maximum" and op.inputs[0].op.type == "Minimum"):
-        inner = op.inputs[0].op.inputs[1:] if op.type == "Maximum" else ()
-        limits = [value.scalar for value in (*op.inputs[1:], *inner)]
-        return None not in limits and max(map(abs, limits)) <= 1
+    if limits := flow.clip_limits(op):
+        return max(map(abs, limits)) <= 1
     return is_probability(op) or op.type in _BOUNDED or bool(unit_length_axes(op))
 
 
 def _is_log_probability(op: OpResult, ctx: RuleContext) -> bool:
     if op.type != "Log":
         return op.type == "LogSoftmax"
-    return all(map(is_probability, probability_producers(op.inputs[0], ctx)))
+    return all(map(is_probability, probability_producers(op.inputs[0], ctx.origins)))
 
 
 def _hinges(ctx: RuleContext) -> Iterator[tuple[OpResult, Value]]:
     """Yields each ``max(0, 1 - sign * score)`` whose sign is ``2 * label - 1``, and its score."""
-    for op in ctx.ops:
-        if op.type not in ("Maximum", "Relu") or not (gap := flow.varying_operand(op, ctx)):
-            continue
-        if gap.op.type == "Sub" and (product := gap.op.inputs[1]).op.type == "Mul":
+    for op in ctx.of_type(["Maximum", "Relu"]):
+        gap = ctx.origins.varying_operand(op)
+        if gap and gap.op.type == "Sub" and (product := gap.op.inputs[1]).op.type == "Mul":
             pair = ctx.origins.prediction_and_label(product.op.inputs)
             if pair and pair[1].op.type == "Sub":
                 yield op, pair[0]
@@ -112,11 +107,11 @@ def _logits(ctx: RuleContext) -> Iterator[tuple[OpResult, Value]]:
     for loss in ctx.cross_entropies:
         if flow.root(loss.logits).op.type != "Log":
             yield loss.op, loss.given_logits
-    for term in log_likelihoods(ctx):
+    for term in ctx.log_likelihoods:
         if term.log.type == "LogSoftmax":
             yield term.op, term.log.inputs[0]
             continue
-        for producer in filter(is_probability, probability_producers(term.log.inputs[0], ctx)):
+        for producer in filter(is_probability, term.producers):
             if scores := scores_of(producer):
                 yield producer, scores
 
@@ -127,7 +122,7 @@ def _producers(logits: Value, ctx: RuleContext, mixing: bool) -> list[OpResult]:
     def further(op: OpResult) -> Sequence[Value]:
         if as_softmax(op) or is_probability(op) or unit_length_axes(op):
             return ()
-        value = flow.varying_operand(op, ctx)
+        value = ctx.origins.varying_operand(op)
         if mixing and op.type in _POOLING:
             return op.inputs[:1]
         if value is None:
@@ -145,4 +140,4 @@ def _producers(logits: Value, ctx: RuleContext, mixing: bool) -> list[OpResult]:
         most = _MOST_GAIN if op.type == "Mul" else 0.01
         return [value] if 0 <= constant.scalar <= most else ()
 
-    return flow.producers(logits, ctx, further)
+    return flow.producers(logits, further)

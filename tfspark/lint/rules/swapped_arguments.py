@@ -21,7 +21,6 @@ from tfspark.lint.analysis.probabilities import (
     probability_producers,
 )
 from tfspark.lint.analysis.rule_context import RuleContext
-from tfspark.lint.analysis.terms import data_terms
 from tfspark.lint.rules.problem import Problem
 
 _CLIPS = ("ClipByValue", "Maximum")
@@ -42,7 +41,7 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
         if is_swapped(loss.labels, loss.logits):
             yield _problem(loss.op, loss.given_labels, loss.given_logits, ctx)
     for log in logs:
-        for op, logarithm in ctx.uses(log.outputs[0], flow.is_rearrangement):
+        for op, logarithm in ctx.uses(log.outputs[0], kinds.REARRANGEMENTS):
             if op.type not in kinds.PRODUCTS:
                 continue
             factor = flow.other_operand(op, logarithm)
@@ -65,11 +64,11 @@ def _hinge_labels(product: OpResult) -> Value | None:
 
 def _is_model_output(value: Value, log: OpResult, product: OpResult, ctx: RuleContext) -> bool:
     """Returns whether a value is a model's output, and not a loss or a hidden layer."""
-    producers = probability_producers(value, ctx)
+    producers = probability_producers(value, ctx.origins)
     # Keras clips what it takes for probabilities, and may add an epsilon after that.
     clipped = any(v.op.type in _CLIPS for v in (log.inputs[0], *log.inputs[0].op.inputs[:1]))
     by_keras = clipped and log.call_site.call == log.inputs[0].op.call_site.call
-    is_scored = by_keras or product.outputs[0] in data_terms(ctx)
+    is_scored = by_keras or product.outputs[0] in ctx.terms
     return all(
         is_probability(producer) or (is_scored and is_layer_output(producer))
         for producer in producers

@@ -14,11 +14,11 @@ Good:
 from collections.abc import Iterator
 
 from tfspark.graph import op_types as kinds
+from tfspark.graph.symbolic.axis_labels import source_axis
 from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
-from tfspark.lint.analysis.axes import source_axis
 from tfspark.lint.analysis.formatting import size_text
-from tfspark.lint.analysis.probabilities import log_likelihoods
+from tfspark.lint.analysis.pairwise import is_expanded
 from tfspark.lint.analysis.rule_context import RuleContext
 from tfspark.lint.rules.problem import Problem
 
@@ -27,7 +27,7 @@ _NOISE = {"RandomStandardNormal", "StatelessRandomNormalV2"}
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
     # The weight of a logarithm is a label, and no reward, if its complement weighs another.
-    terms = [term for term in log_likelihoods(ctx) if _is_complement(term.labels)]
+    terms = [term for term in ctx.log_likelihoods if _is_complement(term.labels)]
     return _stretched([*ctx.of_type(kinds.DIFFERENCES), *(term.op for term in terms)], ctx)
 
 
@@ -46,13 +46,13 @@ def _stretched(ops: list[OpResult], ctx: RuleContext) -> Iterator[Problem]:
             continue
         rank = len(result.dims)
         stretched = {  # for each axis, whether it is the target that has size 1
-            axis: _size_at(pair[1], axis - rank) == 1
+            axis: flow.size_at(pair[1], axis - rank) == 1
             for axis, size in enumerate(result.dims)
             if size not in (1, None) and axis not in ctx.batch_axes(result)
-            if any(_size_at(value, axis - rank) == 1 for value in pair)
+            if any(flow.size_at(value, axis - rank) == 1 for value in pair)
         }
         plain = [axis for axis in stretched if _is_only_averaged(result, axis, ctx)]
-        is_asked_for = len(plain) < len(stretched) or all(flow.is_expanded(v, ctx) for v in pair)
+        is_asked_for = len(plain) < len(stretched) or all(is_expanded(v, ctx) for v in pair)
         if plain and not (is_asked_for and len(set(stretched.values())) == 2):
             many, one = ("outputs", "target") if stretched[plain[0]] else ("targets", "output")
             size = size_text(result.dims[plain[0]], ctx)
@@ -65,10 +65,6 @@ def _stretched(ops: list[OpResult], ctx: RuleContext) -> Iterator[Problem]:
             )
 
 
-def _size_at(value: Value, from_end: int) -> int | None:
-    return value.dims[from_end] if -from_end <= len(value.dims) else 1
-
-
 def _is_plain_target(predicted: Value, wanted: Value, ctx: RuleContext) -> bool:
     """Returns False for joined heads, a part of the input, top-k ids, and several random draws."""
     if not all(0 in ctx.batch_axes(value) for value in (predicted, wanted)):
@@ -79,7 +75,7 @@ def _is_plain_target(predicted: Value, wanted: Value, ctx: RuleContext) -> bool:
         flow.root(wanted).op.node in ctx.feeds.inputs and wanted.dims[-1] != 1
     ):
         return False
-    is_ids = (flow.root(predicted).spec.dtype or "").startswith("int")
+    is_ids = flow.root(predicted).dtype.startswith("int")
     is_statistic = flow.root(wanted).op.type in kinds.AVERAGES
     if predicted.shape == wanted.shape or is_ids or is_statistic:
         return False
@@ -111,4 +107,5 @@ def _is_only_averaged(error: Value, axis: int, ctx: RuleContext) -> bool:
 
 
 def _varies(value: Value, from_end: int) -> bool:
-    return _size_at(value, from_end) != 1 and value.op.type not in ("Fill", "OnesLike", "ZerosLike")
+    is_uniform = value.op.type in ("Fill", "OnesLike", "ZerosLike")
+    return flow.size_at(value, from_end) != 1 and not is_uniform
