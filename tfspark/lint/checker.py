@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tfspark.graph.symbolic.feeds import Feeds, observed_feeds
 from tfspark.graph.symbolic.interpreter import Interpreter
 from tfspark.graph.symbolic.nodes import Graph
-from tfspark.graph.symbolic.values import OpResult, upstream
+from tfspark.graph.symbolic.values import upstream
 from tfspark.lint.analysis.batch_sweep import BatchSweep, Failure
 from tfspark.lint.analysis.formatting import describe
 from tfspark.lint.analysis.guessed_feeds import (
@@ -111,16 +111,15 @@ def _with_own_row_counts(sweep: BatchSweep) -> BatchSweep:
 
 def _has_own_rows(sweep: BatchSweep, fixed: Feeds) -> bool:
     """Returns whether the open placeholders fail as one batch, and pass beside a fixed batch."""
-    if sweep.runs(sweep.general.rows) or not replace(sweep, feeds=fixed).runs(
-        fixed.fixed_rows or 0
-    ):
+    rows = fixed.fixed_rows or 0
+    if sweep.runs(sweep.general.rows) or not replace(sweep, feeds=fixed).runs(rows):
         return False
     # Features that lead with None, and labels that do not, were meant to take any batch size.
     largest = max(fixed.inputs, key=lambda node: record_size(fixed.inputs[node]))
     if fixed.batch_axis(largest) is not None or largest in fixed.assumed:
         return True
     causes = (cause.code for cause in _failing(sweep))
-    return not sweep.runs(fixed.fixed_rows or 0) and "flatten-size" not in causes
+    return not sweep.runs(rows) and "flatten-size" not in causes
 
 
 def _causes(sweep: BatchSweep) -> list[_Cause]:
@@ -171,7 +170,7 @@ def _one_cause(first: Failure, second: Failure) -> bool:
     """Returns whether two failures are one mistake that fails different ops at different sizes."""
 
     def hidden_by(failure: Failure, other: Failure) -> bool:
-        same: OpResult | None = other.ctx.same_op(failure.op, failure.ctx)
+        same = other.ctx.same_op(failure.op, failure.ctx)
         return same is not None and other.op in same.failures
 
     same_call = first.op.call_site.call == second.op.call_site.call
@@ -184,9 +183,8 @@ def _running(sweep: BatchSweep) -> Iterator[_Cause]:
         yield from _ask("check", ctx)
     if ctx.run.metrics:
         of_loss = set(ctx.ops)
-        yield from (
-            c for c in _ask("check_metric", ctx.of_metrics()) if c.problem.op not in of_loss
-        )
+        causes = _ask("check_metric", ctx.of_metrics())
+        yield from (cause for cause in causes if cause.problem.op not in of_loss)
 
 
 def _ask(function: str, ctx: RuleContext) -> Iterator[_Cause]:
@@ -200,7 +198,7 @@ def _findings(causes: list[_Cause], sweep: BatchSweep, ignore: Collection[str]) 
     return errors_first(
         _finding(cause, _help(cause, causes, sweep), sweep)
         for cause in causes
-        if cause.code not in ignore and not is_silenced(cause.code, cause.problem.op.call_site.line)
+        if not is_silenced(cause.code, cause.problem.op.call_site.line, ignore)
     )
 
 

@@ -1,9 +1,8 @@
 """Wraps methods of TensorFlow, Keras and other libraries."""
 
-import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 Wrapper = Callable[..., Any]  # takes the original function, then that function's arguments
@@ -11,7 +10,11 @@ Wrapper = Callable[..., Any]  # takes the original function, then that function'
 
 def wrap(owner: Any, name: str, wrapper: Wrapper) -> None:
     """Replaces a function of a class or a module for the rest of the process."""
-    original = getattr(owner, name)
+    setattr(owner, name, wrapped(getattr(owner, name), wrapper))
+
+
+def wrapped(original: Any, wrapper: Wrapper) -> Any:
+    """Returns a function that looks like ``original``, and calls the wrapper."""
 
     @functools.wraps(original)  # AutoGraph goes by the module's name, and so leaves this alone
     def replacement(*args: Any, **kwargs: Any) -> Any:
@@ -19,18 +22,4 @@ def wrap(owner: Any, name: str, wrapper: Wrapper) -> None:
 
     # Keras reads a constructor's arguments with getfullargspec, which ignores __wrapped__.
     vars(replacement)["__signature__"] = inspect.signature(original)
-    setattr(owner, name, replacement)
-
-
-@contextlib.contextmanager
-def wrapped(owner: Any, name: str, wrapper: Wrapper) -> Iterator[None]:
-    """Replaces a function for the duration of the block."""
-    own = vars(owner).get(name)
-    wrap(owner, name, wrapper)
-    try:
-        yield
-    finally:
-        if own is None:
-            delattr(owner, name)  # it is inherited again
-        else:
-            setattr(owner, name, own)
+    return replacement

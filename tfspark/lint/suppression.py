@@ -2,6 +2,7 @@
 
 import linecache
 import re
+from collections.abc import Collection
 
 from tfspark.lint.edits import spans, statements_at
 from tfspark.tracebacks import SourceLine
@@ -9,10 +10,10 @@ from tfspark.tracebacks import SourceLine
 _COMMENT = re.compile(r"#.*\bshape-lint:\s*ignore\[([^\]]*)\]")
 
 
-def is_silenced(code: str, where: SourceLine | None) -> bool:
-    """Returns whether such a comment stands on any line of the statement at ``where``."""
-    if where is None:
-        return False
+def is_silenced(code: str, where: SourceLine | None, ignore: Collection[str]) -> bool:
+    """Returns whether a code is in ``ignore``, or in such a comment on the statement's lines."""
+    if code in ignore or where is None:
+        return code in ignore
     lines = linecache.getlines(where.filename)
     commented = {
         number

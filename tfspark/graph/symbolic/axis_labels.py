@@ -10,12 +10,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Hashable, Sequence
+from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from tfspark.graph import op_types
 from tfspark.graph.symbolic.fold import UNKNOWN, NotKnown, ints, partly_known_index
-from tfspark.graph.symbolic.values import OpResult, Value, known
+from tfspark.graph.symbolic.values import OpResult, Value, element_count, known
 
 Axes: TypeAlias = Sequence[Hashable]
 #: In place of an input's labels: it holds sizes or offsets, which are to be the worker's own.
@@ -71,6 +72,13 @@ def source_axis(op: OpResult, position: int, output: Value, axis: int) -> int | 
         return dims[at], math.prod(filter(None, dims[at + 1 :])), dims[at + 1 :].count(None)
 
     return next((at for at in range(len(old)) if extent(old, at) == extent(new, axis)), None)
+
+
+def reshape_scales(op: OpResult, axis: int) -> dict[int, Fraction]:
+    """For the axes of a reshape's output, the steps that equal one step along the input's axis."""
+    inner, new = element_count(op.inputs[0].dims[axis + 1 :]), op.outputs[0].dims
+    inners = enumerate(element_count(new[out + 1 :]) for out in range(len(new)))
+    return {out: Fraction(inner, count) for out, count in inners if inner and count}
 
 
 def reduced_axes(op: OpResult) -> set[int] | None:
@@ -162,14 +170,12 @@ def _einsum(op: OpResult) -> Labels:
     def axes(term: str, value: Value) -> Axes:
         before, _, after = term.partition("...")
         broadcast = range(len(before) + len(after) - len(_axes(value)), 0)
-        return [
-            None if term.count(str(each)) > 1 else each for each in (*before, *broadcast, *after)
-        ]
+        return [*before, *broadcast, *after]
 
     inputs, output = op.node.attr("equation").split("->")
-    letters = inputs.replace("...", "").split(",")
+    letters = f"{inputs},{output}".replace("...", "").split(",")
     if any(len(set(term)) < len(term) for term in letters):
-        raise NotKnown  # a diagonal
+        raise NotKnown  # a diagonal, or its gradient
     return Labels(
         list(map(axes, inputs.split(","), op.inputs)), [axes(output, op.outputs[0])], "Sum"
     )

@@ -6,7 +6,6 @@ Arrays here hold Python objects, with None for an unknown element.
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -132,24 +131,16 @@ def _each(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda node, *specs: np.frompyfunc(function, len(specs), 1)(*map(_array, specs))
 
 
-def _reduction(function: Callable[[Any, Any], Any], *start: Any) -> Callable[..., Any]:
-    def compute(node: Node, spec: Spec, axes: Spec) -> Any:
-        array = _array(spec)
-        gone = sorted({axis % array.ndim for axis in ints(axes)})
-        kept = [size for axis, size in enumerate(array.shape) if axis not in gone]
-        rows = np.moveaxis(array, gone, range(len(kept), array.ndim))
-        rows = rows.reshape(math.prod(kept), math.prod(array.shape[axis] for axis in gone))
-        if not start and not rows.shape[1]:
-            raise NotKnown
-        result = np.array([reduce(function, row, *start) for row in rows], object).reshape(kept)
-        return np.expand_dims(result, gone) if node.attr("keep_dims") else result
-
-    return compute
+def _reduction(function: Callable[[Any, Any], Any], identity: Any = None) -> Callable[..., Any]:
+    """Without an identity, NumPy refuses an empty axis, which leaves the result unknown."""
+    reduce = np.frompyfunc(function, 2, 1, identity=identity).reduce
+    return lambda node, spec, axes: reduce(
+        _array(spec), tuple(ints(axes)), keepdims=bool(node.attr("keep_dims"))
+    )
 
 
 def _strided_slice(node: Node, spec: Spec, *bounds: Spec) -> Any:
-    index = slice_index(node, *bounds)
-    if index is None:
+    if (index := slice_index(node, *bounds)) is None:
         raise NotKnown
     return _array(spec)[index]
 

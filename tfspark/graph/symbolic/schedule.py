@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from tfspark.graph.symbolic.nodes import Node
+from tfspark.graph.symbolic.values import T
 
 ENTER = {"Enter", "RefEnter"}
 EXIT = {"Exit", "RefExit"}
 MERGE = {"Merge", "RefMerge"}
 NEXT = {"NextIteration", "RefNextIteration"}
 SWITCH = {"Switch", "RefSwitch"}
-
-T = TypeVar("T")
 
 
 @dataclass(eq=False)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tfspark.graph.symbolic.nodes import Node, Shape
+
+T = TypeVar("T")
 
 
 class Items(NamedTuple):
@@ -145,11 +147,16 @@ def upstream(
     starts: Iterable[OpResult], follow: Callable[[OpResult], Iterable[Value]] = lambda op: op.inputs
 ) -> Iterator[OpResult]:
     """Yields these ops and the ops that feed them, nearest first."""
+    return nearest_first(starts, lambda op: [value.op for value in follow(op)])
+
+
+def nearest_first(starts: Iterable[T], follow: Callable[[T], Iterable[T]]) -> Iterator[T]:
+    """Yields each place that a breadth-first walk reaches."""
     queue = list(dict.fromkeys(starts))
     seen = set(queue)
-    for op in queue:
-        yield op
-        for value in follow(op):
-            if value.op not in seen:
-                seen.add(value.op)
-                queue.append(value.op)
+    for item in queue:
+        yield item
+        for other in follow(item):
+            if other not in seen:
+                seen.add(other)
+                queue.append(other)

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from tfspark.graph import op_types as kinds
-from tfspark.graph.symbolic.axis_labels import axis_map, reduced_axes
+from tfspark.graph.symbolic.axis_labels import axis_map, reduced_axes, reshape_scales, source_axis
 from tfspark.graph.symbolic.nodes import Node
 from tfspark.graph.symbolic.values import OpResult, SymbolicRun, Value, element_count
 
@@ -112,9 +112,8 @@ def _shuffled(op: OpResult, before: BatchAxes, after: BatchAxes, rows: int) -> B
     elif op.type == "Roll":
         shuffle = ("rolled", op.inputs[1].scalar) if op.inputs[2].scalar == 0 else None
     elif op.type == "StridedSlice":
-        is_backwards = (op.inputs[3].spec.const or (1,))[0] == -1 and (
-            axis_map(op, 0, op.outputs[0]) or {}
-        ).get(0) == 0
+        keeps_first = source_axis(op, 0, op.outputs[0], 0) == 0
+        is_backwards = keeps_first and (op.inputs[3].spec.const or (1,))[0] == -1
         shuffle = "reversed" if is_backwards and not op.node.attr("ellipsis_mask", 0) & 1 else None
     elif op.inputs[2].scalar == 0 and 0 in after:  # the gather takes its order from its indices
         ranking = op.inputs[1].op
@@ -144,16 +143,13 @@ def _reshaped(op: OpResult, before: BatchAxes, rows: int, distinct: bool) -> Bat
         if old[: axis + 1] == new[: axis + 1] and order.fits(old[axis], rows):
             batch[axis] = order
             continue
-        inner = element_count(old[axis + 1 :])
-        if order.stride is None or not inner or not element_count(new):
+        if order.stride is None or not element_count(new):
             continue
         blamed = op if order.fits(old[axis], rows) else order.reshape
         options = {
-            out: RowOrder(
-                order.stride * inner / (element_count(new[out + 1 :]) or 1), blamed, order.shuffle
-            )
-            for out, size in enumerate(new)
-            if size and size % rows == 0
+            out: RowOrder(order.stride * scale, blamed, order.shuffle)
+            for out, scale in reshape_scales(op, axis).items()
+            if (size := new[out]) and size % rows == 0
         }
         fitting = [out for out, option in options.items() if option.fits(new[out], rows)]
         permuted = sorted(map(str, old)) == sorted(map(str, new))

@@ -1,16 +1,15 @@
 """Follows a tensor's elements back through the ops that move them but hardly change them."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tfspark.graph import op_types as kinds
-from tfspark.graph.symbolic.axis_labels import axis_map, source_axis
+from tfspark.graph.symbolic.axis_labels import source_axis
 from tfspark.graph.symbolic.fold import slice_index
-from tfspark.graph.symbolic.values import OpResult, Value, known, upstream
+from tfspark.graph.symbolic.values import OpResult, T, Value, known, nearest_first, upstream
 
 Columns = frozenset[int] | None  # indices along the last axis; None means all
 Further = Callable[[OpResult], Sequence[Value]]
-T = TypeVar("T")
 
 _PICKS = {"Gather", "GatherNd", "GatherV2", "ReverseV2", "Slice", "SplitV", "StridedSlice", "Tile"}
 _PICKS |= {"ResourceGather", "TensorListGetItem", "TensorListStack", "Unpack"}
@@ -76,13 +75,7 @@ def clip_limits(op: OpResult) -> list[Any] | None:
 
 def leaves(starts: Iterable[T], follow: Callable[[T], Sequence[T]]) -> Iterator[T]:
     """Yields the places at which a walk can go no further, nearest first."""
-    pending = list(dict.fromkeys(starts))
-    seen = set(pending)
-    for item in pending:
-        if not (following := follow(item)):
-            yield item
-        pending += [other for other in dict.fromkeys(following) if other not in seen]
-        seen.update(following)
+    return (item for item in nearest_first(starts, follow) if not follow(item))
 
 
 def other_operand(op: OpResult, value: Value) -> Value:
@@ -126,11 +119,8 @@ def _moved(value: Value, columns: Columns) -> list[tuple[Value, Columns]]:
 def _same_columns(op: OpResult, source: Value, output: Value, columns: Columns) -> Columns:
     if columns is None or not source.dims or source.dims[-1:] != output.dims[-1:]:
         return None
-    axes = axis_map(op, list(op.inputs).index(source), output)
-    in_place = op.type in kinds.RESHAPES or (
-        axes is not None and axes.get(len(output.dims) - 1) == len(source.dims) - 1
-    )
-    return columns if in_place else None
+    at = source_axis(op, op.inputs.index(source), output, len(output.dims) - 1)
+    return columns if at == len(source.dims) - 1 else None
 
 
 def _parts(parts: Sequence[Value], columns: frozenset[int]) -> list[tuple[Value, Columns]]:

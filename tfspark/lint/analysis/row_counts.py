@@ -104,9 +104,8 @@ def _is_one_record(table: Value, batch: Value, op: OpResult, ctx: RuleContext) -
 
 def _has_other_labels(value: Value, ctx: RuleContext) -> bool:
     """Returns whether predictions meet labels that come from other inputs than a value's."""
-    scoring = ctx.of_type(kinds.CROSS_ENTROPIES | kinds.DIFFERENCES | kinds.PRODUCTS)
-    pairs = filter(None, (ctx.origins.prediction_and_label(op.inputs) for op in scoring))
-    return any(ctx.origins[labels].inputs & ~ctx.origins[value].inputs for _, labels in pairs)
+    scored = ctx.scoring(kinds.CROSS_ENTROPIES | kinds.DIFFERENCES | kinds.PRODUCTS)
+    return any(ctx.origins[labels].inputs & ~ctx.origins[value].inputs for *_, labels in scored)
 
 
 def _has_a_row_for_each_step(value: Value, ctx: RuleContext) -> bool:

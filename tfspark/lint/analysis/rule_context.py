@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfspark.graph import op_types as kinds
 from tfspark.graph.symbolic.nodes import Graph
-from tfspark.graph.symbolic.values import OpResult, SymbolicRun, Value, upstream
+from tfspark.graph.symbolic.values import OpResult, SymbolicRun, Value, nearest_first, upstream
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.batch_axes import BatchAxes, batch_axes
 from tfspark.lint.analysis.losses import CrossEntropy, cross_entropies
@@ -56,6 +56,12 @@ class RuleContext:
         """Returns the ops of some types, in order of evaluation."""
         places = chain.from_iterable(self._places.get(op_type, ()) for op_type in types)
         return [self.ops[place] for place in sorted(places)]
+
+    def scoring(self, types: Iterable[str]) -> Iterator[tuple[OpResult, Value, Value]]:
+        """Yields the ops of some types in which a prediction meets a label, with those two."""
+        for op in self.of_type(types):
+            if pair := self.origins.prediction_and_label(op.inputs):
+                yield op, *pair
 
     def of_metrics(self) -> RuleContext:
         """Returns the context of the same run, with the metrics in the place of the loss."""
@@ -112,14 +118,15 @@ class RuleContext:
         self, value: Value, through: Container[str] | Callable[[OpResult], bool]
     ) -> Iterator[tuple[OpResult, Value]]:
         """Yields each op that takes the value, with its operand, past the ops in ``through``."""
-        pending, seen = [value], {value}
-        for current in pending:
-            for op in self.consumers(current):
-                if not (through(op) if callable(through) else op.type in through):
-                    yield op, current
-                    continue
-                pending += [output for output in op.outputs if output not in seen]
-                seen.update(op.outputs)
+        passes = through if callable(through) else lambda op: op.type in through
+
+        def onward(current: Value) -> list[Value]:
+            return [
+                output for op in filter(passes, self.consumers(current)) for output in op.outputs
+            ]
+
+        reached = nearest_first([value], onward)
+        return ((op, used) for used in reached for op in self.consumers(used) if not passes(op))
 
     def same_op(self, op: OpResult, other: RuleContext) -> OpResult | None:
         """Returns the op of this context that corresponds to an op of ``other``."""

@@ -184,7 +184,7 @@ class TargetRunner:
         new = isinstance(error, ValueError) and (where and (where.path, where.line)) not in places
         if all(found) and self._run.has_errors and not new:
             return None  # it comes from running a model whose mistake has been reported
-        is_off = CODE in {*self._target.ignore, *self._run.unchecked} or is_silenced(CODE, where)
+        is_off = is_silenced(CODE, where, {*self._target.ignore, *self._run.unchecked})
         if all(found) and not is_off:
             self._run.add(list(filter(None, found)))
             return None

@@ -18,10 +18,9 @@ from tfspark.lint.build_errors import as_finding, raised_at
 from tfspark.lint.checker import check, check_refused
 from tfspark.lint.findings import Finding
 from tfspark.lint.keras.locations import Locator
-from tfspark.lint.keras.losses import SQUASHES, LossCall, first_finding
+from tfspark.lint.keras.losses import SQUASHES, LossCall, loss_findings
 from tfspark.lint.keras.tracing import Span, TracedStep
 from tfspark.lint.rules import ABOUT_KERAS_LOSSES
-from tfspark.lint.suppression import is_silenced
 from tfspark.tracebacks import SourceLine, frames_of, user_line
 
 _NO_PROBABILITIES = {"Elu", "LeakyRelu", "LogSoftmax", "Relu", "Selu", "Tanh"}
@@ -40,14 +39,11 @@ class TraceCheck:
         explained: set[tuple[str, int]] = set()  # the lines that a rule about Keras has spoken of
         refused = False
         for loss in filter(None, map(self._described, self.traced.loss_calls)):
-            if (found := first_finding(loss)) is None:
-                continue
-            finding, line = found
-            lines = (loss.loss_line, loss.layer_line, self._compile)
-            explained |= {(at.path, at.line) for at in lines}
-            if finding.code not in ignore and not is_silenced(finding.code, line):
-                refused |= finding.severity == "error"
-                yield finding
+            if (found := loss_findings(loss, ignore)) is not None:
+                lines = (loss.loss_line, loss.layer_line, self._compile)
+                explained |= {(at.path, at.line) for at in lines}
+                refused |= any(finding.severity == "error" for finding in found)
+                yield from found
         if self.traced.error is None:
             for finding in self._graph_findings(sizes, ignore):
                 is_symptom = finding.code in ABOUT_KERAS_LOSSES or refused

@@ -1,5 +1,6 @@
 """Describes a call of one of Keras's own losses, and asks the rules about it."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -8,6 +9,7 @@ from tfspark.graph.symbolic.values import known
 from tfspark.lint.analysis.keras_losses import NAMES, Activation, KerasLoss
 from tfspark.lint.findings import Finding, finding_at
 from tfspark.lint.rules import RULES
+from tfspark.lint.suppression import is_silenced
 from tfspark.tracebacks import SourceLine
 
 SQUASHES: dict[str, Activation] = {"Sigmoid": "sigmoid", "Softmax": "softmax"}  # by op type
@@ -46,10 +48,11 @@ class LossCall(NamedTuple):
         )
 
 
-def first_finding(loss: KerasLoss) -> tuple[Finding, SourceLine] | None:
-    """Returns what the first rule to object says, and the line that it points at."""
+def loss_findings(loss: KerasLoss, ignore: Collection[str]) -> list[Finding] | None:
+    """Returns what the first rule to object says, unless it is silenced. None if none objects."""
     for code, rule in RULES.items():
         for problem in rule.check_keras(loss) if hasattr(rule, "check_keras") else ():
             what = (code, problem.severity, problem.message, problem.help)
-            return finding_at(problem.line, *what, loss.details, problem.edits), problem.line
+            finding = finding_at(problem.line, *what, loss.details, problem.edits)
+            return [] if is_silenced(code, problem.line, ignore) else [finding]
     return None

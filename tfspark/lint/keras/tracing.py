@@ -7,8 +7,10 @@ Nothing is executed, no gradient is built, and the optimizer is left as it is.
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
+from unittest import mock
 
 import tensorflow as tf
 
@@ -63,7 +65,7 @@ def trace_step(
         with tf.variable_creator_scope(_create_at_once):
             traced.logs = strategy.run(step, args=(begin(inputs),))
 
-    with _Observer(traced).watching(model, keras), _unbuilt_stay_unshaped(model, keras):
+    with _observing(traced, model, keras), _unbuilt_stay_unshaped(model, keras):
         try:
             # As in fit: tf-keras converts the user's code with AutoGraph, and Keras 3 does not.
             is_legacy = keras.__name__ == "tf_keras"
@@ -111,61 +113,53 @@ def update_methods(keras: ModuleType) -> list[tuple[type, str]]:
     ]
 
 
-class _Observer:
-    def __init__(self, traced: TracedStep) -> None:
-        self._traced = traced
-
-    @contextlib.contextmanager
-    def watching(self, model: Any, keras: ModuleType) -> Iterator[None]:
-        hooks: list[tuple[Any, str, Wrapper]] = [
-            (tf.GradientTape, "gradient", self._gradient),
-            (keras.layers.Layer, "__call__", self._span),
-            (keras.losses.Loss, "__call__", self._loss),
-            (type(model), "compute_loss", self._compute_loss),
-        ]
-        hooks += [(*method, lambda *args, **kwargs: None) for method in update_methods(keras)]
-        with contextlib.ExitStack() as patches:
-            for owner, name, hook in hooks:
-                patches.enter_context(wrapped(owner, name, self._only_in_trace(hook)))
-            yield
-
-    def _only_in_trace(self, hook: Wrapper) -> Wrapper:
-        """Returns a wrapper that leaves other threads, which may be training, as they are."""
-
-        def wrapper(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-            graph = tf.compat.v1.get_default_graph()
-            while graph is not None and graph is not self._traced.graph:
-                graph = getattr(graph, "outer_graph", None)
-            return original(*args, **kwargs) if graph is None else hook(original, *args, **kwargs)
-
-        return wrapper
-
-    def _gradient(
-        self, original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
+@contextlib.contextmanager
+def _observing(traced: TracedStep, model: Any, keras: ModuleType) -> Iterator[None]:
+    def gradient(
+        original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any
     ) -> Any:
         if not (variables := variables_among(sources)):
             return original(tape, target, sources, *args, **kwargs)
-        self._traced.objectives += [Objective(loss, variables) for loss in tf.nest.flatten(target)]
+        traced.objectives += [Objective(loss, variables) for loss in tf.nest.flatten(target)]
         return zero_gradients(sources)
 
-    def _compute_loss(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def compute_loss(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         loss = original(*args, **kwargs)
-        self._traced.computed.append(Objective(loss, None))
+        traced.computed.append(Objective(loss, None))
         return loss
 
-    def _loss(
-        self, original: Any, loss: Any, y_true: Any, y_pred: Any, *args: Any, **kwargs: Any
+    def call_loss(
+        original: Any, loss: Any, y_true: Any, y_pred: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        self._traced.loss_calls.append(LossCall(loss, y_true, y_pred))
-        return self._span(original, loss, y_true, y_pred, *args, **kwargs)
+        traced.loss_calls.append(LossCall(loss, y_true, y_pred))
+        return span(original, loss, y_true, y_pred, *args, **kwargs)
 
-    def _span(self, original: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        graph = self._traced.graph
-        start = graph.version  # the number of ops so far
+    def span(original: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        start = traced.graph.version  # the number of ops so far
         try:
             return original(owner, *args, **kwargs)
         except Exception:
-            self._traced.failed_in.append(owner)
+            traced.failed_in.append(owner)
             raise
         finally:
-            self._traced.spans.append(Span(owner, start, graph.version))
+            traced.spans.append(Span(owner, start, traced.graph.version))
+
+    def only_in_trace(hook: Wrapper, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Leaves other threads, which may be training, as they are."""
+        graph = tf.compat.v1.get_default_graph()
+        while graph is not None and graph is not traced.graph:
+            graph = getattr(graph, "outer_graph", None)
+        return original(*args, **kwargs) if graph is None else hook(original, *args, **kwargs)
+
+    hooks: list[tuple[Any, str, Wrapper]] = [
+        (tf.GradientTape, "gradient", gradient),
+        (keras.layers.Layer, "__call__", span),
+        (keras.losses.Loss, "__call__", call_loss),
+        (type(model), "compute_loss", compute_loss),
+    ]
+    hooks += [(*method, lambda *args, **kwargs: None) for method in update_methods(keras)]
+    with contextlib.ExitStack() as patches:
+        for owner, name, hook in hooks:
+            replacement = wrapped(getattr(owner, name), partial(only_in_trace, hook))
+            patches.enter_context(mock.patch.object(owner, name, replacement))
+        yield

@@ -58,23 +58,21 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
         if _is_dot_product(op, ctx) and _is_added_to_predictions(op.outputs[0], ctx):
             yield _problem(op, "to one score that every record then shares", ctx)
     yield from filter(None, (_summed_by_einsum(op, ctx) for op in ctx.of_type(["Einsum"])))
-    for op in ctx.of_type(["Mul"]):
-        if pooling := _weighted_late(op, ctx):
-            late = _problem(pooling, f"before the mask or the weights {place(op)} apply", ctx)
-            yield replace(late, help="reduce last; give a Keras loss reduction=None")
+    yield from _weighted_late(ctx)
     if len(ctx.terms) == 1 and (pooling := _hinge_of_totals(ctx.terms[0].op, ctx)):
         yield _problem(pooling, "before the hinge, so records offset each other", ctx)
 
 
-def _weighted_late(product: OpResult, ctx: RuleContext) -> OpResult | None:
-    """Finds the mean in ``sum(mean(losses) * mask)``, unless Keras itself applies the mask."""
-    pair = ctx.origins.prediction_and_label(product.inputs)
-    if not pair or pair[0].shape != () or not ctx.batch_axes(pair[1]):
-        return None
-    is_own = not any("weighted" in frame.name for frame in product.node.frames)
-    uses = ctx.uses(product.outputs[0], kinds.REARRANGEMENTS)
-    is_summed = all(op.type in kinds.AVERAGES for op, _ in uses)
-    return ctx.origins[pair[0]].pooled_by if is_own and is_summed else None
+def _weighted_late(ctx: RuleContext) -> Iterator[Problem]:
+    """Reports the mean in ``sum(mean(losses) * mask)``, unless Keras itself applies the mask."""
+    for op, mean, mask in ctx.scoring(["Mul"]):
+        pooling = mean.shape == () and ctx.batch_axes(mask) and ctx.origins[mean].pooled_by
+        if not pooling or any("weighted" in frame.name for frame in op.node.frames):
+            continue
+        uses = ctx.uses(op.outputs[0], kinds.REARRANGEMENTS)
+        if all(user.type in kinds.AVERAGES for user, _ in uses):
+            late = _problem(pooling, f"before the mask or the weights {place(op)} apply", ctx)
+            yield replace(late, help="reduce last; give a Keras loss reduction=None")
 
 
 def _summed_by_einsum(op: OpResult, ctx: RuleContext) -> Problem | None:

@@ -36,11 +36,12 @@ def explain(failure: Failure) -> Problem | None:
 
 def check(ctx: RuleContext) -> Iterator[Problem]:
     """Reports feature maps that are cut into more rows, where labels of no known shape hide it."""
-    for op in ctx.of_type(kinds.CROSS_ENTROPIES | kinds.DIFFERENCES | kinds.PRODUCTS):
-        pair = ctx.origins.prediction_and_label(op.inputs)
-        if not pair or pair[1].dims[:1] not in ((), (None,)) or pair[1].shape == ():
+    for _, scores, labels in ctx.scoring(
+        kinds.CROSS_ENTROPIES | kinds.DIFFERENCES | kinds.PRODUCTS
+    ):
+        if labels.dims[:1] not in ((), (None,)) or labels.shape == ():
             continue
-        for source in flow.with_same_rows(pair[0]) if pair[0].dims[:1] != (ctx.rows,) else ():
+        for source in flow.with_same_rows(scores) if scores.dims[:1] != (ctx.rows,) else ():
             maps = source.inputs[0].dims if source.type == "Reshape" else ()
             width = source.outputs[0].dims[-1] if len(maps) == 4 else None
             # Cutting the channels is how a detector gives each anchor its own row.

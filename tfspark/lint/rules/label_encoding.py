@@ -90,11 +90,10 @@ def _handwritten(ctx: RuleContext) -> Iterator[Problem]:
             direct = flow.root(term.logarithm).op.type in ("Log", "LogSoftmax", "Neg")
             if direct and term.op.type in kinds.PRODUCTS and _only_summed(term.op, ctx):
                 yield _ids_problem(term.op, term.logarithm, term.labels, "warning")
-    for op in ctx.of_type(kinds.DIFFERENCES):
-        if pair := ctx.origins.prediction_and_label(op.inputs):
-            sources = [flow.root(value).op.type for value in pair]
-            if sources == ["Softmax", "Placeholder"] and _is_column(pair[1], pair[0], ctx):
-                yield _ids_problem(op, *pair, "warning")
+    for op, scores, labels in ctx.scoring(kinds.DIFFERENCES):
+        sources = [flow.root(value).op.type for value in (scores, labels)]
+        if sources == ["Softmax", "Placeholder"] and _is_column(labels, scores, ctx):
+            yield _ids_problem(op, scores, labels, "warning")
 
 
 def _handwritten_failure(failure: Failure) -> Problem | None:

@@ -77,8 +77,8 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
 
 def check_metric(ctx: RuleContext) -> Iterator[Problem]:
     """Reports an accuracy that compares the winning record of each class."""
-    for op in ctx.of_type(["Equal", "NotEqual"]):
-        for value in op.inputs if ctx.origins.prediction_and_label(op.inputs) else ():
+    for op, _, _ in ctx.scoring(["Equal", "NotEqual"]):
+        for value in op.inputs:
             if problem := _argmax_behind(value, ctx, least_rank=1):
                 yield replace(problem, cause=op.node)
 

@@ -13,7 +13,7 @@ Good:
 from collections.abc import Iterator, Sequence
 
 from tfspark.graph import op_types as kinds
-from tfspark.graph.symbolic.axis_labels import axis_map, reduced_axes
+from tfspark.graph.symbolic.axis_labels import axis_map, reduced_axes, source_axis
 from tfspark.graph.symbolic.values import OpResult, Value, upstream
 from tfspark.lint.analysis import flow
 from tfspark.lint.analysis.formatting import place
@@ -32,11 +32,8 @@ def check(ctx: RuleContext) -> Iterator[Problem]:
         if loss.kind != "dense" or not loss.labels.dims:
             continue
         *_, (source, axis) = flow.along_axis(loss.labels, len(loss.labels.dims) - 1)
-        if (
-            source.op.type == "OneHot"
-            and axis != _one_hot_axis(source)
-            and axis not in ctx.batch_axes(source)
-        ):
+        is_one_hot = source.op.type == "OneHot"
+        if is_one_hot and not _has_classes_on(source, axis) and axis not in ctx.batch_axes(source):
             yield Problem(
                 loss.op,
                 "the cross-entropy normalises one axis, but the labels are one-hot along another",
@@ -106,14 +103,12 @@ def _class_axis(op: OpResult, logarithm: Value, labels: Value, ctx: RuleContext)
         return None
     for axis in range(last + 1):
         *_, (source, at) = flow.along_axis(labels, axis)
-        if source.op.type == "OneHot" and at == _one_hot_axis(source):
+        if _has_classes_on(source, at):
             return axis
     if _is_along_a_line_of_pixels(logarithm):
         return last
-    users = [user for user, _ in ctx.uses(op.outputs[0], {"Neg"})]
-    return (
-        last if [reduced_axes(user) for user in users if user.type == "Sum"] == [{last}] else None
-    )
+    sums = [user for user, _ in ctx.uses(op.outputs[0], {"Neg"}) if user.type == "Sum"]
+    return last if list(map(reduced_axes, sums)) == [{last}] else None
 
 
 def _is_along_a_line_of_pixels(logarithm: Value) -> bool:
@@ -126,8 +121,8 @@ def _is_along_a_line_of_pixels(logarithm: Value) -> bool:
     return is_maps and channels == 3 and any(s and len(s.axes) == 1 for s in found)
 
 
-def _one_hot_axis(rows: Value) -> int:
-    return rows.op.node.attr("axis", -1) % len(rows.dims)
+def _has_classes_on(rows: Value, axis: int) -> bool:
+    return rows.op.type == "OneHot" and source_axis(rows.op, 0, rows, axis) is None
 
 
 def _softmax_across(value: Value, axis: int, ctx: RuleContext) -> Softmax | None:

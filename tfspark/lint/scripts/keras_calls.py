@@ -21,7 +21,7 @@ from tfspark.lint.keras import locations
 from tfspark.lint.keras.batches import Sample, record_shapes, sample_of
 from tfspark.lint.keras.checking import StepCheck
 from tfspark.lint.patching import wrap
-from tfspark.lint.rules import ABOUT_BATCH_SIZES, ABOUT_SPARK
+from tfspark.lint.rules import ABOUT_BATCH_SIZES
 from tfspark.lint.scripts.script_run import CannotCheck, ScriptRun
 
 _METHODS = {"fit": "train", "train_on_batch": "train", "evaluate": "test", "test_on_batch": "test"}
@@ -127,7 +127,7 @@ class KerasCalls:
         """Checks a tf-keras model that was compiled with eager mode off, by its loss tensor."""
         if getattr(model, "total_loss", None) is None:
             raise ValueError("this Keras model can be checked only with eager execution on")
-        ignore = {*self._run.ignore, *ABOUT_BATCH_SIZES, *ABOUT_SPARK}
+        ignore = {*self._run.ignore, *ABOUT_BATCH_SIZES}
         return check_unfed(read_live([model.total_loss]), self._run.batch_sizes, ignore)
 
     def _result(self, name: str, model: Any, given: dict[str, Any]) -> Any:

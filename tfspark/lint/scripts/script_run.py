@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from tfspark.lint.findings import Finding
 from tfspark.lint.graph.frames import calling_line, stack
-from tfspark.lint.rules import ABOUT_BATCH_SIZES, ABOUT_LABELS, ABOUT_SIZES
+from tfspark.lint.rules import ABOUT_BATCH_SIZES, ABOUT_LABELS, ABOUT_SIZES, ABOUT_SPARK
 
 PATIENCE = 2.0  # the seconds that a loop may repeat known steps, as it may end in a short batch
 _MOST_CHECKS = 20  # for one line, whose batches may all differ in shape
@@ -33,6 +33,7 @@ class ScriptRun:
     folder: str = field(default_factory=os.getcwd)  # paths are shown from here
 
     def __post_init__(self) -> None:
+        self.ignore = {*self.ignore, *ABOUT_SPARK}  # the script trains by itself
         self.findings: list[Finding] = []
         self.checks = self.skipped_steps = 0
         self.is_checking = self.has_guessed = False

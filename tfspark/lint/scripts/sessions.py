@@ -16,7 +16,7 @@ from tfspark.lint.findings import Finding, errors_first
 from tfspark.lint.graph.datasets import BATCH_SOURCES
 from tfspark.lint.graph.gradients import variables_among
 from tfspark.lint.patching import wrap
-from tfspark.lint.rules import ABOUT_BATCH_SIZES, ABOUT_SPARK
+from tfspark.lint.rules import ABOUT_BATCH_SIZES
 from tfspark.lint.scripts.script_run import ScriptRun
 
 
@@ -57,8 +57,7 @@ class Sessions:
             self._run.skipped_steps += 1
 
     def _check_unfed(self, loss: Any) -> list[Finding]:
-        ignore = {*self._run.ignore, *ABOUT_SPARK, *ABOUT_BATCH_SIZES}
-        return check_unfed(read_live([loss]), None, ignore)
+        return check_unfed(read_live([loss]), None, {*self._run.ignore, *ABOUT_BATCH_SIZES})
 
     def note_gradient(self, losses: Any, sources: Any, gradients: Any) -> None:
         if variables_among(sources) or any(map(_is_variable, tf.nest.flatten(sources))):
@@ -140,10 +139,9 @@ class Sessions:
 
     def _check(self, plan: _Plan, fed: dict[Any, Any], session: Any) -> list[Finding]:
         findings, metrics = [], plan.metrics
-        ignore = {*self._run.ignore, *ABOUT_SPARK}
         for losses in [[loss] for loss in plan.losses] or [[]]:
             graph = read_live(losses, metrics=metrics, fed=fed)
-            findings += check_fed(graph, fed, self._run.batch_sizes, ignore)
+            findings += check_fed(graph, fed, self._run.batch_sizes, self._run.ignore)
             metrics = []  # they need only one check
         if not findings and plan.is_repeatable:  # only a kernel sees what depends on the values
             session.run(list(filter(session.graph.is_fetchable, plan.losses)), fed)

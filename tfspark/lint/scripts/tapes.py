@@ -20,13 +20,12 @@ from tfspark.lint.graph.frames import calling_line
 from tfspark.lint.graph.gradients import variables_among, zero_gradients
 from tfspark.lint.graph.recording import Recording
 from tfspark.lint.keras.locations import Locator, running_layer_line
-from tfspark.lint.keras.losses import SQUASHES, LossCall, first_finding
+from tfspark.lint.keras.losses import SQUASHES, LossCall, loss_findings
 from tfspark.lint.keras.tracing import update_methods
 from tfspark.lint.patching import wrap
-from tfspark.lint.rules import ABOUT_BATCH_SIZES, ABOUT_SPARK
+from tfspark.lint.rules import ABOUT_BATCH_SIZES
 from tfspark.lint.scripts.script_run import ScriptRun
 from tfspark.lint.scripts.sessions import Sessions
-from tfspark.lint.suppression import is_silenced
 from tfspark.tracebacks import SourceLine
 
 
@@ -80,10 +79,9 @@ class Tapes:
             node = node.inputs[0][0]
         squash = SQUASHES.get(node.type)
         loss = call.described(Locator().of_object(call.loss) or line, node.line or line, squash)
-        found = loss and (squash or refused) and first_finding(replace(loss, is_refused=refused))
-        if not found or found[0].code in self._run.ignore or is_silenced(found[0].code, found[1]):
+        if not loss or not (squash or refused):
             return []
-        return [found[0]]
+        return loss_findings(replace(loss, is_refused=refused), self._run.ignore) or []
 
     def _is_on(self) -> bool:
         return tf.compat.v1.executing_eagerly_outside_functions() and self._run.owns_call()
@@ -132,8 +130,7 @@ class Tapes:
 
     def _check(self, graphs: Iterable[Graph]) -> list[Finding]:
         # A function whose signature leaves the batch size open may never get another one.
-        ignore = {*self._run.ignore, *ABOUT_SPARK}
-        ignore |= set() if self._run.batch_sizes else ABOUT_BATCH_SIZES
+        ignore = {*self._run.ignore, *(() if self._run.batch_sizes else ABOUT_BATCH_SIZES)}
         found = (check_unfed(graph, self._run.batch_sizes, ignore) for graph in graphs)
         return errors_first(finding for findings in found for finding in findings)
 
