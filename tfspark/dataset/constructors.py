@@ -79,15 +79,7 @@ class Constructors:
             >>> TFDataset.from_rdd(rdd, ["x", "y"], [[2], []], ["float32", "int32"])
             <TFDataset x: float32 [2], y: int32 []>
         """
-        config = DatasetConfig(
-            batch_size,
-            batch_per_thread,
-            hard_code_batch_size,
-            shuffle and not sequential_order,
-            features=features,
-            labels=labels,
-            **options,
-        )
+        config = DatasetConfig(locals())
         return cls._of(read_rdd(rdd, val_rdd, names, shapes, types, config))
 
     @classmethod
@@ -123,13 +115,7 @@ class Constructors:
             >>> len(dataset), dataset.output_shapes
             (6, ([None, 2], [None]))
         """
-        config = DatasetConfig(
-            batch_size,
-            batch_per_thread,
-            hard_code_batch_size,
-            shuffle and not sequential_order,
-            **options,
-        )
+        config = DatasetConfig(locals())
         return cls._of(read_arrays(tensors, val_tensors, config))
 
     @classmethod
@@ -170,13 +156,7 @@ class Constructors:
             >>> TFDataset.from_dataframe(df, "x", "y")
             <TFDataset x: float32 [2], y: int32 []>
         """
-        config = DatasetConfig(
-            batch_size,
-            batch_per_thread,
-            hard_code_batch_size,
-            shuffle and not sequential_order,
-            **options,
-        )
+        config = DatasetConfig(locals())
         columns = Columns(feature_cols, labels_cols, shapes, types)
         return cls._of(read_dataframe(df, validation_df, columns, config))
 
@@ -208,9 +188,7 @@ class Constructors:
         Returns:
             A dataset whose ``tensors`` is ``(features, labels)``, nested as the names are.
         """
-        config = DatasetConfig(
-            batch_size, batch_per_thread, hard_code_batch_size, shuffle, **options
-        )
+        config = DatasetConfig(locals())
         columns = Columns(feature_cols, labels_cols, shapes, types)
         return cls._of(read_parquet(path, validation_path, columns, config))
 
@@ -236,9 +214,7 @@ class Constructors:
         Returns:
             A dataset of one scalar string input, encoded as UTF-8.
         """
-        config = DatasetConfig(
-            batch_size, batch_per_thread, hard_code_batch_size, shuffle, **options
-        )
+        config = DatasetConfig(locals())
         arguments = "string_rdd", "validation_string_rdd"
         return cls._of(read_strings(arguments, string_rdd, validation_string_rdd, config))
 
@@ -264,9 +240,7 @@ class Constructors:
         Returns:
             A dataset of one scalar string input.
         """
-        config = DatasetConfig(
-            batch_size, batch_per_thread, hard_code_batch_size, shuffle, **options
-        )
+        config = DatasetConfig(locals())
         arguments = "bytes_rdd", "validation_bytes_rdd"
         return cls._of(read_strings(arguments, bytes_rdd, validation_bytes_rdd, config))
 
@@ -296,13 +270,7 @@ class Constructors:
         Returns:
             A dataset of one scalar string input, the serialized record.
         """
-        config = DatasetConfig(
-            batch_size,
-            batch_per_thread,
-            hard_code_batch_size,
-            shuffle and not sequential_order,
-            **options,
-        )
+        config = DatasetConfig(locals())
         return cls._of(read_tfrecords(sc, file_path, validation_file_path, config))
 
     @classmethod
@@ -342,7 +310,7 @@ class Constructors:
         Returns:
             A dataset whose ``tensors`` are nested as the elements are.
         """
-        config = DatasetConfig(batch_size, batch_per_thread, hard_code_batch_size, False, **options)
+        config = DatasetConfig(locals())
         has_size = {batch_size, batch_per_thread} - {None, -1}
         given = Given(
             batch_outside, not remove_checking, bool(has_size), not sequential_order and shuffle

@@ -125,7 +125,7 @@ class Fit:
         epochs = {Split.TRAINING: max(1, len(self.epochs)), Split.VALIDATION: 1}
         most = {split: count * epochs[split] for split, count in steps.items()}
         given = Given(True, True, False, bool(shuffles), most, has_batches, _NAMES)
-        config = DatasetConfig(None, None, False, False, **self._pop(*_DATASET_OPTIONS))
+        config = DatasetConfig(self._pop(*_DATASET_OPTIONS))
         pipelines = (_as_tf_data(x), None if validation is None else _as_tf_data(validation))
         return TFDataset(as_configured(read_tf_data(*pipelines, given, config)))
 

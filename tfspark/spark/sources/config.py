@@ -18,42 +18,31 @@ _DEFAULT_BATCH_SIZE = 32
 
 
 class DatasetConfig:
-    def __init__(
-        self,
-        batch_size: int | None,
-        batch_per_thread: int | None,
-        hard_code_batch_size: bool,
-        shuffle: bool,
-        *,
-        seed: int | None = None,
-        features: Any = None,
-        labels: Any = None,
-        transform: Callable[[Any], Any] | None = None,
-        val_transform: Callable[[Any], Any] | None = None,
-        bucket_by: str | None = None,
-        bucket_boundaries: Iterable[int] | None = None,
-        pad_values: Mapping[str, Any] | None = None,
-        max_bad_records: int = 0,
-    ) -> None:
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        """``arguments`` are a constructor's, by name, with its keywords under ``options``."""
+        given = {**arguments, **arguments.get("options", {})}.get
+        batch_size, features, labels = given("batch_size"), given("features"), given("labels")
         self.batch_size = size_or_unset("batch_size", batch_size)
-        self.batch_per_thread = size_or_unset("batch_per_thread", batch_per_thread)
+        self.batch_per_thread = size_or_unset("batch_per_thread", given("batch_per_thread"))
         if self.batch_size > 0 and self.batch_per_thread > 0:
             raise ValueError("pass batch_size to train or batch_per_thread to predict, not both")
         if self.batch_size < 0 and self.batch_per_thread < 0:
-            given = _DEFAULT_BATCH_SIZE if batch_size is None else batch_size
-            self.batch_size = check_batch_size("batch_size", given)
+            size = _DEFAULT_BATCH_SIZE if batch_size is None else batch_size
+            self.batch_size = check_batch_size("batch_size", size)
         if features is None and labels is not None:
             raise ValueError("labels= goes with features=; declare both, or neither")
-        self.hard_code_batch_size, self.shuffle = hard_code_batch_size, bool(shuffle)
+        self.hard_code_batch_size = given("hard_code_batch_size", False)
+        self.shuffle = bool(given("shuffle") and not given("sequential_order"))
+        seed = given("seed")
         self.seed = secrets.randbits(63) if seed is None else check_int("seed", seed)
         #: For each split, its transform, or the ``Maps`` that hold it.
-        self.transforms: dict[Split, Any] = _transforms(transform, val_transform)
+        self.transforms: dict[Split, Any] = _transforms(given("transform"), given("val_transform"))
         self.declared = None if features is None else nested_schema(features, labels)
         self.pandas_columns: list[list[Any]] = []  # of each DataFrame that the records came from
-        self.bucket_by = bucket_by
-        self.bucket_boundaries = _boundaries(bucket_by, bucket_boundaries)
-        self.pad_values = pad_values
-        self.max_bad_records = check_int("max_bad_records", max_bad_records)
+        self.bucket_by = given("bucket_by")
+        self.bucket_boundaries = _boundaries(self.bucket_by, given("bucket_boundaries"))
+        self.pad_values = given("pad_values")
+        self.max_bad_records = check_int("max_bad_records", given("max_bad_records", 0))
         self.validation_batch_size: int | None = None
         self.epochs = dict.fromkeys(Split, EpochOptions())
 
