@@ -1,7 +1,7 @@
 """The names, shapes, types and nesting of a record's inputs."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, StrEnum
 from functools import cached_property
@@ -61,6 +61,11 @@ class FieldSpec:
 
     def padded_with(self, value: Any) -> "FieldSpec":
         return self if value is None else replace(self, pad_value=value)
+
+    def covering(self, other: "FieldSpec") -> "FieldSpec":
+        """Each size that differs in ``other``, which has the same rank, varies in the result."""
+        sizes = zip(self.shape, other.shape, strict=True)
+        return replace(self, shape=tuple(own if own == its else None for own, its in sizes))
 
     @property
     def padding(self) -> Any:
@@ -137,11 +142,15 @@ class Schema:
 
     @cached_property
     def specs(self) -> list[FieldSpec]:
-        return _leaves(self.tree)
+        return [spec for _, spec in leaves(self.tree)]
 
     @property
     def names(self) -> list[str]:
         return [spec.name for spec in self.specs]
+
+    @property
+    def nested_names(self) -> Any:
+        return self.map(lambda spec: spec.name)
 
     @property
     def has_dicts(self) -> bool:
@@ -150,9 +159,14 @@ class Schema:
     def map(self, convert: Callable[[FieldSpec], Any]) -> Any:
         return _map(self.tree, convert)
 
-    def with_doubles(self, names: Collection[str]) -> "Schema":
+    def with_specs(self, specs: Iterable[FieldSpec]) -> "Schema":
+        return Schema(self.nest(specs))
+
+    def with_doubles(self, names: Collection[str] | None = None) -> "Schema":
+        """Returns the schema with these inputs, by default all narrowed ones, as float64."""
+
         def widen(spec: FieldSpec) -> FieldSpec:
-            if spec.name not in names:
+            if not (spec.is_narrowed if names is None else spec.name in names):
                 return spec
             return replace(spec, dtype="float64", is_narrowed=False, is_widened=True)
 
@@ -168,7 +182,7 @@ class Schema:
         _collect(self.tree, structure, found)
         return found
 
-    def nest(self, parts: Sequence[Any]) -> Any:
+    def nest(self, parts: Iterable[Any]) -> Any:
         """Nests a flat sequence as ``tree`` is; the inverse of ``parts``."""
         remaining = iter(parts)
         return self.map(lambda _: next(remaining))
@@ -192,11 +206,13 @@ def field_names(value: Any) -> Sequence[str] | None:
     return getattr(value, "__fields__", None) or getattr(value, "_fields", None)
 
 
-def _leaves(tree: Any) -> list[FieldSpec]:
+def leaves(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], FieldSpec]]:
+    """Yields each spec after the keys and the indices that lead to it."""
     if isinstance(tree, FieldSpec):
-        return [tree]
-    parts = tree.values() if isinstance(tree, dict) else tree
-    return [spec for part in parts for spec in _leaves(part)]
+        yield path, tree
+        return
+    for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        yield from leaves(part, (*path, key))
 
 
 def _has_dicts(tree: Any) -> bool:
@@ -232,7 +248,7 @@ def _collect(tree: Any, value: Any, found: list[Any]) -> None:
                 raise TypeError
             held = value[key]
         except (LookupError, TypeError):
-            raise _missing(_leaves(part)[0], value) from None
+            raise _missing(next(leaves(part))[1], value) from None
         _collect(part, held, found)
 
 

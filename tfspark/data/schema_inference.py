@@ -196,22 +196,16 @@ class RecordStats:
         return stats
 
     def __or__(self, other: RecordStats) -> RecordStats:
-        if _names(other.schema) != _names(self.schema):
-            raise _nesting_error(self.schema, _names(other.schema))
+        if other.schema.nested_names != self.schema.nested_names:
+            raise _nesting_error(self.schema, other.schema.nested_names)
         theirs = dict(zip(other.schema.names, other.field_stats, strict=True))
         aligned = tuple(theirs[name] for name in self.schema.names)
         return RecordStats(self.schema, merge_stats([self.field_stats, aligned], len(aligned)))
 
     def inferred(self) -> Schema:
         pairs = zip(self.schema.specs, self.field_stats, strict=True)
-        specs = [
-            replace(spec, shape=seen.shape, dtype=seen.dtype).as_float32() for spec, seen in pairs
-        ]
-        return Schema(self.schema.nest(specs))
-
-
-def _names(schema: Schema) -> Any:
-    return schema.map(lambda spec: spec.name)
+        specs = (replace(spec, shape=seen.shape, dtype=seen.dtype) for spec, seen in pairs)
+        return self.schema.with_specs(spec.as_float32() for spec in specs)
 
 
 def _record_structure(record: Any) -> Schema:
@@ -247,7 +241,7 @@ def _matches(tree: Any, value: Any) -> bool:
 
 
 def _nesting_error(schema: Schema, record: Any) -> DataError:
-    names, other = _names(schema), " ".join(repr(record).split())
+    names, other = schema.nested_names, " ".join(repr(record).split())
     return DataError(
         f"the records are not all nested alike: one is {names!r:.120} and another {other:.120}; "
         "make them alike, or declare the inputs with features= and labels="

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tfspark.data.blocks import records_in, to_blocks
 from tfspark.data.casting import concatenate, to_array
 from tfspark.data.processor import Processor
-from tfspark.data.schema import STRING, BadValue, FieldSpec, Schema, Split, unused_name
+from tfspark.data.schema import STRING, BadValue, FieldSpec, Schema, Split, leaves, unused_name
 from tfspark.graph.maps.program import Maps
 from tfspark.graph.maps.stages import Map
 from tfspark.spark.core import RDD
@@ -40,7 +40,7 @@ def with_pad_values(records: DistributedDataset, given: Any) -> DistributedDatas
     for name, value in given.items():
         number = input_number(records.schema, "pad_values", name)
         specs[number] = specs[number].padded_with(_pad_value(specs[number], value))
-    schema = Schema(records.schema.nest(specs))
+    schema = records.schema.with_specs(specs)
 
     def function(_: Split, own: Any) -> Any:
         return own.with_stages([], schema) if isinstance(own, Maps) else own
@@ -71,9 +71,7 @@ def mapped(records: DistributedDataset, fn: Any, training_only: bool) -> Distrib
         lineage = Maps((stage,), given, schema).lineage
         schema = _named_as(given, schema, lineage)
     pairs = zip(schema.specs, lineage, strict=True)
-    schema = Schema(
-        schema.nest([spec.as_float32() if own & doubles else spec for spec, own in pairs])
-    )
+    schema = schema.with_specs(spec.as_float32() if own & doubles else spec for spec, own in pairs)
 
     def function(split: Split, own: Any) -> Any:
         stages = [] if training_only and split == Split.VALIDATION else [stage]
@@ -148,17 +146,9 @@ def _element_spec(schema: Schema) -> Any:
     return element[0] if isinstance(element, tuple) and len(element) == 1 else element
 
 
-def _by_path(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], FieldSpec]]:
-    if isinstance(tree, FieldSpec):
-        yield path, tree
-        return
-    for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
-        yield from _by_path(part, (*path, key))
-
-
 def _paths(schema: Schema) -> dict[tuple[Any, ...], FieldSpec]:
     """Each spec by its place. A dict is in the same place with or without a tuple around it."""
-    return dict(_by_path((schema.tree,) if isinstance(schema.tree, dict) else schema.tree))
+    return dict(leaves((schema.tree,) if isinstance(schema.tree, dict) else schema.tree))
 
 
 def _with_or_without(given: Schema, result: Schema) -> Schema:
@@ -176,12 +166,7 @@ def _with_or_without(given: Schema, result: Schema) -> Schema:
             f"and the ranks, but it takes {list(map(str, given.specs))} to "
             f"{list(map(str, result.specs))}; make that change in a map without training_only"
         )
-
-    def either(spec: FieldSpec, other: FieldSpec) -> FieldSpec:
-        sizes = zip(spec.shape, other.shape, strict=True)
-        return replace(spec, shape=tuple(own if own == its else None for own, its in sizes))
-
-    return Schema(given.nest([either(spec, after[path]) for path, spec in before.items()]))
+    return given.with_specs(spec.covering(after[path]) for path, spec in before.items())
 
 
 def _named_as(given: Schema, result: Schema, lineage: list[set[int]]) -> Schema:
@@ -203,6 +188,6 @@ def _named_as(given: Schema, result: Schema, lineage: list[set[int]]) -> Schema:
             return replace(spec, name=unused_name(spec.name, taken))
         return spec
 
-    specs = list(map(named, result.specs))
     # Only the lists tell a Keras model that these are a table's columns, or a flat record.
-    return Schema((given if list(before) == list(_paths(result)) else result).nest(specs))
+    nesting = given if list(before) == list(_paths(result)) else result
+    return nesting.with_specs(map(named, result.specs))

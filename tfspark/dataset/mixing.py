@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfspark.arguments import check_float, check_int
 from tfspark.data.random_transforms import MustNotBeRandom
-from tfspark.data.schema import STRING, FieldSpec, Schema, Split
+from tfspark.data.schema import STRING, FieldSpec, Schema, Split, leaves
 from tfspark.graph.maps.program import Maps
 from tfspark.graph.maps.stages import Branch, Switch
 from tfspark.spark.cached_split import CachedSplit
@@ -82,8 +82,7 @@ def _switched(
     chains = [own or Maps((), p.stored, p.stored) for p, own in zip(parts, functions, strict=True)]
     first, *others = (each.after_pipeline() for each in chains)
     shared = first if all(_are_same(first, each) for each in others) else None
-    narrowed = [spec.name for spec in schema.specs if spec.is_narrowed]
-    result = schema.with_doubles(narrowed) if shared is None else shared.given
+    result = schema.with_doubles() if shared is None else shared.given
     branches, start = [], 1
     for part, chain in zip(parts, chains, strict=True):
         specs = part.stored.specs
@@ -114,13 +113,13 @@ def _common(schemas: Sequence[Schema]) -> Schema:
     for other in schemas:
         pairs = list(zip(first.specs, other.specs, strict=False))
         is_moved = any(a.name != b.name and b.is_named and b.name in first.names for a, b in pairs)
-        if is_moved or _nesting(first.tree) != _nesting(other.tree):
+        if is_moved or list(dict(leaves(first.tree))) != list(dict(leaves(other.tree))):
             raise ValueError(
-                f"one dataset has the inputs {first.map(_name)!r:.200}, and another has "
-                f"{other.map(_name)!r:.200}; nest and order them alike"
+                f"one dataset has the inputs {first.nested_names!r:.200}, and another has "
+                f"{other.nested_names!r:.200}; nest and order them alike"
             )
     columns = zip(*(each.specs for each in schemas), strict=True)
-    return Schema(first.nest([reduce(_either, specs) for specs in columns]))
+    return first.with_specs(reduce(_either, specs) for specs in columns)
 
 
 def _either(one: FieldSpec, other: FieldSpec) -> FieldSpec:
@@ -133,20 +132,8 @@ def _either(one: FieldSpec, other: FieldSpec) -> FieldSpec:
         )
     if len(stated) > 1:
         raise ValueError(f"the datasets pad {one.name!r} differently; give them one pad value")
-    sizes = zip(one.shape, other.shape, strict=True)
     return replace(
-        one.padded_with(other.pad_value),
-        shape=tuple(own if own == its else None for own, its in sizes),
+        one.covering(other).padded_with(other.pad_value),
         dtype=one.dtype if kinds == {"s"} else np.promote_types(one.dtype, other.dtype).name,
         is_narrowed=one.is_narrowed and other.is_narrowed,
     )
-
-
-def _nesting(tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return [(key, _nesting(part)) for key, part in tree.items()]
-    return None if isinstance(tree, FieldSpec) else list(map(_nesting, tree))
-
-
-def _name(spec: FieldSpec) -> str:
-    return spec.name

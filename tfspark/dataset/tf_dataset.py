@@ -188,7 +188,7 @@ class TFDataset(Constructors):
     @property
     def input_names(self) -> Any:
         """The inputs' names, in the structure of ``tensors``."""
-        return self._distributed.schema.map(lambda spec: spec.name)
+        return self._distributed.schema.nested_names
 
     @property
     def output_shapes(self) -> Any:

@@ -175,8 +175,7 @@ class Maps(TracedMaps):
 
     def with_stages(self, stages: Sequence[Stage], schema: Schema) -> Maps:
         """Doubles stay doubles, although ``schema`` narrows them: a model may yet ask for them."""
-        schema = schema.with_doubles([spec.name for spec in schema.specs if spec.is_narrowed])
-        return replace(self, stages=(*self.stages, *stages), schema=schema)
+        return replace(self, stages=(*self.stages, *stages), schema=schema.with_doubles())
 
     def _record(self, parts: Sequence[Any], record: Record) -> list[Any]:
         """Stages flatten a dict by its sorted keys, and a schema in the order that it has."""

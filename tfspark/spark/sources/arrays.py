@@ -49,12 +49,11 @@ def read_arrays(tensors: Any, val_tensors: Any, config: DatasetConfig) -> Distri
     for number, part in enumerate(nesting.parts(tensors)):
         if isinstance(part, Matrix) and not config.transforms:
             specs[number] = replace(specs[number], columns=part.columns)
-    schema = Schema(nesting.nest(specs))
+    schema = nesting.with_specs(specs)
 
     def source(split: Split, arrays: list[np.ndarray]) -> Source:
         if not config.transforms:
-            exact = Schema(specs).with_doubles([spec.name for spec in specs if spec.is_narrowed])
-            exact = replace(exact, left_out=LeftOut(config.max_bad_records))
+            exact = replace(Schema(specs).with_doubles(), left_out=LeftOut(config.max_bad_records))
             made = parallelize_blocks("array", split, array_blocks(exact, arrays), cast_blocks)
             return replace(made, left_out=exact.left_out)
         records = map(schema.nest, zip(*arrays, strict=True))

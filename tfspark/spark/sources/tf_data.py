@@ -93,7 +93,7 @@ def element_schema(element: Any, needs_ranks: bool = True, owner: str = "the dat
             )
         dtype = dtype_name(spec.name, part.dtype)
         specs.append(replace(spec, shape=tuple(shape or ()), dtype=dtype))
-    return Schema(nesting.nest(specs))
+    return nesting.with_specs(specs)
 
 
 class _Pipeline:
@@ -232,25 +232,21 @@ def _digest(record: Sequence[Any]) -> int:
 def _common_schema(pipelines: Sequence[_Pipeline], needs_ranks: bool) -> Schema:
     """The training records' schema, in which a size varies if validation has another."""
     training, *others = pipelines
-    schema = element_schema(training.element, needs_ranks)
-    specs, order = schema.specs, schema.parts(_numbered(schema.tree))
+    tree = element_schema(training.element, needs_ranks).tree
     for other in others:
         try:
             tf.nest.assert_same_structure(training.element, other.element)
         except (TypeError, ValueError):
             raise ValueError(f"{other.argument} must be nested as {training.argument} is") from None
         if other.plan.stages:  # other records are converted as they are read
-            own = tf.nest.flatten(element_schema(other.element).tree)
-            specs = [_with_sizes_of(s, own[n], other) for s, n in zip(specs, order, strict=True)]
-    for each in pipelines:
-        if values := each.plan.pad_values:
-            pairs = zip(specs, (values[number] for number in order), strict=True)
-            specs = [spec.padded_with(value) for spec, value in pairs]
-            break
-    return Schema(schema.nest(specs))
+            own = element_schema(other.element).tree
+            tree = tf.nest.map_structure(partial(_with_sizes_of, other), tree, own)
+    if values := next(filter(None, (each.plan.pad_values for each in pipelines)), None):
+        tree = tf.nest.map_structure(lambda s, n: s.padded_with(values[n]), tree, _numbered(tree))
+    return Schema(tree)
 
 
-def _with_sizes_of(spec: FieldSpec, other: FieldSpec, pipeline: _Pipeline) -> FieldSpec:
+def _with_sizes_of(pipeline: _Pipeline, spec: FieldSpec, other: FieldSpec) -> FieldSpec:
     if (spec.dtype, len(spec.shape)) != (other.dtype, len(other.shape)):
         raise ValueError(
             f"{spec.name!r} is {spec} in training, but {other} in {pipeline.argument}; map them "
