@@ -123,13 +123,6 @@ class Transform(Processor):
         finally:
             self._generators.restore()
 
-    def preview(self, block: Block, rows: np.ndarray, start: int) -> Iterator[Any]:
-        """Yields outputs to measure before training. The block begins at position ``start``.
-
-        Their seed is fixed, so a resumed run measures the same.
-        """
-        return self.outputs(block.columns, rows, start + rows, 0, 0)
-
     def _unless_random(
         self,
         function: Callable[[Any], Any],

@@ -61,7 +61,7 @@ def read_arrays(tensors: Any, val_tensors: Any, config: DatasetConfig) -> Distri
             records = map(itemgetter(0), records)
         return parallelize_blocks("array", split, to_pickled_blocks(PICKLED, records))
 
-    return make_dataset(schema, given, source, config)
+    return make_dataset(schema, {name: source(name, own) for name, own in given.items()}, config)
 
 
 def _nested(structure: Any) -> Any:

@@ -1,7 +1,7 @@
 """The steps that all sources share."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,33 +19,23 @@ def by_split(training: Any, validation: Any) -> dict[Split, Any]:
 
 
 def splits_of(
-    given: Mapping[Split, Any],
-    source: Callable[[Split, Any], Source],
-    stored: Schema,
-    config: DatasetConfig,
+    sources: Mapping[Split, Source], stored: Schema, config: DatasetConfig
 ) -> dict[Split, CachedSplit]:
     splits = {}
-    for name, each in given.items():
-        own = source(name, each)
+    for name, own in sources.items():
         own = replace(own, left_out=replace(own.left_out, most=config.max_bad_records))
         splits[name] = CachedSplit(name, own, stored, config.transforms.get(name))
     return splits
 
 
 def make_dataset(
-    own: Schema,
-    given: Mapping[Split, Any],
-    source: Callable[[Split, Any], Source],
-    config: DatasetConfig,
+    own: Schema, sources: Mapping[Split, Source], config: DatasetConfig
 ) -> DistributedDataset:
     """Returns a dataset of the schema ``own``. With a transform, the sources must be PICKLED."""
-    splits = splits_of(given, source, PICKLED if config.transforms else own, config)
-    schema = (
-        (config.declared or infer_schema(splits.values(), own, skips_bad=config.skips_bad))
-        if config.transforms
-        else own
-    )
-    return DistributedDataset(schema, splits, config)
+    if not config.transforms:
+        return DistributedDataset(own, splits_of(sources, own, config), config)
+    splits = splits_of(sources, PICKLED, config)
+    return DistributedDataset(config.declared or infer_schema(splits.values(), own), splits, config)
 
 
 def path_list(given: Any) -> list[str]:

@@ -3,7 +3,7 @@
 import contextlib
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC
 from functools import partial
 from typing import Any
@@ -40,26 +40,40 @@ _NUMERIC_FRACTION = 0.9  # below 1, since a numeric column may hold a header or 
 _IS_CACHED = "tfspark.is_cached"  # in a column's metadata: tfspark has had Spark cache these rows
 
 
-@dataclass(frozen=True)
 class Columns:
-    """The arguments that say which columns to use, and what they hold."""
+    """Checks the arguments that say which columns to use, and what they hold."""
 
-    features: Any
-    labels: Any
-    shapes: Any
-    types: Any
+    def __init__(self, features: Any, labels: Any, shapes: Any, types: Any) -> None:
+        require_shallow("feature_cols or labels_cols", features, labels)
+        self.shapes, self.types = _by_name("shapes", shapes), _by_name("types", types)
+        self.wanted: list[tuple[str, str]] = []  # the names of each input's column and of the input
+        self._taken: set[str] = set()
+        tree = [self._tree("feature_cols", features)]
+        if labels is not None and not (isinstance(labels, list) and not labels):
+            tree.append(self._tree("labels_cols", labels))
+        self.nesting, self.names = Schema(tuple(tree)), [name for name, _ in self.wanted]
+
+    def _tree(self, argument: str, part: Any) -> Any:
+        if isinstance(part, str) and part:
+            self.wanted.append((part, unused_name(part, self._taken)))
+            return FieldSpec(self.wanted[-1][1], (), "float32")
+        if isinstance(part, Mapping) and part:
+            return {key: self._tree(argument, inner) for key, inner in part.items()}
+        if isinstance(part, list | tuple) and part:
+            return [self._tree(argument, inner) for inner in part]
+        raise TypeError(
+            f"{argument} must be a column's name, or a list or dict of names, not {part!r:.60}"
+        )
 
 
 def read_parquet(
     path: Any, validation_path: Any, columns: Columns, config: DatasetConfig
 ) -> DistributedDataset:
-    used = [name for name, _ in _nesting(columns)[1]]
-    types = _by_name("types", columns.types)
-    strings = {name for name, dtype in types.items() if dtype_name(name, dtype) == STRING}
-    table, validation = _read_parquet(path, used, strings), None
+    strings = {name for name, dtype in columns.types.items() if dtype_name(name, dtype) == STRING}
+    table, validation = _read_parquet(path, columns.names, strings), None
     if validation_path is not None:  # whose folders may look like numbers where these do not
         strings |= {name for name, kind in table.frame.dtypes if kind == "string"}
-        validation = _read_parquet(validation_path, used, strings)
+        validation = _read_parquet(validation_path, columns.names, strings)
     tables = by_split(table, validation)
     return read_dataframe(table.frame, validation and validation.frame, columns, config, tables)
 
@@ -76,37 +90,30 @@ def read_dataframe(
     frames = by_split(df, validation_df)
     for argument, frame in zip(("df", "validation_df"), frames.values(), strict=False):
         require_frame(argument, frame)
-    shapes, types = _by_name("shapes", columns.shapes), _by_name("types", columns.types)
+    shapes, types, wanted = columns.shapes, columns.types, columns.wanted
     if config.declared is not None and (shapes or types):
         raise ValueError(
             "declare the transform's output with features=, or with shapes= and types="
         )
-    nesting, wanted = _nesting(columns)
     found = {
         split: dataframe_columns.find(frame, f"{split} DataFrame", wanted, bool(config.transforms))
         for split, frame in frames.items()
     }
-    stored = Schema(nesting.nest([column.spec for column in found[Split.TRAINING]]))
+    stored = columns.nesting.with_specs(column.spec for column in found[Split.TRAINING])
     if not config.transforms:
         stored = amended(Schema(stored.map(_usual_type)), shapes, types)
-    for each in found.values():
-        for column, spec in zip(each, stored.specs, strict=True):
+    sources = {}
+    for split, frame in frames.items():
+        for column, spec in zip(found[split], stored.specs, strict=True):
             column.require_fit(spec)
-
-    def source(split: Split, frame: DataFrame) -> Source:
-        own = dataframe_source(split, frame, found[split], [name for name, _ in wanted])
-        return own if tables is None else _unsorted(own, tables[split], found[split])
-
+        own = dataframe_source(split, frame, found[split], columns.names)
+        sources[split] = own if tables is None else _unsorted(own, tables[split], found[split])
     if config.transforms:
-        splits = splits_of(frames, source, raw_schema(stored, df, found[Split.TRAINING]), config)
-        is_declared = set(stored.names) == shapes.keys() == types.keys()
-        schema = config.declared or (
-            stored
-            if is_declared
-            else infer_schema(splits.values(), stored, skips_bad=config.skips_bad)
-        )
+        splits = splits_of(sources, raw_schema(stored, df, found[Split.TRAINING]), config)
+        schema = stored if set(stored.names) == shapes.keys() == types.keys() else config.declared
+        schema = schema or infer_schema(splits.values(), stored)
         return DistributedDataset(amended(schema, shapes, types), splits, config)
-    splits = splits_of(frames, source, stored, config)
+    splits = splits_of(sources, stored, config)
     texts = [n for n, spec in enumerate(stored.specs) if spec.is_text and spec.name not in types]
     if texts:
         _refuse_numbers_as_text(splits[Split.TRAINING], texts, found[Split.TRAINING])
@@ -202,30 +209,6 @@ def _unsorted(source: Source, table: ParquetTable, found: Sequence[ResolvedColum
     return replace(source, keyed=partial(_by_file, table, found))
 
 
-def _nesting(columns: Columns) -> tuple[Schema, list[tuple[str, str]]]:
-    """Returns the nesting, and a ``(column name, input name)`` pair for each input."""
-    taken: set[str] = set()
-    wanted = []
-
-    def build(argument: str, part: Any) -> Any:
-        if isinstance(part, str) and part:
-            wanted.append((part, unused_name(part, taken)))
-            return FieldSpec(wanted[-1][1], (), "float32")
-        if isinstance(part, Mapping) and part:
-            return {key: build(argument, inner) for key, inner in part.items()}
-        if isinstance(part, list | tuple) and part:
-            return [build(argument, inner) for inner in part]
-        raise TypeError(
-            f"{argument} must be a column's name, or a list or dict of names, not {part!r:.60}"
-        )
-
-    require_shallow("feature_cols or labels_cols", columns.features, columns.labels)
-    tree = [build("feature_cols", columns.features)]
-    if columns.labels is not None and not (isinstance(columns.labels, list) and not columns.labels):
-        tree.append(build("labels_cols", columns.labels))
-    return Schema(tuple(tree)), wanted
-
-
 def _usual_type(spec: FieldSpec) -> FieldSpec:
     """As in TFPark, an array or a vector of doubles is float32, and a single double is not."""
     return spec.as_float32() if spec.shape else spec
@@ -240,7 +223,7 @@ def _narrow(
     seen = merge_stats((split.field_stats() for split in splits.values()), len(stored.specs))
     pairs = zip(stored.specs, seen, strict=True)
     specs = [spec if spec.name in shapes else observed.narrow(spec) for spec, observed in pairs]
-    schema = Schema(stored.nest(specs))
+    schema = stored.with_specs(specs)
     for split in splits.values():
         split.stored = schema
     return schema

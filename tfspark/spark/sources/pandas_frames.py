@@ -41,11 +41,7 @@ def as_arrays(structure: Any, is_raw: bool = False) -> Any:
 
 def check_same_columns(training: Any, validation: Any) -> None:
     """Refuses DataFrames whose columns would pair up by position, though their names differ."""
-    ours: list[Any] = []
-    theirs: list[Any] = []
-    _map(ours.append, training)
-    _map(theirs.append, validation)
-    for own, other in zip(ours, theirs, strict=False):
+    for own, other in zip(_parts(training), _parts(validation), strict=False):
         if isinstance(own, pd.DataFrame) and isinstance(other, pd.DataFrame):
             names, others = list(own.columns), list(other.columns)
             is_by_name = set(names) == set(others) and not _is_matrix(ColumnList(own, is_raw=True))
@@ -59,9 +55,7 @@ def check_same_columns(training: Any, validation: Any) -> None:
 
 def column_names(structure: Any) -> list[list[Any]]:
     """The columns of each DataFrame in the structure, in turn."""
-    parts: list[Any] = []
-    _map(parts.append, structure)
-    return [list(part.columns) for part in parts if isinstance(part, pd.DataFrame)]
+    return [list(part.columns) for part in _parts(structure) if isinstance(part, pd.DataFrame)]
 
 
 def with_columns(structure: Any, names: Iterable[Sequence[Any]]) -> Any:
@@ -79,6 +73,12 @@ def with_columns(structure: Any, names: Iterable[Sequence[Any]]) -> Any:
         return part[list(wanted)]
 
     return _map(select, structure)
+
+
+def _parts(structure: Any) -> list[Any]:
+    parts: list[Any] = []
+    _map(parts.append, structure)
+    return parts
 
 
 def _map(convert: Callable[[Any], Any], part: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import compress
@@ -14,7 +14,7 @@ from tfspark.errors import DataError
 from tfspark.log import warn
 from tfspark.spark.sources.listing import hidden_part, is_bookkeeping, refuse_hidden
 from tfspark.spark.sources.parquet_footers import (
-    ColumnSize,
+    Footer,
     HadoopFiles,
     QueriedFiles,
     escaped,
@@ -32,14 +32,10 @@ _TABLE_LOGS = {
 }
 
 
-@dataclass(frozen=True)
-class ParquetFile:
-    path: str
+@dataclass(frozen=True, kw_only=True)
+class ParquetFile(Footer):
     root: str  # the folder or file that the user named, or that a pattern matched
     schema: FileSchema
-    has_rows: bool
-    large_rows: Sequence[Mapping[str, ColumnSize]]  # see ``Footer``
-    row_groups: Sequence[tuple[int, int]]  # likewise
 
 
 def list_files(session: SparkSession, paths: Sequence[str]) -> list[ParquetFile]:
@@ -69,17 +65,10 @@ def list_files(session: SparkSession, paths: Sequence[str]) -> list[ParquetFile]
         more = f", and so are {len(damaged) - 1} more" if len(damaged) > 1 else ""
         warn(f"{first}; it is left out{more}, as spark.sql.files.ignoreCorruptFiles asks")
     sound = [footer for footer in footers if footer.problem is None]
-    samples = {footer.schema: footer.path for footer in sound}
+    samples = {footer.columns: footer.path for footer in sound}
     schemas = {key: storage.schema(path) for key, path in samples.items()}
     return [
-        ParquetFile(
-            each.path,
-            roots[each.path],
-            schemas[each.schema],
-            each.has_rows,
-            each.large_rows,
-            each.row_groups,
-        )
+        ParquetFile(**vars(each), root=roots[each.path], schema=schemas[each.columns])
         for each in sound
     ]
 

@@ -58,7 +58,7 @@ class ColumnSize(NamedTuple):
 @dataclass(frozen=True)
 class Footer:
     path: str
-    schema: str = ""  # equal for files that have the same columns
+    columns: str = ""  # equal for files that have the same columns
     has_rows: bool = False
     problem: str | None = None
     large_rows: tuple[Mapping[str, ColumnSize], ...] = ()  # by column, for such row groups

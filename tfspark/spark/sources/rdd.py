@@ -36,14 +36,14 @@ def read_rdd(
     has_shapes = config.declared is not None or shapes is not None
     has_types = config.declared is not None or types is not None
     if schema is not None and has_shapes and not config.transforms:
-        splits = _splits(rdds, schema, to_blocks, config)
+        splits = splits_of(_sources(rdds, to_blocks), schema, config)
         return DistributedDataset(schema if has_types else _find_strings(splits), splits, config)
 
-    splits = _splits(rdds, PICKLED, to_pickled_blocks, config)
+    splits = splits_of(_sources(rdds, to_pickled_blocks), PICKLED, config)
     if schema is None:
-        schema = infer_schema(splits.values(), None, skips_bad=config.skips_bad)
+        schema = infer_schema(splits.values(), None)
     elif not (has_shapes and has_types):
-        found = infer_schema(splits.values(), schema, is_given=True, skips_bad=config.skips_bad)
+        found = infer_schema(splits.values(), schema, is_given=True)
         specs = []
         for spec, seen in zip(schema.specs, found.specs, strict=True):
             is_typed = has_types or (has_shapes and seen.dtype != STRING)
@@ -61,17 +61,15 @@ def read_strings(
     config.refuse_needless_declaration("without one, each record is one string")
     rdds = _require_rdds(arguments, rdd, val_rdd)
     read = to_pickled_blocks if config.transforms else to_blocks
-    return make_dataset(ONE_STRING, rdds, lambda _, each: rdd_source(each, read), config)
+    return make_dataset(ONE_STRING, _sources(rdds, read), config)
 
 
 def rdd_source(rdd: RDD, read: Reader) -> Source:
     return Source("RDD", backends.of(rdd), lambda _: rdd, read, rdd)
 
 
-def _splits(
-    rdds: Mapping[Split, RDD], stored: Schema, read: Reader, config: DatasetConfig
-) -> dict[Split, CachedSplit]:
-    return splits_of(rdds, lambda _, rdd: rdd_source(rdd, read), stored, config)
+def _sources(rdds: Mapping[Split, RDD], read: Reader) -> dict[Split, Source]:
+    return {split: rdd_source(rdd, read) for split, rdd in rdds.items()}
 
 
 def _converted(pickled: CachedSplit, schema: Schema) -> CachedSplit:

@@ -1,7 +1,7 @@
 """Scans a dataset's cached records, to infer their schema or that of the transform's output."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial, reduce
 from itertools import islice
 from typing import Any
@@ -21,53 +21,48 @@ _STRINGS, _STRINGS_IN_ALL = 200, 4000  # of one input, in each segment and in al
 
 
 def infer_schema(
-    splits: Iterable[CachedSplit],
-    schema: Schema | None,
-    is_given: bool = False,
-    skips_bad: bool = False,
+    splits: Iterable[CachedSplit], schema: Schema | None, is_given: bool = False
 ) -> Schema:
     """Infers shapes and types from all the records, or from a sample of a transform's outputs.
 
     ``schema`` gives their nesting. Unless ``is_given``, it is used only if the records match it.
-    With ``skips_bad``, the sample leaves out the records on which the transform fails.
+    Under ``max_bad_records``, the sample leaves out the records on which the transform fails.
     """
     stats: list[RecordStats] = []
     for split in splits:
         split.require_records()
-        if stats:
-            schema = stats[0].schema
-        sample = None
-        if split.function is not None:
-            transform = make_transform(split.name, split.function, split.stored)
-            sample = partial(_sample, transform, skips_bad)
-        task = partial(_record_stats, split.stored, sample, schema, is_given)
-        stats += filter(None, split.scan(task, f"inferring the {split.name} records' shapes"))
+        schema = stats[0].schema if stats else schema
+        stats += _scan(split, schema, is_given, skips_bad=split.source.left_out.most > 0)
         if not stats:
-            return infer_schema([split], schema, is_given)  # which raises the first record's error
+            stats += _scan(split, schema, is_given, skips_bad=False)  # which raises the first error
     return reduce(RecordStats.__or__, stats).inferred()
 
 
-def _record_stats(
-    stored: Schema,
-    sample: Callable[[int, Iterator[Block]], Iterator[Any]] | None,
-    schema: Schema | None,
-    is_given: bool,
-    start: int,
-    blocks: Iterator[Block],
-) -> RecordStats | None:
-    records = records_in(stored, blocks) if sample is None else sample(start, blocks)
-    return RecordStats.of(records, schema, is_given)
+def _scan(
+    split: CachedSplit, schema: Schema | None, is_given: bool, skips_bad: bool
+) -> Iterable[RecordStats]:
+    stored, transform = split.stored, None
+    if split.function is not None:
+        transform = make_transform(split.name, split.function, stored)
+
+    def task(start: int, blocks: Iterator[Block]) -> RecordStats | None:
+        if transform is None:
+            return RecordStats.of(records_in(stored, blocks), schema, is_given)
+        return RecordStats.of(_sample(transform, skips_bad, start, blocks), schema, is_given)
+
+    return filter(None, split.scan(task, f"inferring the {split.name} records' shapes"))
 
 
 def _sample(
     transform: Transform, skips_bad: bool, start: int, blocks: Iterator[Block]
 ) -> Iterator[Any]:
+    """Their seed is fixed, so a resumed run infers the same."""
     wanted = _SAMPLE
     for block in islice(blocks, _SAMPLE):
         rows = np.arange(min(wanted, block.rows))
         for own in rows[:, None] if skips_bad else [rows]:
             with contextlib.suppress(*[BadRecordError] * skips_bad):
-                yield from transform.preview(block, own, start)
+                yield from transform.outputs(block.columns, own, start + own, 0, 0)
         start, wanted = start + block.rows, wanted - block.rows
         if wanted <= 0:
             return

@@ -61,7 +61,7 @@ def read_tf_data(
     if config.transforms:
         sources = {split: own.source(PICKLED) for split, own in pipelines.items()}
         _adopt_batching(pipelines, given, config)
-        return make_dataset(schema, sources, lambda _, source: source, config)
+        return make_dataset(schema, sources, config)
     splits = {}
     for split, own in pipelines.items():
         stored, maps = schema, None

@@ -37,14 +37,15 @@ def read_tfrecords(
         raise TypeError("from_tfrecord_file takes the SparkContext first, and then the path")
     read = to_pickled_blocks if config.transforms else to_blocks
 
-    def source(_: str, given: Any) -> Source:
+    def source(given: Any) -> Source:
         files = _files(given)
         each = backend.range(len(files)).mapPartitions(lambda numbers: [files[n] for n in numbers])
         return Source(
             "set of TFRecord files", backend, lambda _: each, partial(files_to_blocks, read)
         )
 
-    return make_dataset(ONE_STRING, by_split(paths, validation_paths), source, config)
+    sources = {name: source(own) for name, own in by_split(paths, validation_paths).items()}
+    return make_dataset(ONE_STRING, sources, config)
 
 
 @dataclass(frozen=True)
