@@ -9,7 +9,7 @@ from tfspark.adapt.discretization import adapt_discretization
 from tfspark.adapt.inputs import Input, choose_inputs, find_input, input_names
 from tfspark.adapt.normalization import adapt_normalization
 from tfspark.adapt.steps import Steps
-from tfspark.adapt.vocabulary import adapt_lookup, adapt_text, lookup_of
+from tfspark.adapt.vocabulary import adapt_vocabulary, lookup_of
 from tfspark.data.schema import Split
 from tfspark.spark.aggregation import aggregate
 from tfspark.spark.distributed_dataset import DistributedDataset
@@ -131,7 +131,7 @@ def _steps(dataset: DistributedDataset, kind: str, layer: Any, inputs: Sequence[
         return adapt_normalization(layer, inputs)
     if kind == "Discretization":
         return adapt_discretization(layer, inputs)
-    return (adapt_text if kind == "TextVectorization" else adapt_lookup)(layer, inputs, dataset)
+    return adapt_vocabulary(layer, inputs, dataset)
 
 
 def _run(dataset: DistributedDataset, layers: Sequence[Steps]) -> None:

@@ -1,7 +1,8 @@
 """How often each token occurs, and in how many records, for a vocabulary."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -12,9 +13,10 @@ from tfspark.adapt.counts import Counts
 from tfspark.adapt.inputs import Input
 from tfspark.data.blocks import Block
 from tfspark.data.column import wrap_numbers
+from tfspark.data.feeds import Run
 from tfspark.data.schema import STRING
 from tfspark.errors import DataError
-from tfspark.spark.scoring.model_broadcast import BroadcastModel
+from tfspark.graph.maps.runner import Program, open_program
 
 #: A block's distinct tokens, and for each occurrence, its token's index and its record's row.
 Tokens: TypeAlias = tuple[pa.Array, np.ndarray, np.ndarray]
@@ -24,30 +26,45 @@ Tokens: TypeAlias = tuple[pa.Array, np.ndarray, np.ndarray]
 class TokenCounts(Counts):
     """A table of ``key``, ``count`` and, for TF-IDF, ``documents``."""
 
-    count: Callable[[Block], pa.Table]
+    inputs: Sequence[Input]
+    tokenizer: Program | None  # see ``trace_tokenizer``; without one, each element is a token
+    threads: int  # of the tokenizer
+    counts_documents: bool
     limit: int | None  # the driver needs only this many of the commonest
 
     def of(self, block: Block) -> pa.Table:
-        return self.count(block)
+        if self.tokenizer is not None:
+            keys, indices, rows = self._tokenized(self.tokenizer, block)
+        elif self.counts_documents:
+            keys, indices, rows = _elements_as_tokens(self.inputs, block)
+        else:
+            counts = _elements(self.inputs, block).value_counts()
+            return pa.table(counts.flatten(), ["key", "count"])
+        columns = {"key": keys, "count": np.bincount(indices, minlength=len(keys))}
+        if self.counts_documents:
+            pairs = np.unique(indices.astype(np.int64) * block.rows + rows)
+            columns["documents"] = np.bincount(pairs // block.rows, minlength=len(keys))
+        return pa.table(columns)
 
     def prune(self, state: pa.Table) -> pa.Table:
         is_short = self.limit is None or len(state) <= self.limit
         return state if is_short else ranked(state, self.limit)
 
+    @cached_property
+    def _run(self) -> Run:
+        """A task keeps it, since its layers may be more than the process's cache holds."""
+        return open_program(self.tokenizer, self.threads)
 
-def count_elements(inputs: Sequence[Input], block: Block) -> pa.Table:
-    return pa.table(_elements(inputs, block).value_counts().flatten(), ["key", "count"])
+    def _tokenized(self, tokenizer: Program, block: Block) -> Tokens:
+        run, (text,) = self._run, self.inputs
+        from tensorflow import errors
 
-
-def count_tokens(
-    tokenize: Callable[[Block], Tokens], counts_documents: bool, block: Block
-) -> pa.Table:
-    keys, indices, rows = tokenize(block)
-    columns = {"key": keys, "count": np.bincount(indices, minlength=len(keys))}
-    if counts_documents:
-        pairs = np.unique(indices.astype(np.int64) * block.rows + rows)
-        columns["documents"] = np.bincount(pairs // block.rows, minlength=len(keys))
-    return pa.table(columns)
+        try:
+            keys, indices, rows = run(text.strings(block).to_numpy(False), text.sizes(block))
+        except errors.OpError as error:
+            problem = f"splitting {text.spec.name!r} into tokens failed: {tokenizer.cause(error)}"
+            raise DataError(problem) from None
+        return pa.array(keys, pa.large_binary()), indices, rows
 
 
 def ranked(counts: pa.Table, limit: int | None = None) -> pa.Table:
@@ -67,24 +84,7 @@ def _elements(inputs: Sequence[Input], block: Block) -> pa.Array:
     return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
 
-def elements_as_tokens(inputs: Sequence[Input], block: Block) -> Tokens:
+def _elements_as_tokens(inputs: Sequence[Input], block: Block) -> Tokens:
     encoded = _elements(inputs, block).dictionary_encode()
     rows = [np.repeat(np.arange(block.rows), each.sizes(block)) for each in inputs]
     return encoded.dictionary, encoded.indices.to_numpy(), np.concatenate(rows)
-
-
-def run_tokenizer(tokenizer: BroadcastModel, text: Input, block: Block) -> Tokens:
-    """Runs the graph that ``trace_tokenizer`` made."""
-    arrays = [text.strings(block).to_numpy(zero_copy_only=False), text.sizes(block)]
-    net = tokenizer.net
-    feeds, fetches = [each.name for each in net.inputs.values()], [out.name for out in net.outputs]
-    try:
-        keys, indices, rows = tokenizer.callable(feeds, fetches)(*(arrays[n] for n in net.inputs))
-    except Exception as error:
-        if not type(error).__module__.startswith("tensorflow"):
-            raise
-        message = " ".join(str(getattr(error, "message", error)).split())
-        raise DataError(
-            f"splitting {text.spec.name!r} into tokens failed: {message:.400}"
-        ) from None
-    return pa.array(keys, pa.large_binary()), indices, rows

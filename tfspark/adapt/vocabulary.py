@@ -1,7 +1,6 @@
 """Adapts a ``StringLookup``, an ``IntegerLookup`` or a ``TextVectorization``."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,19 +9,11 @@ import tensorflow as tf
 
 from tfspark.adapt.inputs import Input, names_of
 from tfspark.adapt.steps import Steps, finalize, no_values, prepare, require_type
-from tfspark.adapt.token_counts import (
-    TokenCounts,
-    count_elements,
-    count_tokens,
-    elements_as_tokens,
-    ranked,
-    run_tokenizer,
-)
+from tfspark.adapt.token_counts import TokenCounts, ranked
 from tfspark.adapt.tokenizer import trace_tokenizer
-from tfspark.data.blocks import Block
 from tfspark.data.schema import Split
+from tfspark.graph.maps.runner import Program
 from tfspark.spark.distributed_dataset import DistributedDataset
-from tfspark.spark.scoring.model_broadcast import BroadcastModel
 
 _SPECIAL_TOKENS = 2  # the mask and the OOV token, which Keras removes from the counts
 
@@ -32,46 +23,19 @@ def lookup_of(layer: Any) -> Any:
     return getattr(layer, "_lookup_layer", layer)
 
 
-def adapt_lookup(layer: Any, inputs: Sequence[Input], dataset: DistributedDataset) -> Steps:
-    require_type(layer, inputs, takes_strings=tf.as_dtype(layer.vocabulary_dtype) == tf.string)
-    count = partial(count_elements, inputs)
-    if _is_tf_idf(layer):
-        count = partial(count_tokens, partial(elements_as_tokens, inputs), True)
-    yield from _adapt(layer, inputs, dataset, count)
-
-
-def adapt_text(layer: Any, inputs: Sequence[Input], dataset: DistributedDataset) -> Steps:
-    require_type(layer, inputs, takes_strings=True)
-    spec = inputs[0].spec
-    splits = layer._split is not None  # ``get_config`` refuses some callables
-    if len(inputs) > 1 or len(spec.shape) > 1 or (splits and spec.shape not in ((), (1,))):
-        raise ValueError(
-            f"the layer {layer.name!r} takes one text in each record, or with split=None one list "
-            f"of tokens, but {names_of(inputs)} holds more; join the texts, as concat_ws does"
-        )
-    tokenizer = BroadcastModel.create(dataset.backend, trace_tokenizer(layer, spec))
-    count = partial(count_tokens, partial(run_tokenizer, tokenizer, inputs[0]), _is_tf_idf(layer))
-    yield from _adapt(layer, inputs, dataset, count)
-
-
-def _is_tf_idf(layer: Any) -> bool:
-    return lookup_of(layer).output_mode == "tf_idf"
-
-
-def _adapt(
-    layer: Any,
-    inputs: Sequence[Input],
-    dataset: DistributedDataset,
-    count: Callable[[Block], pa.Table],
-) -> Steps:
+def adapt_vocabulary(layer: Any, inputs: Sequence[Input], dataset: DistributedDataset) -> Steps:
     lookup = lookup_of(layer)
-    statistic = TokenCounts(count, lookup.max_tokens and lookup.max_tokens + _SPECIAL_TOKENS)
+    require_type(layer, inputs, takes_strings=tf.as_dtype(lookup.vocabulary_dtype) == tf.string)
+    tokenizer = None if lookup is layer else _tokenizer(layer, inputs)
+    is_tf_idf, threads = lookup.output_mode == "tf_idf", dataset.backend.settings().task_cpus
+    limit = lookup.max_tokens and lookup.max_tokens + _SPECIAL_TOKENS
+    statistic = TokenCounts(inputs, tokenizer, threads, is_tf_idf, limit)
     counts = statistic.prune((yield statistic))
     if not len(counts):
         raise no_values(layer, inputs)
     prepare(layer, inputs[0].spec.shape)
     lookup.reset_state()
-    if _is_tf_idf(layer):  # Keras computes the weights from the counts in the layer's own tables
+    if is_tf_idf:  # Keras computes the weights from the counts in the layer's own tables
         tokens = tf.constant(counts["key"].to_numpy(), lookup.vocabulary_dtype)
         lookup.token_counts.insert(tokens, counts["count"].to_numpy())
         lookup.token_document_counts.insert(tokens, counts["documents"].to_numpy())
@@ -79,6 +43,17 @@ def _adapt(
     else:
         _set_tokens(lookup, counts)
     finalize(layer)
+
+
+def _tokenizer(layer: Any, inputs: Sequence[Input]) -> Program:
+    spec = inputs[0].spec
+    splits = layer._split is not None  # ``get_config`` refuses some callables
+    if len(inputs) > 1 or len(spec.shape) > 1 or (splits and spec.shape not in ((), (1,))):
+        raise ValueError(
+            f"the layer {layer.name!r} takes one text in each record, or with split=None one list "
+            f"of tokens, but {names_of(inputs)} holds more; join the texts, as concat_ws does"
+        )
+    return trace_tokenizer(layer, spec)
 
 
 def _set_tokens(lookup: Any, counts: pa.Table) -> None:

@@ -14,7 +14,7 @@ from tfspark.data.schema import FieldSpec, Schema
 from tfspark.data.transform import Transform
 from tfspark.graph import op_libraries
 from tfspark.graph.clone import require_small_enough
-from tfspark.graph.maps.resources import Capture, Kind
+from tfspark.graph.maps.resources import Capture, copies_of
 from tfspark.graph.maps.runner import MapRunner, Program
 from tfspark.graph.maps.stages import (
     Map,
@@ -66,13 +66,13 @@ class Maps(TracedMaps):
     def traced(self) -> tuple[Sequence[tf.Tensor], Sequence[tf.Tensor]]:
         """The inputs and the outputs of one record, in a function's graph of their own."""
 
-        def record(keys: tf.Tensor, *parts: tf.Tensor) -> None:
-            found.append((parts, self._record(parts, Record(keys))))
+        def record(*parts: tf.Tensor) -> None:
+            found.append((parts, self._record(parts, Record())))
 
         found: list[tuple[Sequence[tf.Tensor], Sequence[tf.Tensor]]] = []
         specs = [tf.TensorSpec(spec.shape, spec.dtype) for spec in self.given.specs]
         with tf.__internal__.eager_context.eager_mode():
-            tf.function(record, autograph=False).get_concrete_function(_KEYS, *specs)
+            tf.function(record, autograph=False).get_concrete_function(*specs)
         return found[-1]
 
     @cached_property
@@ -102,10 +102,7 @@ class Maps(TracedMaps):
         self, inputs: Mapping[int, Rows], keys: tf.Tensor, outputs: Sequence[int]
     ) -> Mapped:
         """Add the maps of a batch to the default graph. ``keys`` has two for each record."""
-        copies, fills, lines = {}, [], list[SourceLine]()
-        for capture in (each for each in self.captures() if each.kind != Kind.GENERATOR):
-            copies[id(capture.tensor)], own = capture.copy()
-            fills += own
+        (copies, fills), lines = copies_of(self.captures()), list[SourceLine]()
         specs = [self.schema.specs[number] for number in outputs]
 
         def mapped(parts: Mapping[int, Any], row: Any = 0, is_batch: bool = False) -> list[Any]:
@@ -155,20 +152,11 @@ class Maps(TracedMaps):
         """
         numbers = range(len(self.given.specs)) if outputs is None else self.needs(outputs)
         outputs = range(len(self.schema.specs)) if outputs is None else outputs
-        with tf.Graph().as_default() as graph:
+        with tf.Graph().as_default():
             keys = tf.compat.v1.placeholder(tf.int64, [None, 2])
             inputs = {number: _placeholders(self.given.specs[number]) for number in numbers}
             mapped = self.add_to_graph(inputs, keys, outputs)
-        require_small_enough(graph)
-        graph_def = graph.as_graph_def()
-        op_libraries.record(graph_def)
-        program = Program(
-            graph_def.SerializeToString(),
-            feeds=[keys.name, *_names(list(inputs.values()))],
-            fetches=_names(mapped.outputs),
-            fills=[op.name for op in mapped.fills],
-            lines=list(map(str, mapped.lines)),
-        )
+        program = compiled([keys, *inputs.values()], mapped)
         specs = [self.schema.specs[number] for number in outputs]
         stored = self.given if transform is None else transform.stored
         return MapRunner(program, specs, self.given, stored, transform, split, threads)
@@ -184,7 +172,18 @@ class Maps(TracedMaps):
         return list(map(cast_floats, ordered, (spec.dtype for spec in self.schema.specs)))
 
 
-_KEYS = tf.TensorSpec([2], tf.int64)
+def compiled(feeds: Sequence[Any], mapped: Mapped) -> Program:
+    """The graph from ``feeds``, which are tensors and ``Rows``, to the outputs of ``mapped``."""
+    require_small_enough(graph := feeds[0].graph)
+    graph_def = graph.as_graph_def()
+    op_libraries.record(graph_def)
+    return Program(
+        graph_def.SerializeToString(),
+        feeds=_names(feeds),
+        fetches=_names(mapped.outputs),
+        fills=_names(mapped.fills),
+        lines=list(map(str, mapped.lines)),
+    )
 
 
 def padded(spec: FieldSpec, rows: Rows) -> tf.Tensor:
@@ -208,8 +207,8 @@ def _placeholders(spec: FieldSpec) -> Rows:
     return Rows(placeholder(spec.dtype, [None, *spec.shape]), shapes)
 
 
-def _names(rows: Sequence[Rows]) -> list[str]:
-    return [tensor.name for own in rows for tensor in own if tensor is not None]
+def _names(nested: Any) -> list[str]:
+    return [each.name for each in tf.nest.flatten(nested) if each is not None]
 
 
 def _row(spec: FieldSpec, rows: Rows, row: tf.Tensor) -> tf.Tensor:

@@ -61,7 +61,7 @@ class Replay:
 
     def _copy(self, op: tf.Operation, inputs: Sequence[Value]) -> tf.Operation:
         graph, name = tf.compat.v1.get_default_graph(), op.type.replace(">", "")
-        for function in _functions(op):
+        for function in _functions(op.node_def):
             _add_function(graph, op.graph, function.name)
         if line := user_line(frames_of(op)):
             name += f"{LINE_MARK}{len(self.lines)}"
@@ -81,7 +81,7 @@ class Replay:
         return copy
 
     def _control_flow(self, op: tf.Operation, inputs: list[Any], key: tf.Tensor) -> list[Value]:
-        graphs = bodies(op) or [_callee(op, each) for each in _functions(op)]
+        graphs = bodies(op) or [_callee(op, each) for each in _functions(op.node_def)]
         if op.type.endswith("While"):
             return self._loop(graphs[0], graphs[1], inputs, key)
         branches = [partial(self.function, graph, inputs[1:], key) for graph in graphs]
@@ -109,20 +109,19 @@ class Replay:
         return all_inputs(tf.while_loop(goes_on, step, start, shapes)[1:])
 
 
-def _functions(op: tf.Operation) -> list[Any]:
-    """The functions in the op's attributes, in the order of ``bodies``."""
-    attrs = sorted(op.node_def.attr.items(), reverse=True)  # then, else; cond, body
+def _functions(node: Any) -> list[Any]:
+    """The functions in the node's attributes, in the order of ``bodies``."""
+    attrs = sorted(node.attr.items(), reverse=True)  # then, else; cond, body
     return [f for _, own in attrs for f in ([own.func] if own.func.name else own.list.func)]
 
 
 def _has_random_ops(op: tf.Operation) -> bool:
-    waiting = [each.name for each in _functions(op)]
+    waiting = _functions(op.node_def)
     while waiting:
-        for node in _definition(op.graph, waiting.pop()).node_def:
+        for node in _definition(op.graph, waiting.pop().name).node_def:
             if node.op in STATELESS:
                 return True
-            for own in node.attr.values():
-                waiting += [f.name for f in ([own.func] if own.func.name else own.list.func)]
+            waiting += _functions(node)
     return False
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -67,6 +67,16 @@ class Capture:
                 "a map uses a lookup layer that had no vocabulary when the map was traced; call "
                 "dataset.adapt(layer, input) before map"
             ) from None
+
+
+def copies_of(captures: Iterable[Capture]) -> tuple[dict[int, tf.Tensor], list[tf.Operation]]:
+    """Add copies to the default graph. Return them by ``id`` of the originals, and their fills."""
+    copies, fills = {}, []
+    for capture in captures:
+        if capture.kind != Kind.GENERATOR:  # of which each record has its own
+            copies[id(capture.tensor)], own = capture.copy()
+            fills += own
+    return copies, fills
 
 
 def captures_of(graph: Any, graph_def: Any) -> Iterator[Capture]:

@@ -26,6 +26,7 @@ from tfspark.graph.preload import import_tensorflow
 #: In a copied op's name, before the number of its line in ``Program.lines``.
 LINE_MARK = "_at_line_"
 _EACH_EPOCH, _ALL_EPOCHS = 3, 4  # for ``derived_seed``, after the samplers' and the transform's
+_MISSING_FILE = "; the executors read the files, so give absolute paths that they all see"
 _NODE = re.compile(r"\{\{.*?\}\}|\[\[.*|\s+Detected at node.*", re.S)
 
 
@@ -41,6 +42,12 @@ class Program:
 
     def __hash__(self) -> int:
         return hash(self.graph_def)
+
+    def cause(self, error: Any, remedy: str = "") -> str:
+        """TensorFlow's error without its nodes' names, and with the user's line."""
+        cause = " ".join(_NODE.sub("", error.message).split())[:300] + remedy
+        line = re.search(rf"{LINE_MARK}(\d+)", error.message)
+        return cause + (f"\n  --> {self.lines[int(line[1])]}" if line else "")
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ class MapRunner(Processor):
         for column in columns:
             feeds.append(column.batch(rows))
             feeds += [np.array(column.shapes(rows))] * column.spec.varies
-        run = _open(self.program, self.threads)
+        run = open_program(self.program, self.threads)
         from tensorflow import errors
 
         try:
@@ -118,20 +125,14 @@ class MapRunner(Processor):
             except errors.OpError as error:
                 values = [next(iter(each.records(rows[number : number + 1]))) for each in columns]
                 name = record_name(self.split, self.partition, position, values)
-                cause = self._cause(error, isinstance(error, errors.NotFoundError))
+                remedy = _MISSING_FILE if isinstance(error, errors.NotFoundError) else ""
+                cause = self.program.cause(error, remedy)
                 return BadRecordError(f"the map failed on {name}: {cause}", position)
         return None
 
-    def _cause(self, error: Any, is_missing: bool) -> str:
-        cause = " ".join(_NODE.sub("", error.message).split())[:300]
-        if is_missing:
-            cause += "; the executors read the files, so give absolute paths that they all see"
-        line = re.search(rf"{LINE_MARK}(\d+)", error.message)
-        return cause + (f"\n  --> {self.program.lines[int(line[1])]}" if line else "")
-
 
 @lru_cache(maxsize=2)  # one for each split; Spark's Python workers live on, and see many
-def _open(program: Program, threads: int) -> Run:
+def open_program(program: Program, threads: int) -> Run:
     import_tensorflow()
     import tensorflow.compat.v1 as tf
 

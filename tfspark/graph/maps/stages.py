@@ -23,7 +23,8 @@ from tfspark.tracebacks import frames_of, user_line
 class Record:
     """What the stages of one record share while they are added to a graph."""
 
-    keys: tf.Tensor  # two: one for this epoch, and one for all epochs
+    #: Two: one for this epoch, and one for all epochs.
+    keys: tf.Tensor = field(default_factory=lambda: tf.zeros([2], tf.int64))
     copies: Mapping[int, tf.Tensor] = field(default_factory=dict)  # by ``id`` of a captured tensor
     is_batch: bool = False  # the parts are those of many records, for maps that take any batch
     replay: Replay = field(default_factory=Replay)
@@ -63,10 +64,8 @@ class Map:
         graph = traced.function.graph
         graph_def = graph.as_graph_def()
         nodes, captures = list(reachable_nodes(graph_def)), list(captures_of(graph, graph_def))
-        kinds, random = (
-            {each.kind for each in captures},
-            {node.op for node in nodes if _draws(node)},
-        )
+        kinds = {each.kind for each in captures}
+        random = {node.op for node in nodes if _draws(node)}
         has_python = any(node.op in PYTHON_CALLS for node in nodes)
         obstacles = {
             "calls Python, through py_function or numpy_function": has_python,
@@ -140,10 +139,8 @@ class Map:
                 else spec._to_tensor_list(cast_floats(part, getattr(spec, "dtype", None)))
             )
         arguments += [record.captured(each, key) for each in self.captures]
-        results, outputs = (
-            iter(record.replay.function(self.traced.function.graph, arguments, key)),
-            [],
-        )
+        results = iter(record.replay.function(self.traced.function.graph, arguments, key))
+        outputs = []
         for spec in tf.nest.flatten(self.output_spec):
             own = list(islice(results, len(spec._flat_tensor_specs)))
             is_absent = any(each is None for each in own)

@@ -47,7 +47,7 @@ class Plan:
         """The single records that the plan gives, as a dataset of flat tuples."""
 
         def run(*element: Any) -> tuple[Any, ...]:
-            return tuple(apply(self.stages, tf.nest.flatten(element), Record(tf.zeros(2, "int64"))))
+            return tuple(apply(self.stages, tf.nest.flatten(element), Record()))
 
         source = self.source.unbatch() if self.holds_batches else self.source
         return source.map(_unconverted(run))

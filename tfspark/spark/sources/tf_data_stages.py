@@ -148,7 +148,7 @@ def _as_function(stage: Any) -> Callable[..., Any]:
     (traced,) = functions_of(stage)
 
     def call(*element: Any) -> Any:
-        outputs = traced.call(tf.nest.flatten(element), Record(tf.zeros([2], tf.int64)))
+        outputs = traced.call(tf.nest.flatten(element), Record())
         return tf.nest.pack_sequence_as(traced.output_spec, outputs)
 
     return tf.autograph.experimental.do_not_convert(call)
