@@ -14,8 +14,15 @@ from tfspark.data.schema import Split
 from tfspark.spark.aggregation import aggregate
 from tfspark.spark.distributed_dataset import DistributedDataset
 
-_LOOKUPS = ("StringLookup", "IntegerLookup", "TextVectorization")
-_KINDS = ("Normalization", "Discretization", *_LOOKUPS, "FeatureSpace")
+# What messages call each kind's state. The last two keep theirs in layers of the other kinds.
+_KINDS = {
+    "Normalization": "mean and variance",
+    "Discretization": "bin boundaries",
+    "StringLookup": "vocabulary",
+    "IntegerLookup": "vocabulary",
+    "TextVectorization": None,
+    "FeatureSpace": None,
+}
 _KERAS = ("keras", "tf_keras")
 
 
@@ -42,10 +49,10 @@ def adapt(dataset: DistributedDataset, layer: Any, given: Any) -> None:
         return _adapt_feature_space(dataset, layer)
     steps = []
     for (names, each), kind in zip(pairs, kinds, strict=True):
-        if state := given_state(each):
+        if was_given_state(each):
             raise ValueError(
-                f"the layer {each.name!r} was given its {state}, so it cannot be adapted; make the "
-                "layer without that"
+                f"the layer {each.name!r} was given its {state_name(lookup_of(each))}, so it "
+                "cannot be adapted; make the layer without that"
             )
         may_join = kind == "Normalization" and bool(each.axis)
         steps.append(_steps(dataset, kind, each, choose_inputs(dataset.schema, names, may_join)))
@@ -78,7 +85,7 @@ def _adapt_feature_space(dataset: DistributedDataset, space: Any) -> None:
         if not hasattr(layer, "adapt"):
             continue
         kind = _kind(layer)
-        if given_state(layer):
+        if was_given_state(layer):
             continue
         if (found := find_input(dataset.schema, name)) is None:
             raise ValueError(
@@ -115,15 +122,19 @@ def _kind(layer: Any) -> str:
     )
 
 
-def given_state(layer: Any) -> str | None:
-    """Names what the layer's constructor was given in place of adapting."""
+def state_name(layer: Any) -> str | None:
+    """What messages call the layer's state, or None if it has no state of its own."""
+    return _KINDS.get(keras_kind(layer) or "")
+
+
+def was_given_state(layer: Any) -> bool:
+    """Whether the layer's constructor was given what adapting would set."""
     kind = keras_kind(layer)
     if kind == "Normalization":
-        return None if layer.input_mean is None else "mean and variance"
+        return layer.input_mean is not None
     if kind == "Discretization":
-        is_given = layer.num_bins is None or getattr(layer, "input_bin_boundaries", None)
-        return "bin boundaries" if is_given else None
-    return None if hasattr(lookup_of(layer), "token_counts") else "vocabulary"
+        return layer.num_bins is None or bool(getattr(layer, "input_bin_boundaries", None))
+    return not hasattr(lookup_of(layer), "token_counts")
 
 
 def _steps(dataset: DistributedDataset, kind: str, layer: Any, inputs: Sequence[Input]) -> Steps:

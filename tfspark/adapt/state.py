@@ -5,28 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tfspark.adapt.layers import given_state, keras_kind
+from tfspark.adapt.layers import keras_kind, was_given_state
 from tfspark.adapt.steps import finalize, is_tf_keras
 
 State = Mapping[str, np.ndarray]
 
-# A ``TextVectorization`` and a ``FeatureSpace`` keep their state in such layers.
-_NAMES = {
-    "StringLookup": "vocabulary",
-    "IntegerLookup": "vocabulary",
-    "Normalization": "mean and variance",
-    "Discretization": "bin boundaries",
-}
-
-
-def state_name(layer: Any) -> str | None:
-    """What messages call the layer's state, or None if it has no state of its own."""
-    return _NAMES.get(keras_kind(layer) or "")
-
 
 def can_restore(layer: Any, state: State) -> bool:
     """A layer must keep what its constructor was given, and the size of its output."""
-    if given_state(layer) or not state:
+    if was_given_state(layer) or not state:
         return False
     if "mean" in state:
         return layer.built and state["mean"].size == _array(layer.adapt_mean).size
@@ -43,7 +30,7 @@ def is_unadapted(layer: Any) -> bool:
     """Keras 3 has no flag for it, and tf-keras's ignores loading."""
     state = read_state(layer)
     if "mean" in state:
-        return not (given_state(layer) or state["mean"].any() or (state["variance"] != 1).any())
+        return not (was_given_state(layer) or state["mean"].any() or (state["variance"] != 1).any())
     return not len(state.get("tokens", state.get("boundaries", ())))
 
 
@@ -59,7 +46,7 @@ def read_state(layer: Any) -> State:
         boundaries = () if layer.bin_boundaries is None else layer.bin_boundaries
         state = {"boundaries": _array(list(boundaries))}
         # tf-keras saves only the summary of an adapted layer.
-        is_summarized = is_tf_keras(layer) and not given_state(layer)
+        is_summarized = is_tf_keras(layer) and not was_given_state(layer)
         return state | ({"summary": _array(layer.summary)} if is_summarized else {})
     if not layer.lookup_table.size():
         return {}

@@ -61,6 +61,9 @@ class BucketBatchSampler:
     def steps(self) -> int:
         return sum(sampler.steps for sampler in self._samplers)
 
+    def shard_size(self, rank: int) -> int:
+        return sum(sampler.shard_size(rank) for sampler in self._nonempty)
+
     def row_counts(self) -> set[int]:
         return {rows for sampler in self._nonempty for rows in sampler.row_counts()}
 
@@ -85,8 +88,7 @@ class BucketBatchSampler:
 
     def schedule(self, rank: int, epoch: int) -> Iterator[tuple[int, slice]]:
         samplers = self._nonempty
-        sizes = [sampler.span(rank, sampler.steps - 1).stop for sampler in samplers]
-        starts = np.cumsum([0, *sizes]).tolist()
+        starts = np.cumsum([0, *(sampler.shard_size(rank) for sampler in samplers)]).tolist()
         owner = np.repeat(np.arange(len(samplers)), [sampler.steps for sampler in samplers])
         step = np.concatenate([np.arange(sampler.steps) for sampler in samplers])
         seed = self._seed(_INTERLEAVING)

@@ -39,6 +39,10 @@ class BatchSampler:
     def worker_rows(self, rank: int, step: int) -> int:
         return len(range(rank, self.batch_rows(step), self.workers))
 
+    def shard_size(self, rank: int) -> int:
+        """Returns how many records a worker holds."""
+        return self.span(rank, self.steps - 1).stop
+
     def row_counts(self) -> set[int]:
         """Returns every nonzero number of rows that some worker has in some step."""
         ends = [(rank, step) for rank in (0, self.workers - 1) for step in (0, self.steps - 1)]
@@ -59,7 +63,7 @@ class BatchSampler:
         ``span`` says which part of it belongs to a step.
         """
         columns = np.arange(rank, self.batch_rows(0), self.workers)
-        count = (self.steps - 1) * len(columns) + self.worker_rows(rank, self.steps - 1)
+        count = self.shard_size(rank)
         if self.seed is None:
             return np.arange(count)
         indices = np.arange(self.steps)[:, None] * self.batch_size + columns

@@ -156,8 +156,9 @@ class Schema:
     def has_dicts(self) -> bool:
         return _has_dicts(self.tree)
 
-    def map(self, convert: Callable[[FieldSpec], Any]) -> Any:
-        return _map(self.tree, convert)
+    def map(self, convert: Callable[[FieldSpec], Any], sequence: type | None = None) -> Any:
+        """Converts each spec. ``sequence`` replaces the types of the tree's lists and tuples."""
+        return _map(self.tree, convert, sequence)
 
     def with_specs(self, specs: Iterable[FieldSpec]) -> "Schema":
         return Schema(self.nest(specs))
@@ -219,12 +220,12 @@ def _has_dicts(tree: Any) -> bool:
     return isinstance(tree, dict) or (isinstance(tree, list | tuple) and any(map(_has_dicts, tree)))
 
 
-def _map(tree: Any, convert: Callable[[FieldSpec], Any]) -> Any:
+def _map(tree: Any, convert: Callable[[FieldSpec], Any], sequence: type | None) -> Any:
     if isinstance(tree, FieldSpec):
         return convert(tree)
     if isinstance(tree, dict):
-        return {key: _map(part, convert) for key, part in tree.items()}
-    return type(tree)(_map(part, convert) for part in tree)
+        return {key: _map(part, convert, sequence) for key, part in tree.items()}
+    return (sequence or type(tree))(_map(part, convert, sequence) for part in tree)
 
 
 def _collect(tree: Any, value: Any, found: list[Any]) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfspark.data.blocks import Block
-from tfspark.data.bucket_sampler import BucketBatchSampler, Bucketing, Sampler
+from tfspark.data.bucket_sampler import Bucketing, Sampler
 from tfspark.data.column import to_arrow
 from tfspark.data.encoding import UNCOUNTED, Item, Key, Layout, SegmentStats, segments_in
 from tfspark.data.processor import Processor
@@ -138,11 +138,5 @@ def require_complete(
     for _, chunk in chunks:
         held[chunk.split] += len(chunk.indices)
         yield rank, chunk
-    if any(held[split] != _shard_size(sampler, rank) for split, sampler in samplers.items()):
+    if any(held[split] != sampler.shard_size(rank) for split, sampler in samplers.items()):
         yield rank, _STALE
-
-
-def _shard_size(sampler: Sampler, rank: int) -> int:
-    counts = sampler.counts if isinstance(sampler, BucketBatchSampler) else [sampler.records]
-    tables = (BatchSampler(count, sampler.batch_size, sampler.workers) for count in counts if count)
-    return sum(table.span(rank, table.steps - 1).stop for table in tables)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfspark.data.casting import cast_numbers, concatenate, row_of, to_array
-from tfspark.data.column import offsets, ranges, sparse_to_arrow
+from tfspark.data.column import Column, offsets, sparse_to_arrow
 from tfspark.data.schema import BadValue, FieldSpec
 
 _FIELDS = ("type", "size", "indices", "values")  # the struct of Spark ML's vectors
@@ -54,14 +54,12 @@ class Vectors(NamedTuple):
     def dense(self, spec: FieldSpec) -> pa.Array:
         """Returns a list of all its elements for each vector."""
         self._check_places(spec)
-        starts, is_listed = offsets(self.sizes), self.counts != self.sizes
-        if not is_listed.any():
-            return pa.LargeListArray.from_arrays(starts, self.values)
-        places = ranges(np.zeros_like(self.counts), self.counts)
-        places[np.repeat(is_listed, self.counts)] = self.places
-        dense = np.zeros(starts[-1])
-        dense[np.repeat(starts[:-1], self.counts) + places] = self.values
-        return pa.LargeListArray.from_arrays(starts, dense)
+        values = self.values
+        if (self.counts != self.sizes).any():
+            sparse = FieldSpec(spec.name, (None,), values.dtype.name, is_ml_vector=True)
+            stored = sparse_to_arrow(sparse, values, self.counts, self.places, self.sizes)
+            values = Column.of(sparse, stored).all_elements()
+        return pa.LargeListArray.from_arrays(offsets(self.sizes), values)
 
     def _check_places(self, spec: FieldSpec) -> None:
         listed = np.where(self.counts != self.sizes, self.counts, 0)

@@ -41,11 +41,12 @@ def with_pad_values(records: DistributedDataset, given: Any) -> DistributedDatas
         number = input_number(records.schema, "pad_values", name)
         specs[number] = specs[number].padded_with(_pad_value(specs[number], value))
     schema = records.schema.with_specs(specs)
+    return _derived(records, schema, lambda _, own: with_schema(own, schema))
 
-    def function(_: Split, own: Any) -> Any:
-        return own.with_stages([], schema) if isinstance(own, Maps) else own
 
-    return _derived(records, schema, function)
+def with_schema(function: Any, schema: Schema) -> Any:
+    """Maps know their output's schema, and a transform does not."""
+    return function.with_stages([], schema) if isinstance(function, Maps) else function
 
 
 def mapped(records: DistributedDataset, fn: Any, training_only: bool) -> DistributedDataset:
@@ -134,15 +135,7 @@ def _pad_value(spec: FieldSpec, value: Any) -> Any:
 
 def _element_spec(schema: Schema) -> Any:
     """As tf.data nests a record: it has no lists, and no tuple around a single part."""
-
-    def nested(part: Any) -> Any:
-        if isinstance(part, FieldSpec):
-            return tf.TensorSpec(part.shape, part.dtype)
-        if isinstance(part, dict):
-            return {key: nested(inner) for key, inner in part.items()}
-        return tuple(map(nested, part))
-
-    element = nested(schema.tree)
+    element = schema.map(lambda spec: tf.TensorSpec(spec.shape, spec.dtype), tuple)
     return element[0] if isinstance(element, tuple) and len(element) == 1 else element
 
 

@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfspark.arguments import check_float, check_int
 from tfspark.data.random_transforms import MustNotBeRandom
 from tfspark.data.schema import STRING, FieldSpec, Schema, Split, leaves
+from tfspark.dataset.derived import with_schema
 from tfspark.graph.maps.program import Maps
 from tfspark.graph.maps.stages import Branch, Switch
 from tfspark.spark.cached_split import CachedSplit
@@ -62,7 +63,7 @@ def _mixed(
             stored = _common([each.stored for each in parts])
         elif first is not None and any(each.stored != stored for each in parts):
             raise ValueError("the transform reads other columns in each dataset; select the same")
-        return stored, [_with(own[0], schema) for own in functions]
+        return stored, [with_schema(own[0], schema) for own in functions]
     if any(each.transform if isinstance(each, Maps) else each for own in functions for each in own):
         raise ValueError(
             "the datasets differ in their transforms, or in the maps after those; give them all "
@@ -93,10 +94,6 @@ def _switched(
     dtypes = [spec.dtype for spec in tf.nest.flatten(result.tree)]
     switch = Maps((Switch(branches, dtypes),), stored, result)
     return replace(switch, pipeline=switch).with_stages(shared.stages if shared else (), schema)
-
-
-def _with(function: Any, schema: Schema) -> Any:
-    return function.with_stages([], schema) if isinstance(function, Maps) else function
 
 
 def _are_same(one: Any, other: Any) -> bool:

@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 import tensorflow.compat.v1 as tf
 
+from tfspark.adapt.layers import state_name
 from tfspark.adapt.state import (
     State,
     can_restore,
     is_unadapted,
     read_state,
     restore_state,
-    state_name,
 )
 from tfspark.compiler.model_spec import ModelSpec
 from tfspark.data.schema import Schema
