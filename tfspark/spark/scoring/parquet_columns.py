@@ -20,15 +20,14 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import to_arrow_type
 
-from tfspark.spark.sources.dataframe_columns import ResolvedColumn, quote
+from tfspark.spark.sources.dataframe_columns import ResolvedColumn, needs_sparks_reader, quote
+from tfspark.spark.sources.parquet_row_groups import open_file
 
 _LEAST_COLUMNS = 8  # a file's name costs as much as a few numbers
 _MOST_FILES = 256  # since the driver opens each
-_BATCH_ROWS, _BUFFER_BYTES = 8192, 1 << 16
+_BATCH_ROWS = 8192
 _NUMBERS = T.BooleanType | T.IntegralType | T.FloatType | T.DoubleType
 _MOST_VALUE_BYTES = 256  # in the mean; only Spark bounds the bytes of a batch of longer texts
-# Only Spark's own reader obeys these.
-_SETTINGS = ("files.ignoreCorruptFiles", "files.ignoreMissingFiles", "parquet.fieldId.read.enabled")
 
 
 def row_addresses() -> list[Column]:
@@ -37,13 +36,13 @@ def row_addresses() -> list[Column]:
 
 def names_in_files(frame: DataFrame, found: Sequence[ResolvedColumn]) -> list[str] | None:
     """The columns' names, if they are numbers or words that lie unchanged in mounted files."""
-    by_quoted, conf = {quote(name): name for name in frame.columns}, frame.sparkSession.conf
+    by_quoted = {quote(name): name for name in frame.columns}
     names = [by_quoted.get(each.quoted, ".") for each in found]
     if (
         len(found) < _LEAST_COLUMNS
         or not all(isinstance(each.kind, _NUMBERS) or each.kind == T.StringType() for each in found)
         or any("." in name for name in names)
-        or any(str(conf.get(f"spark.sql.{each}")).lower() == "true" for each in _SETTINGS)
+        or needs_sparks_reader(frame.sparkSession)
         or not _are_scanned_from_parquet(frame, names)
     ):
         return None
@@ -129,12 +128,7 @@ def _are_scanned_from_parquet(frame: Any, names: Sequence[str]) -> bool:
 
 
 def _open(url: str) -> pq.ParquetFile:
-    return pq.ParquetFile(
-        pa.OSFile(unquote(urlsplit(url).path)),
-        buffer_size=_BUFFER_BYTES,
-        pre_buffer=False,
-        page_checksum_verification=True,
-    )
+    return open_file(unquote(urlsplit(url).path))
 
 
 def _has_columns(url: str, types: dict[str, pa.DataType]) -> bool:

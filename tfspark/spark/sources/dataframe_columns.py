@@ -118,8 +118,18 @@ def find(
 
 def name_folding(session: SparkSession) -> Callable[[str], str]:
     """Returns the function that the session applies to names before it compares them."""
-    setting = session.conf.get("spark.sql.caseSensitive", "false")
-    return str if str(setting).lower() == "true" else str.lower
+    return str if is_set(session, "caseSensitive") else str.lower
+
+
+def is_set(session: SparkSession, setting: str) -> bool:
+    """Whether the boolean setting of this name, after ``spark.sql.``, is true."""
+    return str(session.conf.get(f"spark.sql.{setting}")).lower() == "true"
+
+
+def needs_sparks_reader(session: SparkSession) -> bool:
+    """Whether a setting is on that Arrow's reader of Parquet files would not obey."""
+    names = "files.ignoreCorruptFiles", "files.ignoreMissingFiles", "parquet.fieldId.read.enabled"
+    return any(is_set(session, name) for name in names)
 
 
 def quote(name: str) -> str:

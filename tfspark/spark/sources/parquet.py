@@ -41,8 +41,6 @@ _PAGE_RECORDS = 4  # a page's limit, in the largest records; Spark holds a page 
 _PATH, _OFFSET, _ROW = "tfspark_file_path", "tfspark_file_block_start", "tfspark_row_index"
 _ORDER = {name: f"_metadata.{name.removeprefix('tfspark_')}" for name in (_PATH, _OFFSET, _ROW)}
 _PLAIN = (*_NUMBERS, T.BooleanType(), T.StringType(), T.BinaryType())
-# Only Spark's own reader obeys these.
-_SKIPS = ("spark.sql.files.ignoreCorruptFiles", "spark.sql.files.ignoreMissingFiles")
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class ParquetTable:
         That holds for files on a mounted file system, and columns that need no conversion by Spark.
         """
         session = self.frame.sparkSession
-        if any(str(session.conf.get(setting)).lower() == "true" for setting in _SKIPS):
+        if dataframe_columns.needs_sparks_reader(session):
             return None
         fold = dataframe_columns.name_folding(session)
         schemas = {file.schema for file in self.files}

@@ -12,6 +12,7 @@ from pyspark.sql.utils import is_remote
 
 from tfspark.errors import DataError
 from tfspark.log import warn
+from tfspark.spark.sources.dataframe_columns import is_set
 from tfspark.spark.sources.listing import hidden_part, is_bookkeeping, refuse_hidden
 from tfspark.spark.sources.parquet_footers import (
     Footer,
@@ -54,10 +55,9 @@ def list_files(session: SparkSession, paths: Sequence[str]) -> list[ParquetFile]
         footers = list(pool.map(storage.summary, sorted(roots)))
 
     damaged = [footer for footer in footers if footer.problem is not None]
-    may_skip = str(session.conf.get("spark.sql.files.ignoreCorruptFiles")).lower() == "true"
     if damaged:
         first = f"the file {damaged[0].path!r} {damaged[0].problem}"
-        if not may_skip or len(damaged) == len(footers):
+        if not is_set(session, "files.ignoreCorruptFiles") or len(damaged) == len(footers):
             raise DataError(
                 f"{first}; write it again, move it away, or choose the others with a pattern "
                 "such as 'folder/part-*.parquet'"

@@ -32,14 +32,18 @@ def row_groups_to_blocks(
     return arrow_to_blocks(schema, (batch for group in groups for batch in _batches(types, group)))
 
 
+def open_file(path: str) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        pa.OSFile(path),
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+
 def _batches(types: Sequence[pa.DataType], group: RowGroup) -> Iterator[pa.RecordBatch]:
     try:
-        with pq.ParquetFile(
-            pa.OSFile(group.path),
-            buffer_size=_BUFFER_BYTES,
-            pre_buffer=False,
-            page_checksum_verification=True,
-        ) as file:
+        with open_file(group.path) as file:
             read = list(dict.fromkeys(group.columns))
             rows = _batch_rows(file, group.number, read)
             for batch in file.iter_batches(rows, [group.number], read, use_threads=False):
