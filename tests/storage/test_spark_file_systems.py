@@ -4,11 +4,12 @@ import os
 import uuid
 
 import pytest
+import tensorflow as tf
 from pyspark.sql import SparkSession
 
 from tests.harness import assert_short
 from tests.storage.models import KINDS, save_checkpoint
-from tfspark import check_writable
+from tfspark import DataError, TFDataset, TFSparkWarning, check_writable
 from tfspark.storage import locate
 from tfspark.train.checkpoints import KEEP, CheckpointStore
 
@@ -51,3 +52,19 @@ def test_hadoops_errors_are_short(mount):
 
 def test_fsspec_opens_a_scheme_whose_jar_spark_lacks(sc):
     assert type(locate("s3a://bucket/model").fs).__module__.startswith("s3fs")
+
+
+def test_the_driver_reads_tfrecord_files_that_only_spark_can_reach(sc, mount, tmp_path):
+    (tmp_path / "records/in").mkdir(parents=True)
+    for name, compression in {"b": "", "in/c": "ZLIB", "a": "GZIP", "_SUCCESS": ""}.items():
+        with tf.io.TFRecordWriter(f"{tmp_path}/records/{name}", compression) as writer:
+            writer.write(name.encode())
+    for path, options in (("records", {}), ("rec*/*", {"transform": len})):
+        with pytest.warns(TFSparkWarning, match="the driver reads them all"):
+            dataset = TFDataset.from_tfrecord_file(sc, f"{mount}/{path}", **options)
+        assert dataset.rdd.collect() == [b"a", b"b", b"in/c"]
+    with pytest.raises(DataError, match="no TFRecord files at viewfs"):
+        TFDataset.from_tfrecord_file(sc, f"{mount}/nowhere")
+    (tmp_path / "records/d").touch()
+    with pytest.raises(DataError, match="d' has 0 bytes"):
+        TFDataset.from_tfrecord_file(sc, f"{mount}/records")

@@ -12,7 +12,7 @@ import posixpath
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from fsspec import AbstractFileSystem
 from pyspark.sql import SparkSession
@@ -67,15 +67,15 @@ class HadoopFileSystem(AbstractFileSystem):
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         with _as_os_error():
-            is_folder = self._system.getFileStatus(self._path(path)).isDirectory()
-        return {"name": path, "type": "directory" if is_folder else "file"}
+            return _entry(path, self._system.getFileStatus(self._path(path)))
 
-    def ls(self, path: str, detail: bool = False, **_: Any) -> list[str]:
-        if self.info(path)["type"] == "file":
-            return [path]
+    def ls(self, path: str, detail: bool = False, **_: Any) -> list[Any]:
+        if (own := self.info(path))["type"] == "file":
+            return [own if detail else path]
         with _as_os_error():
             found = self._system.listStatus(self._path(path))
-            return [posixpath.join(path, status.getPath().getName()) for status in found]
+            names = [posixpath.join(path, status.getPath().getName()) for status in found]
+            return list(map(_entry, names, found)) if detail else names
 
     def makedirs(self, path: str, exist_ok: bool = True) -> None:
         with _as_os_error():
@@ -115,8 +115,19 @@ class HadoopFileSystem(AbstractFileSystem):
             self.get_file(source, str(local))
             self.put_file(str(local), target)
 
+    def _open(self, path: str, **_: Any) -> IO[bytes]:
+        """Opens a local copy for reading, which lasts until it is closed."""
+        with _scratch_file() as local:
+            self.get_file(path, str(local))
+            return local.open("rb")
+
     def _path(self, path: str) -> Any:
         return self._new_path(*self._root, path or "/")
+
+
+def _entry(name: str, status: Any) -> dict[str, Any]:
+    kind = "directory" if status.isDirectory() else "file"
+    return {"name": name, "type": kind, "size": status.getLen()}
 
 
 @contextlib.contextmanager
