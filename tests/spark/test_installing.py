@@ -108,7 +108,8 @@ def test_a_git_url_beside_tensorflow_cpu_and_a_clusters_own_spark(tmp_path):
     tools = install(tmp_path / "env", f"tensorflow-cpu=={tensorflow.__version__}")
     install(tmp_path / "env", "--no-deps", f"tfspark @ git+file://localhost{ROOT}")
     recipe = (ROOT / "docs" / "installing.md").read_text()
-    install(tmp_path / "env", *re.search(r"^pip install (fsspec .*)$", recipe, re.M)[1].split())
+    others = re.search(r"^pip install (cryptography .*)$", recipe, re.M)[1]
+    install(tmp_path / "env", *others.split())
     listed = run([tools / "pip", "list", "--format=freeze"], tmp_path, **OUTSIDE).stdout
     assert not re.search(r"^(tensorflow|pyspark)==", listed, re.M)
 
