@@ -12,12 +12,11 @@ from tfspark.compiler.partitioner.spec import AllReduce
 from tfspark.compiler.step_spec import GradientExchange
 from tfspark.distributed.collectives import Collectives
 from tfspark.distributed.communicator import Communicator
-from tfspark.distributed.routed_rows import RoutedRows
 from tfspark.distributed.sparse_rows import SparseRows
 from tfspark.distributed.sum_buffer import ShardLayout, SumBuffer, squared_norm
 from tfspark.optim.clipping import Clipping
 
-_LOSS, _SQUARES, _FLAGS, _ROWS = 0, 1, slice(2, 4), slice(4, None)  # the parts of the header
+_LOSS, _SQUARES, _FLAGS = 0, 1, slice(2, 4)  # the header's parts, before the numbers of rows
 _FLOAT16_MAX, _FLOAT32_MAX = (float(np.finfo(each).max) for each in (np.float16, np.float32))
 
 
@@ -54,20 +53,21 @@ class GradientSum:
             if not bucket.is_sent_early
             for array, gradient in zip(buffer.arrays, bucket.gradients, strict=True)
         ]
-        self._rows = SparseRows(spec.sparse, dtype, communicator, compress)
-        self.routed = spec.routed
-        self._routed = RoutedRows(self.routed, dtype, communicator, compress)
-        self._header = np.zeros(_ROWS.start + self._rows.counts_size)
+        self.routed, end = spec.routed, _FLAGS.stop
+        self._rows: dict[SparseRows, slice] = {}  # and where the header has their numbers
+        for gradients in filter(None, (spec.sparse, self.routed)):
+            rows = SparseRows(gradients, dtype, communicator, compress)
+            self._rows[rows] = slice(end, end := end + rows.counts_size)
+        self._header = np.zeros(end)
         self._kinds = [AllReduce("Sum", is_always=True), *(each.collective for each in spec.riders)]
 
     def begin(self, is_split: bool, in_background: bool) -> None:
         """Unless the batch ``is_split``, every worker computes all of it, and worker 0's counts."""
         self._is_split, self._in_background = is_split, in_background
         self._counts = is_split or not self._communicator.rank
-        self._is_empty, self._started = True, dict[int, Future[float]]()
+        self._is_empty = True
+        self._started: dict[int, Future[float]] = {}
         self._header[:] = 0
-        self._rows.begin()
-        self._routed.begin()
 
     def send(self, number: int, *gradients: np.ndarray) -> None:
         """Take a bucket from a run that is under way."""
@@ -88,8 +88,8 @@ class GradientSum:
             elif weight:
                 total += gradient * weight
         self._is_empty = False
-        self._rows.add(list(islice(given, 2 * len(spec.sparse))), weight, self._counts)
-        self._routed.add(list(islice(given, 2 * len(self.routed))), weight, self._counts)
+        for rows in self._rows:
+            rows.add(given, weight, self._counts)
         self._riders = list(islice(given, len(spec.riders)))
         if spec.loss is not None:
             (loss,) = next(given)
@@ -105,17 +105,16 @@ class GradientSum:
         for number in range(len(self._buffers)):
             started = self._started.get(number)
             header[_SQUARES] += started.result() if started else self._sum(number)
-        header[_SQUARES] += self._routed.route()
         header[_FLAGS] = flags
-        if spec.sparse:
-            self._rows.count(header[_ROWS])
+        for each, counts in self._rows.items():
+            header[_SQUARES] += each.post(header[counts])
         if riders:
             own_rows = rows if self._is_split else None
             header, *riders = self._collectives.run(self._kinds, own_rows, [header, *riders])
         else:
             self._communicator.all_reduce(header)
-        if spec.sparse:
-            self._rows.gather(header[_ROWS])
+        for each, counts in self._rows.items():
+            each.collect(header[counts])
         loss = math.nan if spec.loss is None else float(header[_LOSS])
         if spec.loss is not None and not math.isfinite(loss):
             raise NotFiniteStep(f"the loss is {loss}")
@@ -125,7 +124,8 @@ class GradientSum:
         elif (self._clipping.bounds or self._clipping.norm) and not self._overflows():
             self._clip(self._clipping.scaled(self._scale))
         values |= self._totals
-        values |= self._rows.totals() | self._routed.totals()
+        for each in self._rows:
+            values |= each.totals()
         values |= zip((each.feed for each in spec.riders), riders, strict=True)
         return loss, list(map(bool, header[_FLAGS]))
 
@@ -136,13 +136,12 @@ class GradientSum:
 
     def _is_finite(self, squares: float) -> bool:
         # A finite norm proves it. The norm can overflow, though, while every gradient is finite.
-        if not squares < _FLOAT32_MAX:
-            faults = np.array([sum(not np.isfinite(each.shard).all() for each in self._buffers)])
-            faults += not self._routed.is_finite()
-            self._communicator.all_reduce(faults)
-            if faults[0]:
-                return False
-        return self._rows.is_finite()
+        if squares < _FLOAT32_MAX:
+            return True
+        faults = np.array([sum(not np.isfinite(each.shard).all() for each in self._buffers)])
+        faults += sum(not each.is_finite() for each in self._rows)
+        self._communicator.all_reduce(faults)
+        return not faults[0]
 
     def _overflows(self) -> bool:
         """Whether a loss-scaling optimizer is about to skip the step, which clipping would hide."""
@@ -150,7 +149,9 @@ class GradientSum:
         return any(np.abs(self._totals[each.feed]).max(initial=0) > _FLOAT16_MAX for each in halves)
 
     def _clip(self, clipping: Clipping) -> None:
-        whole, shards = (each.summed(clipping.keeps_zeros) for each in (self._rows, self._routed))
+        whole, shards = list[np.ndarray](), list[np.ndarray]()
+        for rows in self._rows:
+            (shards if rows.are_split else whole).extend(rows.summed(clipping.keeps_zeros))
         for bucket, buffer in zip(self._spec.buckets, self._buffers, strict=True):
             if bucket.is_sharded:
                 shards += buffer.parts

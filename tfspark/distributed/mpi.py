@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from tfspark.distributed.aligned import aligned_empty
 from tfspark.distributed.communicator import CollectiveError, Communicator
 from tfspark.errors import ClusterError
 
@@ -84,7 +83,7 @@ class MpiCommunicator(Communicator):
 
     def all_to_all(self, array: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         sizes = lengths * array.itemsize
-        received = aligned_empty(lengths[:, self.rank].sum(), array.dtype)
+        received = np.empty(lengths[:, self.rank].sum(), array.dtype)
         sent = [np.ascontiguousarray(array).view(np.uint8), sizes[self.rank].tolist()]
         taken = [received.view(np.uint8), sizes[:, self.rank].tolist()]
         if is_large := sizes.max() > _EAGER_BYTES:

@@ -1,17 +1,24 @@
-"""Gives every worker all workers' rows of the sparse gradients, in two collectives for all."""
+"""Sends the rows of sparse gradients to every worker or, for split tables, to their owners."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from ml_dtypes import bfloat16
 
 from tfspark.compiler.step_spec import GradientSpec
 from tfspark.distributed.communicator import Communicator
+from tfspark.distributed.row_exchange import RowExchange
+from tfspark.distributed.row_routing import locate, owned_rows
+from tfspark.distributed.sum_buffer import squared_norm
 
 
 class SparseRows:
-    """A step calls ``begin``, ``add``, ``count`` and ``gather``. A row may then come twice."""
+    """A step calls ``add`` for each run, ``post`` and ``collect``. An id may then come twice.
+
+    Either all ``gradients`` are of split tables, or none is. A split table's ids arrive as the
+    numbers of their owner's rows.
+    """
 
     def __init__(
         self,
@@ -21,69 +28,75 @@ class SparseRows:
         compress: bool,
     ) -> None:
         self._gradients, self._dtype, self._communicator = gradients, dtype, communicator
+        self.are_split = gradients[0].stack is not None
         self._sent = bfloat16 if compress and not communicator.is_one_host else dtype
-        self._widths = np.array([math.prod(each.shape[1:]) for each in gradients], np.int64)
+        shapes = [(*[2] * each.has_squares, *each.shape[1:]) for each in gradients]
+        kinds = [kind for shape in shapes for kind in ((np.int64, ()), (self._sent, shape))]
+        self._exchange = RowExchange(communicator, kinds)
+        self._none = [(np.empty(0, np.int64), np.empty((0, *each), dtype)) for each in shapes]
+        self._own: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in gradients]
         self._feeds = [name for each in gradients for name in (each.feed_ids, each.feed) if name]
-        self.counts_size = communicator.size * len(gradients)
+        receivers = communicator.size if self.are_split else 1
+        self._counts_shape = communicator.size, len(gradients), receivers
+        self.counts_size = math.prod(self._counts_shape)
 
-    def begin(self) -> None:
-        self._own: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in self._gradients]
-        self._totals: list[np.ndarray] = []
-        self._numbers = np.empty(0, self._dtype)
-
-    def add(self, fetched: Sequence[np.ndarray], weight: np.floating, counts: bool) -> None:
-        """``fetched`` has each gradient's ids and rows. A lazy update moves even rows of zeros."""
-        for own, spec, ids, rows in zip(
-            self._own, self._gradients, fetched[::2], fetched[1::2], strict=True
-        ):
+    def add(self, fetched: Iterator[np.ndarray], weight: np.floating, counts: bool) -> None:
+        """Take each gradient's ids and rows. A lazy update moves even rows of zeros."""
+        for own, spec, ids, rows in zip(self._own, self._gradients, fetched, fetched, strict=False):
             if not self._communicator.rank if spec.is_whole else counts:
                 own.append(
                     (ids, rows if weight == 1 else rows * weight if weight else np.zeros_like(rows))
                 )
 
-    def count(self, counts: np.ndarray) -> None:
-        """Write this worker's numbers of rows into an array of zeros, which is to be summed."""
-        own = [sum(len(ids) for ids, _ in parts) for parts in self._own]
-        counts.reshape(self._communicator.size, -1)[self._communicator.rank] = own
+    def post(self, counts: np.ndarray) -> float:
+        """Write the numbers of rows into zeros that are to be summed. Return their squared norm."""
+        workers, squares = self._communicator.size, 0.0
+        arrays, numbers = list[np.ndarray](), list[list[int]]()
+        for spec, own, none in zip(self._gradients, self._own, self._none, strict=True):
+            parts = zip(none, *own, strict=True)
+            ids, rows = own[0] if len(own) == 1 else map(np.concatenate, parts)
+            own.clear()
+            if spec.stack is None:
+                numbers.append([len(ids)])
+            else:
+                owners, ids = locate(spec.stack, ids, workers)
+                order = owners.astype(np.uint16).argsort(kind="stable")  # by radix
+                ids, rows = ids[order], rows.take(order, axis=0)
+                numbers.append(np.bincount(owners, minlength=workers).tolist())
+            squares += squared_norm(rows)
+            arrays += ids, rows.astype(self._sent, copy=False)
+        self._exchange.post(arrays, [each for each in numbers for _ in range(2)])
+        counts.reshape(self._counts_shape)[self._communicator.rank] = numbers
+        return squares
 
-    def gather(self, counts: np.ndarray) -> None:
-        counts = counts.reshape(self._communicator.size, -1).astype(np.int64)
-        sizes, parts = counts * self._widths, [part for own in self._own for part in own]
-        ids = self._all_gather([ids for ids, _ in parts], np.dtype(np.int64), counts)
-        numbers = self._all_gather([rows for _, rows in parts], np.dtype(self._sent), sizes)
-        self._numbers = numbers.astype(self._dtype, copy=False)
-        pairs = zip(_by_table(ids, counts), _by_table(self._numbers, sizes), strict=True)
-        for spec, (own, rows) in zip(self._gradients, pairs, strict=True):
-            self._totals += own, rows.reshape(len(own), *spec.shape[1:])
+    def collect(self, counts: np.ndarray) -> None:
+        by_array = counts.reshape(self._counts_shape).astype(np.int64).repeat(2, axis=1)
+        self._totals = self._exchange.collect(by_array)
+        if self._sent is bfloat16:
+            self._totals[1::2] = [rows.astype(self._dtype) for rows in self._totals[1::2]]
+        self._is_summed = False
 
     def is_finite(self) -> bool:
-        return not len(self._numbers) or bool(np.isfinite(self._numbers).all())
+        return all(np.isfinite(rows).all() for rows in self._totals[1::2])
 
     def summed(self, keeps_zeros: bool) -> list[np.ndarray]:
         """Add up the rows of each id, since only their sum can be clipped, and return the sums."""
-        for number, gradient in enumerate(self._gradients):
+        place, self._is_summed = (self._communicator.rank, self._communicator.size), True
+        for number, spec in enumerate(self._gradients):
             ids, rows = self._totals[2 * number : 2 * number + 2]
-            distinct = np.unique(ids) if keeps_zeros else np.arange(gradient.shape[0])
+            rows, held = rows[:, 0] if spec.has_squares else rows, spec.shape[0]
+            if spec.stack is not None:
+                held = len(owned_rows(spec.stack, held, *place))
+            distinct = np.unique(ids) if keeps_zeros else np.arange(held)
             sums = np.zeros((len(distinct), *rows.shape[1:]), rows.dtype)
             np.add.at(sums, np.searchsorted(distinct, ids), rows)
             self._totals[2 * number : 2 * number + 2] = distinct, sums
         return self._totals[1::2]
 
     def totals(self) -> dict[str, np.ndarray]:
-        return dict(zip(self._feeds, self._totals, strict=True))
-
-    def _all_gather(
-        self, parts: Sequence[np.ndarray], dtype: np.dtype, sizes: np.ndarray
-    ) -> np.ndarray:
-        own = np.concatenate([np.empty(0, dtype), *parts], axis=None).astype(dtype, copy=False)
-        lengths = sizes.sum(axis=1) * dtype.itemsize
-        return self._communicator.all_gather(own.view(np.uint8), lengths).view(dtype)
-
-
-def _by_table(flat: np.ndarray, sizes: np.ndarray) -> list[np.ndarray]:
-    """``flat`` has pieces of these sizes, by worker and then by table. Join each table's."""
-    ends = np.cumsum(sizes).reshape(sizes.shape)
-    return [
-        np.concatenate([flat[start:end] for start, end in zip(starts, own, strict=True)])
-        for starts, own in zip((ends - sizes).T.tolist(), ends.T.tolist(), strict=True)
-    ]
+        """After clipping, each id has one row, so its sum of squares is that row's square."""
+        totals = dict(zip(self._feeds, self._totals, strict=True))
+        for spec in self._gradients if self._is_summed else ():
+            if spec.has_squares:
+                totals[spec.feed] = np.stack([totals[spec.feed], totals[spec.feed] ** 2], axis=1)
+        return totals

@@ -10,7 +10,7 @@ import tensorflow.compat.v1 as tf
 
 from tfspark.compiler.table_specs import Lookups
 from tfspark.distributed.communicator import Communicator
-from tfspark.distributed.row_routing import Channel, RowRequest, RowRouter
+from tfspark.distributed.row_routing import RowRequest, RowRouter
 from tfspark.graph.variable_specs import VariableSpec
 
 
@@ -19,10 +19,10 @@ class TableLookups:
         self, spec: Lookups, stacks: Sequence[VariableSpec], communicator: Communicator
     ) -> None:
         self._spec, used = spec, sorted({each.stack for each in spec.places})
-        channels = [Channel(n, stacks[n].shape, np.dtype(stacks[n].dtype)) for n in used]
-        self._router = RowRouter(communicator, channels)
+        self._router = RowRouter(communicator, {number: stacks[number] for number in used})
         self._lookups = [[n for n, at in enumerate(spec.places) if at.stack == s] for s in used]
-        _, self._firsts, self._rows = np.array(spec.places, np.int64).T
+        # For each stack, its lookups' first rows and numbers of rows.
+        self._places = [np.array(spec.places, np.int64)[own, 1:].T for own in self._lookups]
         self._request: RowRequest | None = None
         self._is_idle = False
         #: What the graph calls, by node.
@@ -45,16 +45,18 @@ class TableLookups:
     def _ask(self, *ids: np.ndarray) -> list[np.ndarray]:
         self._ids = tuple(map(np.asarray, ids))
         if not self._is_idle:
-            self._request = self._router.request(list(map(self._rows_of_stack, self._lookups)))
+            rows = list(map(self._rows_of_stack, self._lookups, self._places))
+            self._request = self._router.request(rows)
         assert self._request is not None
         return self._request.wanted
 
-    def _rows_of_stack(self, lookups: list[int]) -> np.ndarray:
+    def _rows_of_stack(self, lookups: list[int], places: np.ndarray) -> np.ndarray:
         parts = [self._ids[number] for number in lookups]
-        ids, sizes = np.concatenate(parts, axis=None, dtype=np.int64), [p.size for p in parts]
-        if len(ids) and (ids.min() < 0 or (ids >= self._rows[lookups].repeat(sizes)).any()):
+        ids = np.concatenate(parts, axis=None, dtype=np.int64)
+        firsts, rows = places.repeat([part.size for part in parts], axis=1)
+        if np.count_nonzero((ids < 0) | (ids >= rows)):
             self._refuse(lookups)
-        return ids + self._firsts[lookups].repeat(sizes)
+        return ids + firsts
 
     def _deliver(self, *owned: np.ndarray) -> list[np.ndarray]:
         assert self._request is not None
@@ -72,7 +74,8 @@ class TableLookups:
     def _refuse(self, lookups: Sequence[int]) -> None:
         """Fail as TensorFlow's gather does, so that the driver names the layer and the column."""
         for number in lookups:
-            ids, node, rows = self._ids[number], self._spec.nodes[number], self._rows[number]
+            ids, node = self._ids[number], self._spec.nodes[number]
+            rows = self._spec.places[number].rows
             for place in np.argwhere((ids < 0) | (ids >= rows))[:1].tolist():
                 text = f"indices{place} = {ids[tuple(place)]} is not in [0, {rows})"
                 raise tf.errors.InvalidArgumentError(None, None, f"{text}\n[[{{{{node {node}}}}}]]")
