@@ -1,5 +1,7 @@
 """Steps whose order matters, with sharded updates and overlap, against one process."""
 
+from types import SimpleNamespace
+
 import keras
 import numpy as np
 import pytest
@@ -153,3 +155,32 @@ def test_a_single_record_that_the_model_refuses_counts_once(workers):
     assert plan.step.min_rows == 2
     assert_same_variables(ours.weights, theirs.weights, 1e-6)
     assert_same_variables(ours.metrics_variables, theirs.metrics_variables)
+
+
+def test_reads_of_a_scalar_before_and_after_its_write_stay_apart():
+    def make_loss(fed):
+        tf.Variable(0.5, trainable=False, name="scale", use_resource=True)
+        return network(*fed.inputs, use_resource=True)
+
+    def minimize(loss, wrap):
+        scale = tf.global_variables()[0]
+        before = scale.read_value() * scale.read_value()
+        with tf.control_dependencies([before, loss]):
+            written = scale.assign(before + 0.1, read_value=False)
+        with tf.control_dependencies([written]):
+            rate = scale.read_value() * scale.read_value() + before
+        return wrap(Descent(rate)).minimize(loss)
+
+    weights, _ = train_graph(make_loss, JOB, minimize=lambda loss: minimize(loss, ZooOptimizer))
+    with tf.Graph().as_default():
+        inputs = [tf.placeholder(each.dtype, [None, *each.shape[1:]]) for each in ARRAYS]
+        step = minimize(make_loss(SimpleNamespace(inputs=inputs)), lambda optimizer: optimizer)
+        with tf.Session() as session:
+            session.run(tf.global_variables_initializer())
+            for rows in [slice(0, 8), slice(8, 16), slice(16, 17)] * 2:
+                session.run(
+                    step, {fed: each[rows] for fed, each in zip(inputs, ARRAYS, strict=True)}
+                )
+            assert_same(
+                weights, session.run({each.op.name: each for each in tf.global_variables()})
+            )
