@@ -18,6 +18,7 @@ _FRAMEWORKS = (
     "ipykernel",
     "keras",
     "numpy",
+    "optree",
     "py4j",
     "pyspark",
     "tensorflow",

@@ -1,7 +1,8 @@
 import pytest
+import tensorflow.compat.v1 as tf
 
 from tests.partitioner.random_losses import HEADS, KEEP_APART, OPS, composed, random_loss, records
-from tests.partitioner.threads import Trial
+from tests.partitioner.threads import Trial, seeded
 
 
 @pytest.mark.parametrize("seed", range(len(OPS)))
@@ -22,3 +23,11 @@ def test_the_network_under_a_loss_stays_split(head):
     trial = Trial(composed(["convolution", "dense"], head), records(7))
     assert trial.partition.repeated == 0
     assert all(shape[1:] in [(), (1,), (4,)] for shape in trial.gathered)
+
+
+def test_the_gradient_of_a_diagonal_over_the_batch():
+    def loss(x, y, *_):
+        scores = tf.tanh(x @ tf.get_variable("w", (4, 4))) @ tf.transpose(y)
+        return tf.reduce_mean(tf.einsum("bb->b", scores) * tf.reduce_sum(y, 1))
+
+    Trial(seeded(loss), records(7)).check((6, 2), (7, 3))

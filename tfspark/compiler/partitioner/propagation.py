@@ -18,7 +18,7 @@ from tfspark.compiler.partitioner.placements import (
 from tfspark.compiler.partitioner.stateless import may_have_own_stream
 from tfspark.compiler.partitioner.symbolic import SymbolicBatch, is_float, is_zeros
 from tfspark.graph import op_types
-from tfspark.graph.symbolic.axis_labels import SHAPE, Labels, labels_of
+from tfspark.graph.symbolic.axis_labels import SHAPE, Labels, labels_of, reshape_scales
 from tfspark.graph.symbolic.values import OpResult, Value, element_count, known
 
 SIZE_READERS = frozenset({"Rank", "Shape", "ShapeN", "Size", "TensorListElementShape"})
@@ -238,11 +238,10 @@ class Propagation:
         is_bare = op.type == "Squeeze" and not op.node.attr("squeeze_dims")
         if is_bare and self._batch.has_selection(source):
             return None  # a worker may have just one element
-        inner = element_count(source.dims[split.axis + 1 :])
+        scales = reshape_scales(op, split.axis)
         for axis in range(len(output.dims)):
-            after = element_count(output.dims[axis + 1 :])
-            if inner and after and split.stride * inner % after == 0:
-                found = replace(split, axis=axis, stride=split.stride * inner // after)
+            if axis in scales and (stride := split.stride * scales[axis]).denominator == 1:
+                found = replace(split, axis=axis, stride=int(stride))
             elif source.dims[: axis + 1] == output.dims[: axis + 1] and axis == split.axis:
                 found = split
             else:
