@@ -19,7 +19,7 @@ from tests.harness import (
 )
 from tests.partitioner.threads import ThreadCommunicator
 from tests.worker.team import Job, train_graph, train_keras
-from tfspark import SGD, TrainingError
+from tfspark import SGD, TrainingError, ZooOptimizer
 from tfspark.compiler.passes import bucket, elementwise_updates
 from tfspark.distributed.background import BackgroundExchanges
 from tfspark.distributed.communicator import CollectiveError
@@ -236,3 +236,22 @@ def test_a_failed_exchange_of_weights_is_raised_as_itself(monkeypatch):
     monkeypatch.setattr(ThreadCommunicator, "all_gather_rows", fail)
     with pytest.raises(CollectiveError, match="cut"):
         on_workers(plain)
+
+
+def test_a_later_stage_uses_only_one_weight_of_a_bucket(monkeypatch):
+    monkeypatch.setattr(bucket, "_LEAST_BYTES", 10_000)
+
+    def model(*inputs):
+        return plain(*inputs) + 0 * weight("seen", 3, trainable=False)[0]
+
+    def minimize(loss, wrap):
+        *_, third, _, seen = tf.global_variables()
+        with tf.control_dependencies([wrap(tf.train.GradientDescentOptimizer(0.3)).minimize(loss)]):
+            return seen.assign_add(loss * tf.reduce_mean(third.read_value(), 0))
+
+    found, plan = train_graph(
+        lambda fed: model(*fed.inputs), JOB, minimize=lambda loss: minimize(loss, ZooOptimizer)
+    )
+    assert [len(each.gradients) for each in plan.program.stages[1].exchange.buckets] == [3]
+    expected = in_one_process(model, ARRAYS, BATCHES, lambda loss: minimize(loss, lambda own: own))
+    assert_same(found, expected)

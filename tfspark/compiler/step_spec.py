@@ -101,7 +101,7 @@ class WeightExchange:
     # has the name of the whole variable, and is a ``slot_of`` the weight.
     parts: tuple[VariableSpec, ...]
     fetches: tuple[str, ...]  # the updated parts of the buckets' weights
-    is_awaited_in_graph: bool = False  # by a ``ReceiveWeights`` before each use
+    is_awaited_in_graph: bool = False  # by a ``ReceiveWeights`` before their first use
 
 
 @dataclass(frozen=True)

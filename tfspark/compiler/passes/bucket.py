@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
@@ -35,15 +36,19 @@ def bucket_gradients(program: Program, shards: bool, overlaps: bool) -> Program:
 def _buckets(
     graph: NodeIndex, gradients: Sequence[GradientSpec], sharded: Set[str], least: int | None
 ) -> Iterator[Bucket]:
-    """A bucket that reaches ``least`` bytes is sent early. The rest go when all is computed."""
-    filling: dict[tuple[bool, bool], list[GradientSpec]] = {}
+    """A bucket that reaches ``least`` bytes is sent early. The rest go when all is computed.
+
+    A gradient of that size goes alone, so that the smaller ones are computed while it travels.
+    """
+    filling: dict[tuple[bool, bool, bool], list[GradientSpec]] = {}
     for gradient in gradients:
+        enough = math.inf if least is None else least / graph.dtype(gradient.feed).size
         is_sharded = gradient.variable in sharded
-        (own := filling.setdefault(kind := (is_sharded, gradient.is_whole), [])).append(gradient)
-        size = sum(each.size for each in own) * graph.dtype(gradient.feed).size
-        if least is not None and size >= least and not gradient.is_whole:
+        kind = is_sharded, gradient.is_whole, gradient.size >= enough
+        (own := filling.setdefault(kind, [])).append(gradient)
+        if sum(each.size for each in own) >= enough and not gradient.is_whole:
             yield Bucket(tuple(filling.pop(kind)), is_sharded, is_sent_early=True)
-    yield from (Bucket(tuple(own), is_sharded) for (is_sharded, _), own in filling.items())
+    yield from (Bucket(tuple(own), is_sharded) for (is_sharded, *_), own in filling.items())
 
 
 def _in_backward_order(graph: NodeIndex, gradients: Sequence[GradientSpec]) -> list[GradientSpec]:

@@ -10,12 +10,9 @@ def order_effects(program: Program) -> Program:
     graph = program.graph
     feeds = [name for each in program.gradient_exchanges for name in each.feeds]
     later = graph.descendants(feeds)
-    writes = set[str]().union(*program.writers().values())
-    earlier = graph.descendants(writes - later) - later - {program.effects}
-    # No node outside a TF 1 loop or branch can wait for one inside it.
-    outside = earlier - program.regions()[1]
-    last = outside & {
-        source for name in (*later, program.effects) for source in graph.sources(name)
-    }
-    graph.wait(program.side_effects, sorted(last))
+    writes, inside = set[str]().union(*program.writers().values()) - later, program.regions()[1]
+    # No node outside a TF 1 loop or branch can wait for one inside it, but only for what follows.
+    following = graph.descendants(writes & inside) - later - {program.effects}
+    awaited = {source for name in (*later, program.effects) for source in graph.sources(name)}
+    graph.wait(program.side_effects, sorted((writes | following & awaited) - inside))
     return program

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tfspark.compiler.program import Program, local_results
 from tfspark.compiler.step_spec import (
+    Bucket,
     GradientExchange,
     ReceiveWeights,
     SendBucket,
@@ -40,8 +41,10 @@ class _Overlap:
                 b.is_sent_early for b in weights.buckets
             ):
                 stages[number] = replace(stage, exchange=replace(weights, is_awaited_in_graph=True))
-                for place, nodes in enumerate(self._program.stage_nodes):
-                    self._receive(number, weights, place, nodes)
+                awaited = dict(enumerate(weights.buckets))
+                for place in (*range(number + 1, len(stages)), *range(number + 1)):
+                    targets = (*stages[place].targets, *self._receive(number, awaited, place))
+                    stages[place] = replace(stages[place], targets=targets)
         return replace(self._program, stages=stages, calls=self._calls)
 
     def _send(self, number: int, stage: Stage, exchange: GradientExchange) -> Stage:
@@ -67,17 +70,21 @@ class _Overlap:
             if is_costly or name in self._calls:
                 self._graph.wait(name, sends)
 
-    def _receive(self, number: int, weights: WeightExchange, place: int, nodes: Set[str]) -> None:
-        """Every use of a weight follows its arrival, which is awaited when all else is computed."""
-        graph, users = self._graph, self._graph.users()
+    def _receive(self, number: int, awaited: dict[int, Bucket], place: int) -> Iterator[str]:
+        """Have a stage take the ``awaited`` buckets that it uses, and yield their assignments.
+
+        Every use of a weight follows its arrival, which is awaited when all else is computed.
+        """
+        graph, users, nodes = self._graph, self._graph.users(), self._program.stage_nodes[place]
         exchange = self._program.stages[place].exchange
         computed = nodes & graph.ancestors(local_results([exchange] if exchange else []))
         blocked: set[str] = set()  # by these weights, or by those that arrive later
-        for index, bucket in reversed(list(enumerate(weights.buckets))):
+        for index, bucket in reversed(list(awaited.items())):
             names = [each.variable for each in bucket.gradients]
             readers = {name: sorted(nodes & set(users[name])) for name in names}
             if not any(readers.values()):
                 continue
+            del awaited[index]
             blocked |= reachable((n for each in readers.values() for n in each), users.__getitem__)
             before = {each for name in blocked & computed for each in graph.sources(name)}
             types = [graph.dtype(each.feed) for each in bucket.gradients]
@@ -88,3 +95,4 @@ class _Overlap:
                 assign = graph.add_assign(f"{receive}/assign_{output}", name, f"{receive}:{output}")
                 for reader in readers[name]:
                     graph.wait(reader, [assign])
+                yield assign
