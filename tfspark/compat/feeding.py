@@ -60,7 +60,10 @@ class Placeholders:
     def nested_as(self, schema: Schema) -> Any:
         """Return the placeholder for each of a dataset's inputs."""
         bound = self._bind(schema, binding.named_leaves(schema.tree), with_labels=True)
-        return schema.nest([self._tensors[key] for key in sorted(bound, key=bound.__getitem__)])
+        tensors = [self._tensors[key] for key in sorted(bound, key=bound.__getitem__)]
+        # Under its column's name, a placeholder is not bound again by its op's.
+        keyed = ({name: tensor} for name, tensor in zip(schema.names, tensors, strict=True))
+        return schema.nest(tensors if schema.has_dicts else keyed)
 
     def _converter(
         self, example: Any, cast: Callable[[Any, tf.Tensor], Any], with_labels: bool
