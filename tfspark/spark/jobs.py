@@ -1,7 +1,9 @@
 """Runs a Spark job so that it can be cancelled, and so that its failure reads as one line."""
 
+import math
 import re
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +12,10 @@ from tfspark.data.watchdog import SPARK_CRASH_LOG, STALL_REMEDY, CrashLog
 from tfspark.errors import ClusterError, DataError, TFSparkError
 from tfspark.settings import SLOT_TIMEOUT
 from tfspark.spark import backends, disks, memory
-from tfspark.spark.backend import Cache, Partitions
+from tfspark.spark.backend import Cache, Partitions, TaskCounts
 from tfspark.waiting import Wait
 
+_POLL_SECONDS = 0.5
 _CANCEL_SECONDS = 10
 
 
@@ -25,7 +28,10 @@ class SparkFailure(ClusterError):
 
 
 class Job:
-    """Collects partitions in the background. In the foreground, Ctrl-C leaves tasks running."""
+    """Collects partitions in the background. In the foreground, Ctrl-C leaves tasks running.
+
+    A job that is submitted while its context stops never ends, so each wait also watches that.
+    """
 
     def __init__(
         self, partitions: Partitions | Cache, doing: str, on_end: Callable[[], None] = lambda: None
@@ -40,11 +46,11 @@ class Job:
         self._backend.start_thread(self._run)
 
     def running_tasks(self) -> int:
-        return self._backend.task_counts(self._tag).running
+        return self._task_counts().running
 
     def progress(self) -> tuple[int, int]:
         """How many of its tasks have ended, and how many it is known to have."""
-        return self._backend.task_counts(self._tag)[1:]
+        return self._task_counts()[1:]
 
     def cancel(self) -> None:
         # Repeated, because a cancel that arrives before the job is submitted is lost.
@@ -59,10 +65,13 @@ class Job:
 
         ``timeout`` is for a short job, which would wait for ever if Spark had no executor.
         """
+        deadline = time.monotonic() + (timeout or math.inf)
         try:
             with Wait(self.doing, self.progress):
-                if not self.ended.wait(timeout):
-                    raise no_slot(timeout)
+                while not self.ended.wait(_POLL_SECONDS):
+                    self._backend.require_running()
+                    if time.monotonic() >= deadline:
+                        raise no_slot(timeout)
         finally:
             self.cancel()
         if self.error is not None:
@@ -72,6 +81,9 @@ class Job:
             if isinstance(result, TFSparkError):
                 raise result
         return self.result
+
+    def _task_counts(self) -> TaskCounts:
+        return TaskCounts() if self._backend.is_stopped() else self._backend.task_counts(self._tag)
 
     def _run(self) -> None:
         try:
