@@ -9,7 +9,7 @@ WITH_JAVA = if [ -d $(VENV)/jdk/lib/jvm ]; then export JAVA_HOME="$(CURDIR)/$(VE
 
 export SPARK_LOCAL_IP ?= 127.0.0.1
 
-.PHONY: setup demo check test test-spark test-plain test-hub test-cluster test-hadoop test-oldest bench constraints
+.PHONY: setup demo check test test-spark-and-hub test-spark test-plain test-hub test-cluster test-hadoop test-oldest bench constraints
 
 setup: $(VENV)/installed
 	@$(WITH_JAVA) scripts/ensure-java $(VENV)/jdk \
@@ -27,7 +27,9 @@ check: $(VENV)/installed
 # CI runs this. The tests with Spark leave part of a core idle, so the linters and the other tests
 # run beside them.
 test: setup
-	@$(MAKE) --no-print-directory --jobs=2 test-spark check test-plain $(VENV)/hub
+	@$(MAKE) --no-print-directory --jobs=2 test-spark-and-hub check test-plain
+
+test-spark-and-hub: test-spark $(VENV)/hub
 	@$(MAKE) --no-print-directory test-hub
 
 test-spark: setup
