@@ -70,6 +70,7 @@ class ListCache(Cache):
 
 class ThreadBackend(Backend):
     is_reachable, master, python = True, f"local[{SLOTS}]", "python"
+    kind = "pool of threads"
 
     def __init__(self):
         self._running = Counter()
